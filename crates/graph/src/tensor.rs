@@ -1,0 +1,181 @@
+//! Dense row-major arrays.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use halfwise_kernels::{AlignedVec, DType, Element, Slice, SliceMut};
+
+/// Why a tensor cannot be made.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum TensorError {
+    #[error("a {dtype} tensor of shape {shape:?} does not fit in memory")]
+    TooLarge { dtype: DType, shape: Vec<usize> },
+    #[error("a {dtype} tensor of shape {shape:?} cannot be made of {bytes} bytes")]
+    WrongSize { dtype: DType, shape: Vec<usize>, bytes: usize },
+}
+
+/// The number of elements in `shape`, unless the product of its non-empty axes overflows.
+pub fn element_count(shape: &[usize]) -> Option<usize> {
+    let product = shape.iter().try_fold(1usize, |product, &len| product.checked_mul(len.max(1)))?;
+    isize::try_from(product).ok().map(|_| if shape.contains(&0) { 0 } else { product })
+}
+
+fn check_size(dtype: DType, shape: &[usize], bytes: usize) -> Result<(), TensorError> {
+    match element_count(shape).and_then(|count| count.checked_mul(dtype.size())) {
+        Some(expected) if expected == bytes => Ok(()),
+        _ => Err(TensorError::WrongSize { dtype, shape: shape.to_vec(), bytes }),
+    }
+}
+
+/// A dense row-major array. Clones share the elements until one is written to.
+#[derive(Clone)]
+pub struct Tensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    storage: Storage,
+}
+
+#[derive(Clone)]
+enum Storage {
+    Owned(Arc<AlignedVec<u8>>),
+    /// Part of a file, with no alignment promised.
+    Borrowed(Bytes),
+}
+
+impl Tensor {
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self, TensorError> {
+        let bytes = element_count(shape)
+            .and_then(|count| AlignedVec::try_zeroed(count.checked_mul(dtype.size())?))
+            .ok_or_else(|| TensorError::TooLarge { dtype, shape: shape.to_vec() })?;
+        Ok(Self { dtype, shape: shape.to_vec(), storage: Storage::Owned(Arc::new(bytes)) })
+    }
+
+    /// Copies `elements`.
+    pub fn new<T: Element>(shape: &[usize], elements: &[T]) -> Result<Self, TensorError> {
+        TensorView::new(shape, elements.into()).map(TensorView::to_tensor)
+    }
+
+    pub fn scalar<T: Element>(value: T) -> Self {
+        TensorView { shape: &[], data: [value][..].into() }.to_tensor()
+    }
+
+    pub fn vector<T: Element>(elements: &[T]) -> Self {
+        TensorView { shape: &[elements.len()], data: elements.into() }.to_tensor()
+    }
+
+    /// Shares little-endian `bytes`, which need not be aligned.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Self, TensorError> {
+        check_size(dtype, shape, bytes.len())?;
+        Ok(Self { dtype, shape: shape.to_vec(), storage: Storage::Borrowed(bytes) })
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn len(&self) -> usize {
+        self.data().len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.data().is_empty()
+    }
+
+    /// The elements. They are aligned once the tensor is [`detached`](Self::detached).
+    pub fn data(&self) -> Slice<'_> {
+        match &self.storage {
+            Storage::Owned(bytes) => Slice::from_bytes(self.dtype, bytes),
+            Storage::Borrowed(bytes) => Slice::from_bytes(self.dtype, bytes),
+        }
+    }
+
+    /// The elements, copied first if a file or another tensor shares them.
+    pub fn data_mut(&mut self) -> SliceMut<'_> {
+        if let Storage::Borrowed(_) = self.storage {
+            *self = self.detached();
+        }
+        let Storage::Owned(bytes) = &mut self.storage else { unreachable!("it was just detached") };
+        SliceMut::from_bytes(self.dtype, Arc::<AlignedVec<u8>>::make_mut(bytes))
+    }
+
+    pub fn view(&self) -> TensorView<'_> {
+        TensorView { shape: &self.shape, data: self.data() }
+    }
+
+    /// A copy of the elements, if they are of type `T`. They need not be aligned.
+    pub fn to_vec<T: Element>(&self) -> Option<Vec<T>> {
+        (self.dtype == T::DTYPE).then(|| bytemuck::pod_collect_to_vec(self.data().bytes()))
+    }
+
+    /// The same tensor in aligned memory that depends on no file.
+    pub fn detached(&self) -> Self {
+        match self.storage {
+            Storage::Owned(_) => self.clone(),
+            Storage::Borrowed(_) => {
+                let copy = self.view().to_tensor();
+                self.release_pages();
+                copy
+            }
+        }
+    }
+
+    /// Lets the system take back the pages of a mapped file. The elements stay readable.
+    pub fn release_pages(&self) {}
+
+    /// The same elements under another shape.
+    pub fn reshaped(self, shape: &[usize]) -> Result<Self, TensorError> {
+        check_size(self.dtype, shape, self.data().bytes().len())?;
+        Ok(Self { shape: shape.to_vec(), ..self })
+    }
+}
+
+/// Tensors are equal when their types, shapes and bits are.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.dtype == other.dtype && self.shape == other.shape && self.data().bytes() == other.data().bytes()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({} {:?})", self.dtype, self.shape)
+    }
+}
+
+/// A borrowed tensor.
+#[derive(Clone, Copy, Debug)]
+pub struct TensorView<'a> {
+    shape: &'a [usize],
+    data: Slice<'a>,
+}
+
+impl<'a> TensorView<'a> {
+    pub fn new(shape: &'a [usize], data: Slice<'a>) -> Result<Self, TensorError> {
+        check_size(data.dtype(), shape, data.bytes().len())?;
+        Ok(Self { shape, data })
+    }
+
+    pub fn dtype(self) -> DType {
+        self.data.dtype()
+    }
+
+    pub fn shape(self) -> &'a [usize] {
+        self.shape
+    }
+
+    pub fn data(self) -> Slice<'a> {
+        self.data
+    }
+
+    /// Copies the elements.
+    pub fn to_tensor(self) -> Tensor {
+        let mut bytes = AlignedVec::zeroed(self.data.bytes().len());
+        bytes.copy_from_slice(self.data.bytes());
+        Tensor { dtype: self.dtype(), shape: self.shape.to_vec(), storage: Storage::Owned(Arc::new(bytes)) }
+    }
+}

@@ -1,0 +1,63 @@
+//! Memory that starts on a cache line.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::Pod;
+
+const CACHE_LINE: usize = 64;
+
+/// A fixed-length array that starts on a cache line, so that no vector access straddles two.
+#[derive(Debug, Default)]
+pub struct AlignedVec<T> {
+    // Over-allocating bytes keeps the allocator's lazily zeroed pages; an aligned layout would not.
+    storage: Vec<u8>,
+    start: usize,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> AlignedVec<T> {
+    /// Allocates `len` zeros, or nothing if the system lacks the memory.
+    pub fn try_zeroed(len: usize) -> Option<Self> {
+        let bytes = len.checked_mul(size_of::<T>())?.checked_add(CACHE_LINE)?;
+        let storage = bytemuck::try_zeroed_vec::<u8>(bytes).ok()?;
+        let start = storage.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+        Some(Self { storage, start, len, element: PhantomData })
+    }
+
+    /// Allocates `len` zeros, where `len` is bounded by memory that the caller already holds.
+    pub fn zeroed(len: usize) -> Self {
+        Self::try_zeroed(len).expect("out of memory")
+    }
+}
+
+impl<T: Pod> Deref for AlignedVec<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        match self.len {
+            0 => &[],
+            len => bytemuck::cast_slice(&self.storage[self.start..][..len * size_of::<T>()]),
+        }
+    }
+}
+
+impl<T: Pod> DerefMut for AlignedVec<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        match self.len {
+            0 => &mut [],
+            len => bytemuck::cast_slice_mut(&mut self.storage[self.start..][..len * size_of::<T>()]),
+        }
+    }
+}
+
+impl<T: Pod> Clone for AlignedVec<T> {
+    fn clone(&self) -> Self {
+        let mut copy = Self::zeroed(self.len);
+        copy.copy_from_slice(self);
+        copy
+    }
+}

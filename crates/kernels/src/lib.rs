@@ -1,0 +1,26 @@
+//! Arithmetic on slices, for every instruction set, on a pool of threads.
+//!
+//! Values are stored in float16, bfloat16 or float32, computed in float32 and rounded once.
+//! Kernels take [`Slice`]s, whose element type is known at run time, so that they are compiled
+//! here once rather than in each caller. A kernel panics on mismatched lengths or types: callers
+//! check what users give them.
+
+mod aligned;
+pub mod convert;
+mod cpu;
+mod dtype;
+mod float;
+mod scratch;
+pub mod simd;
+mod slice;
+#[cfg(test)]
+mod testing;
+
+pub use aligned::AlignedVec;
+pub use cpu::{Cpu, CpuError};
+pub use dtype::{Bool, DType, Element};
+pub use float::Float;
+pub use half::{bf16, f16};
+pub use scratch::Scratch;
+pub use simd::Isa;
+pub use slice::{Slice, SliceMut};

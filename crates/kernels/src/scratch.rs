@@ -1,0 +1,46 @@
+//! Per-thread working memory, kept between calls so that a warm kernel allocates nothing.
+
+use std::cell::RefCell;
+use std::ops::{Deref, DerefMut};
+
+use crate::AlignedVec;
+
+thread_local! {
+    static SPARE: RefCell<Vec<AlignedVec<f32>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Float32 working memory on loan from this thread's stock. It holds whatever was last left in it.
+pub struct Scratch {
+    buffer: AlignedVec<f32>,
+    len: usize,
+}
+
+impl Scratch {
+    /// Borrows `len` values.
+    pub fn new(len: usize) -> Self {
+        let spare = SPARE.with_borrow_mut(Vec::pop).filter(|buffer| buffer.len() >= len);
+        Self { buffer: spare.unwrap_or_else(|| AlignedVec::zeroed(len)), len }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        SPARE.with_borrow_mut(|spare| spare.push(std::mem::take(&mut self.buffer)));
+    }
+}
+
+impl Deref for Scratch {
+    type Target = [f32];
+
+    #[inline]
+    fn deref(&self) -> &[f32] {
+        &self.buffer[..self.len]
+    }
+}
+
+impl DerefMut for Scratch {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [f32] {
+        &mut self.buffer[..self.len]
+    }
+}

@@ -1,0 +1,270 @@
+//! AVX2 with FMA and F16C: x86-64 CPUs since 2013.
+
+use std::arch::x86_64::*;
+use std::ops::{BitAnd, BitOr, Neg, Not};
+
+use half::{bf16, f16};
+
+use super::{Isa, Mask, Simd, Vector, arithmetic};
+
+/// Proof that the CPU has AVX2, FMA and F16C.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Avx2(());
+
+#[derive(Clone, Copy, Debug)]
+pub struct F32x8(__m256);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Mask8(__m256);
+
+/// Calls intrinsics that touch no memory, in a method of one of this file's three types.
+macro_rules! in_registers {
+    ($body:expr) => {
+        // SAFETY: the receiver descends from `Avx2::detect`, so the CPU has these instructions.
+        unsafe { $body }
+    };
+}
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
+    }
+}
+
+impl Simd for Avx2 {
+    type Vector = F32x8;
+
+    const LANES: usize = 8;
+
+    #[inline(always)]
+    fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: `self` proves that the features are present.
+        unsafe { enabled(work) }
+    }
+
+    #[inline(always)]
+    fn isa(self) -> Isa {
+        Isa::Avx2(self)
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> F32x8 {
+        F32x8(in_registers!(_mm256_set1_ps(value)))
+    }
+
+    #[inline(always)]
+    unsafe fn read_f32(self, source: *const f32) -> F32x8 {
+        // SAFETY: the caller vouches for eight elements.
+        F32x8(unsafe { _mm256_loadu_ps(source) })
+    }
+
+    #[inline(always)]
+    unsafe fn read_f16(self, source: *const f16) -> F32x8 {
+        // SAFETY: the caller vouches for eight elements.
+        F32x8(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(source.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn read_bf16(self, source: *const bf16) -> F32x8 {
+        // SAFETY: the caller vouches for eight elements.
+        let narrow = unsafe { _mm_loadu_si128(source.cast()) };
+        F32x8(in_registers!(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(narrow)))))
+    }
+
+    #[inline(always)]
+    unsafe fn write_f32(self, vector: F32x8, target: *mut f32) {
+        // SAFETY: the caller vouches for eight elements.
+        unsafe { _mm256_storeu_ps(target, vector.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn write_f16(self, vector: F32x8, target: *mut f16) {
+        // SAFETY: the caller vouches for eight elements.
+        unsafe { _mm_storeu_si128(target.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector.0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn write_bf16(self, vector: F32x8, target: *mut bf16) {
+        let narrow = in_registers!({
+            let bits = _mm256_castps_si256(vector.0);
+            let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
+            let rounded = _mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd);
+            let quiet = _mm256_or_si256(bits, _mm256_set1_epi32(0x0040_0000));
+            let chosen =
+                _mm256_blendv_ps(_mm256_castsi256_ps(rounded), _mm256_castsi256_ps(quiet), vector.is_nan().0);
+            let high = _mm256_srli_epi32::<16>(_mm256_castps_si256(chosen));
+            _mm_packus_epi32(_mm256_castsi256_si128(high), _mm256_extracti128_si256::<1>(high))
+        });
+        // SAFETY: the caller vouches for eight elements.
+        unsafe { _mm_storeu_si128(target.cast(), narrow) }
+    }
+
+    #[inline(always)]
+    fn transpose(self, rows: &mut [F32x8]) {
+        let r: &mut [F32x8; 8] = rows.try_into().expect("a square has eight rows");
+        in_registers!({
+            for base in [0, 4] {
+                let low_01 = _mm256_unpacklo_ps(r[base].0, r[base + 1].0);
+                let high_01 = _mm256_unpackhi_ps(r[base].0, r[base + 1].0);
+                let low_23 = _mm256_unpacklo_ps(r[base + 2].0, r[base + 3].0);
+                let high_23 = _mm256_unpackhi_ps(r[base + 2].0, r[base + 3].0);
+                r[base].0 = _mm256_shuffle_ps::<0x44>(low_01, low_23);
+                r[base + 1].0 = _mm256_shuffle_ps::<0xee>(low_01, low_23);
+                r[base + 2].0 = _mm256_shuffle_ps::<0x44>(high_01, high_23);
+                r[base + 3].0 = _mm256_shuffle_ps::<0xee>(high_01, high_23);
+            }
+            for row in 0..4 {
+                let (top, bottom) = (r[row].0, r[row + 4].0);
+                r[row].0 = _mm256_permute2f128_ps::<0x20>(top, bottom);
+                r[row + 4].0 = _mm256_permute2f128_ps::<0x31>(top, bottom);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch never faults, whatever its address.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+}
+
+arithmetic!(F32x8, |a, b|
+    Add::add => F32x8(in_registers!(_mm256_add_ps(a.0, b.0))),
+    Sub::sub => F32x8(in_registers!(_mm256_sub_ps(a.0, b.0))),
+    Mul::mul => F32x8(in_registers!(_mm256_mul_ps(a.0, b.0))),
+    Div::div => F32x8(in_registers!(_mm256_div_ps(a.0, b.0)))
+);
+
+impl Neg for F32x8 {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        Self(in_registers!(_mm256_xor_ps(self.0, _mm256_set1_ps(-0.0))))
+    }
+}
+
+impl Vector for F32x8 {
+    type Mask = Mask8;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self {
+        Self(in_registers!(_mm256_set1_ps(value)))
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(in_registers!(_mm256_fmadd_ps(self.0, factor.0, addend.0)))
+    }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        Self(in_registers!(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0)))
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self(in_registers!(_mm256_sqrt_ps(self.0)))
+    }
+
+    #[inline(always)]
+    fn floor(self) -> Self {
+        Self(in_registers!(_mm256_floor_ps(self.0)))
+    }
+
+    #[inline(always)]
+    fn ceil(self) -> Self {
+        Self(in_registers!(_mm256_ceil_ps(self.0)))
+    }
+
+    #[inline(always)]
+    fn round_ties_even(self) -> Self {
+        Self(in_registers!(_mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0)))
+    }
+
+    #[inline(always)]
+    fn copysign(self, sign: Self) -> Self {
+        Self(in_registers!(_mm256_or_ps(self.abs().0, _mm256_and_ps(sign.0, _mm256_set1_ps(-0.0)))))
+    }
+
+    #[inline(always)]
+    fn at_least(self, bound: Self) -> Self {
+        // The instruction yields its second operand when either is NaN.
+        Self(in_registers!(_mm256_max_ps(bound.0, self.0)))
+    }
+
+    #[inline(always)]
+    fn at_most(self, bound: Self) -> Self {
+        Self(in_registers!(_mm256_min_ps(bound.0, self.0)))
+    }
+
+    #[inline(always)]
+    fn lt(self, other: Self) -> Mask8 {
+        Mask8(in_registers!(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)))
+    }
+
+    #[inline(always)]
+    fn le(self, other: Self) -> Mask8 {
+        Mask8(in_registers!(_mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0)))
+    }
+
+    #[inline(always)]
+    fn eq(self, other: Self) -> Mask8 {
+        Mask8(in_registers!(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0)))
+    }
+
+    #[inline(always)]
+    fn select(mask: Mask8, yes: Self, no: Self) -> Self {
+        Self(in_registers!(_mm256_blendv_ps(no.0, yes.0, mask.0)))
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        in_registers!({
+            let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        })
+    }
+}
+
+impl Mask for Mask8 {
+    #[inline(always)]
+    fn bits(self) -> u32 {
+        in_registers!(_mm256_movemask_ps(self.0)) as u32
+    }
+}
+
+impl BitAnd for Mask8 {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitand(self, other: Self) -> Self {
+        Self(in_registers!(_mm256_and_ps(self.0, other.0)))
+    }
+}
+
+impl BitOr for Mask8 {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitor(self, other: Self) -> Self {
+        Self(in_registers!(_mm256_or_ps(self.0, other.0)))
+    }
+}
+
+impl Not for Mask8 {
+    type Output = Self;
+
+    #[inline(always)]
+    fn not(self) -> Self {
+        Self(in_registers!(_mm256_xor_ps(self.0, _mm256_castsi256_ps(_mm256_set1_epi32(-1)))))
+    }
+}

@@ -1,0 +1,184 @@
+//! Instruction sets behind one interface.
+//!
+//! A kernel is written once, generic over a [`Simd`] token, and marked `#[inline(always)]` down to
+//! its leaves. [`vectorized!`](crate::vectorized) compiles it for each instruction set and picks one
+//! at run time. A token exists only after its set was detected, and vectors come only from tokens,
+//! which is what makes their arithmetic safe.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod isa;
+mod portable;
+
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
+
+#[cfg(target_arch = "x86_64")]
+pub use avx2::Avx2;
+use half::{bf16, f16};
+pub use isa::Isa;
+pub use portable::Portable;
+
+use crate::Float;
+
+/// The most lanes that any instruction set has.
+pub const MAX_LANES: usize = 8;
+
+/// Proof that an instruction set is present, and the way to move its vectors to and from memory.
+///
+/// The `read` and `write` methods need a pointer that is valid for `LANES` elements, aligned or not.
+#[expect(clippy::missing_safety_doc, reason = "the trait states the one contract")]
+pub trait Simd: Copy + Send + Sync + 'static {
+    type Vector: Vector;
+
+    /// Float32 values per vector.
+    const LANES: usize;
+
+    /// Runs `work` with the instruction set enabled. `work` must be inlined to benefit.
+    fn vectorize<R>(self, work: impl FnOnce() -> R) -> R;
+
+    fn isa(self) -> Isa;
+    fn splat(self, value: f32) -> Self::Vector;
+
+    unsafe fn read_f32(self, source: *const f32) -> Self::Vector;
+    unsafe fn read_f16(self, source: *const f16) -> Self::Vector;
+    unsafe fn read_bf16(self, source: *const bf16) -> Self::Vector;
+    unsafe fn write_f32(self, vector: Self::Vector, target: *mut f32);
+    unsafe fn write_f16(self, vector: Self::Vector, target: *mut f16);
+    unsafe fn write_bf16(self, vector: Self::Vector, target: *mut bf16);
+
+    /// Transposes a square of `LANES` vectors.
+    fn transpose(self, rows: &mut [Self::Vector]);
+
+    /// Hints that the cache line at `address`, which need not be valid, will be read soon.
+    fn prefetch(self, address: *const u8);
+
+    /// Widens the first `LANES` elements of `source`.
+    #[inline(always)]
+    fn load<T: Float>(self, source: &[T]) -> Self::Vector {
+        // SAFETY: the slicing checks the length.
+        unsafe { T::read(self, source[..Self::LANES].as_ptr()) }
+    }
+
+    /// Narrows `vector` into the first `LANES` elements of `target`.
+    #[inline(always)]
+    fn store<T: Float>(self, vector: Self::Vector, target: &mut [T]) {
+        // SAFETY: the slicing checks the length.
+        unsafe { T::write(self, vector, target[..Self::LANES].as_mut_ptr()) }
+    }
+
+    /// Like [`load`](Self::load), but lanes past the end of `source` take `fill`.
+    #[inline(always)]
+    fn load_or<T: Float>(self, source: &[T], fill: f32) -> Self::Vector {
+        if source.len() >= Self::LANES {
+            return self.load(source);
+        }
+        let mut lanes = [T::narrow(fill); MAX_LANES];
+        lanes[..source.len()].copy_from_slice(source);
+        self.load(&lanes)
+    }
+
+    /// Like [`store`](Self::store), but lanes past the end of `target` are dropped.
+    #[inline(always)]
+    fn store_partial<T: Float>(self, vector: Self::Vector, target: &mut [T]) {
+        if target.len() >= Self::LANES {
+            return self.store(vector, target);
+        }
+        let mut lanes = [T::zeroed(); MAX_LANES];
+        self.store(vector, &mut lanes);
+        target.copy_from_slice(&lanes[..target.len()]);
+    }
+}
+
+/// A vector of float32 values. Arithmetic takes another vector or an `f32` on the right.
+pub trait Vector:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+    + Add<f32, Output = Self>
+    + Sub<f32, Output = Self>
+    + Mul<f32, Output = Self>
+    + Div<f32, Output = Self>
+{
+    type Mask: Mask;
+
+    /// A vector of the same kind with `value` in every lane.
+    fn splat(self, value: f32) -> Self;
+
+    /// `self * factor + addend`, rounded once where the instruction set can and twice elsewhere.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    fn abs(self) -> Self;
+    fn sqrt(self) -> Self;
+    fn floor(self) -> Self;
+    fn ceil(self) -> Self;
+    fn round_ties_even(self) -> Self;
+
+    /// The magnitude of `self` with the sign of `sign`.
+    fn copysign(self, sign: Self) -> Self;
+
+    /// `bound` where it is greater than `self`. A NaN in `self` stays; one in `bound` is ignored.
+    fn at_least(self, bound: Self) -> Self;
+
+    /// `bound` where it is less than `self`. A NaN in `self` stays; one in `bound` is ignored.
+    fn at_most(self, bound: Self) -> Self;
+
+    fn lt(self, other: Self) -> Self::Mask;
+    fn le(self, other: Self) -> Self::Mask;
+    fn eq(self, other: Self) -> Self::Mask;
+
+    /// `yes` where `mask` is set and `no` elsewhere.
+    fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+
+    /// The sum of the lanes, always in the same order.
+    fn sum(self) -> f32;
+
+    #[inline(always)]
+    fn is_nan(self) -> Self::Mask {
+        !self.eq(self)
+    }
+
+    /// The greater of the two, or NaN if either is.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        Self::select(other.is_nan(), other, self.at_least(other))
+    }
+}
+
+/// One truth value for each lane.
+pub trait Mask: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + Not<Output = Self> {
+    /// Lane `i` as bit `i`.
+    fn bits(self) -> u32;
+
+    #[inline(always)]
+    fn any(self) -> bool {
+        self.bits() != 0
+    }
+}
+
+/// Implements the four arithmetic operators of a [`Vector`], given each one's lane-wise form.
+macro_rules! arithmetic {
+    ($vector:ty, |$a:ident, $b:ident| $($trait:ident::$method:ident => $body:expr),*) => {$(
+        impl std::ops::$trait for $vector {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                let ($a, $b) = (self, other);
+                $body
+            }
+        }
+
+        impl std::ops::$trait<f32> for $vector {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: f32) -> Self {
+                std::ops::$trait::$method(self, self.splat(other))
+            }
+        }
+    )*};
+}
+use arithmetic;

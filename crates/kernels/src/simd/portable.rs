@@ -1,0 +1,218 @@
+//! Plain Rust for any CPU, in arrays that the compiler may map to whatever vectors it has.
+
+use std::array::from_fn;
+use std::ops::{BitAnd, BitOr, Neg, Not};
+
+use half::{bf16, f16};
+
+use super::{Isa, Mask, Simd, Vector, arithmetic};
+use crate::Float;
+
+const LANES: usize = 4;
+
+/// The instruction set that every CPU has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Portable;
+
+#[derive(Clone, Copy, Debug)]
+pub struct F32x4([f32; LANES]);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Mask4([bool; LANES]);
+
+macro_rules! memory_access {
+    ($($type:ty: $read:ident, $write:ident;)*) => {$(
+        #[inline(always)]
+        unsafe fn $read(self, source: *const $type) -> F32x4 {
+            // SAFETY: the caller vouches for `LANES` elements.
+            let lanes = unsafe { source.cast::<[$type; LANES]>().read_unaligned() };
+            F32x4(from_fn(|i| lanes[i].widen()))
+        }
+
+        #[inline(always)]
+        unsafe fn $write(self, vector: F32x4, target: *mut $type) {
+            let lanes = from_fn(|i| Float::narrow(vector.0[i]));
+            // SAFETY: the caller vouches for `LANES` elements.
+            unsafe { target.cast::<[$type; LANES]>().write_unaligned(lanes) }
+        }
+    )*};
+}
+
+impl Simd for Portable {
+    type Vector = F32x4;
+
+    const LANES: usize = LANES;
+
+    #[inline(always)]
+    fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[inline(always)]
+    fn isa(self) -> Isa {
+        Isa::Portable(self)
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> F32x4 {
+        F32x4([value; LANES])
+    }
+
+    memory_access! {
+        f32: read_f32, write_f32;
+        f16: read_f16, write_f16;
+        bf16: read_bf16, write_bf16;
+    }
+
+    #[inline(always)]
+    fn transpose(self, rows: &mut [F32x4]) {
+        let columns: [F32x4; LANES] = from_fn(|column| F32x4(from_fn(|row| rows[row].0[column])));
+        rows.copy_from_slice(&columns);
+    }
+
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+}
+
+impl F32x4 {
+    #[inline(always)]
+    fn map(self, f: impl Fn(f32) -> f32) -> Self {
+        Self(from_fn(|i| f(self.0[i])))
+    }
+
+    #[inline(always)]
+    fn zip<T>(self, other: Self, f: impl Fn(f32, f32) -> T) -> [T; LANES] {
+        from_fn(|i| f(self.0[i], other.0[i]))
+    }
+}
+
+arithmetic!(F32x4, |a, b|
+    Add::add => F32x4(a.zip(b, |a, b| a + b)),
+    Sub::sub => F32x4(a.zip(b, |a, b| a - b)),
+    Mul::mul => F32x4(a.zip(b, |a, b| a * b)),
+    Div::div => F32x4(a.zip(b, |a, b| a / b))
+);
+
+impl Neg for F32x4 {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        self.map(|a| -a)
+    }
+}
+
+impl Vector for F32x4 {
+    type Mask = Mask4;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self {
+        Portable.splat(value)
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        // `f32::mul_add` is a library call on a CPU without the instruction.
+        self * factor + addend
+    }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self.map(f32::abs)
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        self.map(f32::sqrt)
+    }
+
+    #[inline(always)]
+    fn floor(self) -> Self {
+        self.map(f32::floor)
+    }
+
+    #[inline(always)]
+    fn ceil(self) -> Self {
+        self.map(f32::ceil)
+    }
+
+    #[inline(always)]
+    fn round_ties_even(self) -> Self {
+        self.map(f32::round_ties_even)
+    }
+
+    #[inline(always)]
+    fn copysign(self, sign: Self) -> Self {
+        Self(self.zip(sign, f32::copysign))
+    }
+
+    #[inline(always)]
+    fn at_least(self, bound: Self) -> Self {
+        Self(self.zip(bound, |value, bound| if bound > value { bound } else { value }))
+    }
+
+    #[inline(always)]
+    fn at_most(self, bound: Self) -> Self {
+        Self(self.zip(bound, |value, bound| if bound < value { bound } else { value }))
+    }
+
+    #[inline(always)]
+    fn lt(self, other: Self) -> Mask4 {
+        Mask4(self.zip(other, |a, b| a < b))
+    }
+
+    #[inline(always)]
+    fn le(self, other: Self) -> Mask4 {
+        Mask4(self.zip(other, |a, b| a <= b))
+    }
+
+    #[inline(always)]
+    fn eq(self, other: Self) -> Mask4 {
+        Mask4(self.zip(other, |a, b| a == b))
+    }
+
+    #[inline(always)]
+    fn select(mask: Mask4, yes: Self, no: Self) -> Self {
+        Self(from_fn(|i| if mask.0[i] { yes.0[i] } else { no.0[i] }))
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        let [a, b, c, d] = self.0;
+        (a + c) + (b + d)
+    }
+}
+
+impl Mask for Mask4 {
+    #[inline(always)]
+    fn bits(self) -> u32 {
+        (0..LANES).map(|i| u32::from(self.0[i]) << i).sum()
+    }
+}
+
+impl BitAnd for Mask4 {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitand(self, other: Self) -> Self {
+        Self(from_fn(|i| self.0[i] & other.0[i]))
+    }
+}
+
+impl BitOr for Mask4 {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitor(self, other: Self) -> Self {
+        Self(from_fn(|i| self.0[i] | other.0[i]))
+    }
+}
+
+impl Not for Mask4 {
+    type Output = Self;
+
+    #[inline(always)]
+    fn not(self) -> Self {
+        Self(from_fn(|i| !self.0[i]))
+    }
+}

@@ -1,0 +1,145 @@
+//! Slices whose element type is known at run time.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use crate::{DType, Element};
+
+/// Borrowed elements of one type.
+///
+/// The bytes need no alignment, because weights in a mapped file have none. Only
+/// [`convert::widen`](crate::convert::widen) and the weight packers accept such a slice.
+#[derive(Clone, Copy, Debug)]
+pub struct Slice<'a> {
+    dtype: DType,
+    bytes: &'a [u8],
+}
+
+impl<'a> Slice<'a> {
+    /// Views `bytes` as elements of `dtype`.
+    pub fn from_bytes(dtype: DType, bytes: &'a [u8]) -> Self {
+        assert!(bytes.len().is_multiple_of(dtype.size()));
+        Self { dtype, bytes }
+    }
+
+    #[inline]
+    pub fn dtype(self) -> DType {
+        self.dtype
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.bytes.len() >> self.dtype.size().ilog2()
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    #[inline]
+    pub fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The elements, which must be of type `T` and aligned.
+    #[inline]
+    pub fn typed<T: Element>(self) -> &'a [T] {
+        assert_eq!(self.dtype, T::DTYPE);
+        self.bits()
+    }
+
+    /// The elements as any type of the same width.
+    #[inline]
+    pub fn bits<T: Pod>(self) -> &'a [T] {
+        assert_eq!(self.dtype.size(), size_of::<T>());
+        if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(self.bytes) }
+    }
+
+    /// The elements in `range`.
+    #[inline]
+    pub fn range(self, range: Range<usize>) -> Self {
+        let size = self.dtype.size();
+        Self { dtype: self.dtype, bytes: &self.bytes[range.start * size..range.end * size] }
+    }
+}
+
+impl<'a, T: Element> From<&'a [T]> for Slice<'a> {
+    #[inline]
+    fn from(elements: &'a [T]) -> Self {
+        Self { dtype: T::DTYPE, bytes: bytemuck::cast_slice(elements) }
+    }
+}
+
+/// Mutably borrowed, aligned elements of one type.
+#[derive(Debug)]
+pub struct SliceMut<'a> {
+    dtype: DType,
+    bytes: &'a mut [u8],
+}
+
+impl<'a> SliceMut<'a> {
+    /// Views `bytes` as elements of `dtype`.
+    pub fn from_bytes(dtype: DType, bytes: &'a mut [u8]) -> Self {
+        assert!(bytes.len().is_multiple_of(dtype.size()));
+        Self { dtype, bytes }
+    }
+
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.as_slice().len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    #[inline]
+    pub fn as_slice(&self) -> Slice<'_> {
+        Slice { dtype: self.dtype, bytes: self.bytes }
+    }
+
+    /// A shorter-lived view of the same elements, to pass on without giving this one up.
+    #[inline]
+    pub fn reborrow(&mut self) -> SliceMut<'_> {
+        SliceMut { dtype: self.dtype, bytes: self.bytes }
+    }
+
+    #[inline]
+    pub fn bytes(self) -> &'a mut [u8] {
+        self.bytes
+    }
+
+    /// The elements, which must be of type `T`.
+    #[inline]
+    pub fn typed<T: Element>(self) -> &'a mut [T] {
+        assert_eq!(self.dtype, T::DTYPE);
+        self.bits()
+    }
+
+    /// The elements as any type of the same width.
+    #[inline]
+    pub fn bits<T: Pod>(self) -> &'a mut [T] {
+        assert_eq!(self.dtype.size(), size_of::<T>());
+        if self.bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(self.bytes) }
+    }
+
+    /// The elements in `range`.
+    #[inline]
+    pub fn range(&mut self, range: Range<usize>) -> SliceMut<'_> {
+        let size = self.dtype.size();
+        SliceMut { dtype: self.dtype, bytes: &mut self.bytes[range.start * size..range.end * size] }
+    }
+}
+
+impl<'a, T: Element> From<&'a mut [T]> for SliceMut<'a> {
+    #[inline]
+    fn from(elements: &'a mut [T]) -> Self {
+        Self { dtype: T::DTYPE, bytes: bytemuck::cast_slice_mut(elements) }
+    }
+}
