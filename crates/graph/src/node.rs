@@ -1,0 +1,181 @@
+//! Nodes and their attributes.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::{Constant, DType, ElemType, Escaped, Extra, Graph, Tensor};
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub name: String,
+    pub domain: String,
+    pub op_type: String,
+    /// Tells apart functions that share a domain and a name.
+    pub overload: String,
+    /// An empty name is an optional input left out. The same goes for outputs.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub attributes: BTreeMap<String, Attribute>,
+    pub extra: Extra,
+}
+
+impl Node {
+    /// A node of the standard domain.
+    pub fn new(
+        op_type: impl Into<String>,
+        inputs: impl IntoIterator<Item = impl AsRef<str>>,
+        outputs: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        Self {
+            op_type: op_type.into(),
+            inputs: inputs.into_iter().map(|name| name.as_ref().to_owned()).collect(),
+            outputs: outputs.into_iter().map(|name| name.as_ref().to_owned()).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// A `Constant` node that yields `value`.
+    pub fn constant(output: &str, value: Tensor) -> Self {
+        Self::new("Constant", [""; 0], [output]).with("value", value)
+    }
+
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    #[must_use]
+    pub fn in_domain(self, domain: impl Into<String>) -> Self {
+        Self { domain: domain.into(), ..self }
+    }
+
+    #[must_use]
+    pub fn with(mut self, attribute: &str, value: impl Into<Attribute>) -> Self {
+        self.attributes.insert(attribute.to_owned(), value.into());
+        self
+    }
+
+    /// Whether this is the standard operator `op_type`.
+    pub fn is(&self, op_type: &str) -> bool {
+        self.op_type == op_type && self.domain.is_empty()
+    }
+
+    /// The node's name or, if it has none, that of its first output.
+    pub fn display_name(&self) -> &str {
+        if self.name.is_empty() { self.writes().next().unwrap_or_default() } else { &self.name }
+    }
+
+    /// How messages name the node: `node "/layer1/conv1" (Conv)`.
+    pub fn label(&self) -> String {
+        format!("node \"{}\" ({})", Escaped(self.display_name()), Escaped(&self.op_type))
+    }
+
+    /// The input at `index`, unless it is left out.
+    pub fn input(&self, index: usize) -> Option<&str> {
+        self.inputs.get(index).map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    /// The attribute `name`, if it is there and an integer.
+    pub fn int(&self, name: &str) -> Option<i64> {
+        match self.attributes.get(name) {
+            Some(Attribute::Int(value)) => Some(*value),
+            _ => None,
+        }
+    }
+
+    /// What a `Constant` node yields, whichever attribute holds it.
+    pub fn constant_value(&self) -> Option<Constant> {
+        Some(match self.attributes.values().next().filter(|_| self.is("Constant"))? {
+            Attribute::Tensor(constant) => constant.clone(),
+            Attribute::Int(value) => Tensor::scalar(*value).into(),
+            Attribute::Float(value) => Tensor::scalar(*value).into(),
+            Attribute::Ints(values) => Tensor::vector(values).into(),
+            Attribute::Floats(values) => Tensor::vector(values).into(),
+            Attribute::String(_) | Attribute::Strings(_) => {
+                Constant::Opaque { elem: ElemType::STRING, stored: Extra::default() }
+            }
+            _ => return None,
+        })
+    }
+
+    /// The graphs among the attributes, each with its attribute's name.
+    pub fn subgraphs(&self) -> impl Iterator<Item = (&str, &Graph)> {
+        self.attributes.iter().filter_map(|(name, value)| match value {
+            Attribute::Graph(graph) => Some((name.as_str(), &**graph)),
+            _ => None,
+        })
+    }
+
+    pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = (&str, &mut Graph)> {
+        self.attributes.iter_mut().filter_map(|(name, value)| match value {
+            Attribute::Graph(graph) => Some((name.as_str(), &mut **graph)),
+            _ => None,
+        })
+    }
+
+    /// The names from outer scopes that the subgraphs read at any depth, once each, in order of use.
+    pub fn captures(&self) -> Vec<&str> {
+        let mut seen = HashSet::new();
+        self.subgraphs().flat_map(|(_, graph)| graph.free_names()).filter(|name| seen.insert(*name)).collect()
+    }
+
+    /// Every value that the node needs: the inputs that are given, then the captures.
+    pub fn reads(&self) -> impl Iterator<Item = &str> {
+        self.inputs.iter().map(String::as_str).filter(|name| !name.is_empty()).chain(self.captures())
+    }
+
+    /// The outputs that are not left out.
+    pub fn writes(&self) -> impl Iterator<Item = &str> {
+        self.outputs.iter().map(String::as_str).filter(|name| !name.is_empty())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Attribute {
+    Int(i64),
+    Float(f32),
+    String(Vec<u8>),
+    Tensor(Constant),
+    Graph(Box<Graph>),
+    Ints(Vec<i64>),
+    Floats(Vec<f32>),
+    Strings(Vec<Vec<u8>>),
+    /// Inside a function: the value of the call's attribute of this name.
+    Reference(String),
+    /// One that is carried but not read: a type, or a list of tensors, graphs or types.
+    Opaque(Extra),
+}
+
+macro_rules! attributes_from {
+    ($($type:ty => |$value:ident| $attribute:expr;)*) => {
+        $(impl From<$type> for Attribute {
+            fn from($value: $type) -> Self {
+                $attribute
+            }
+        })*
+    };
+}
+
+attributes_from! {
+    i64 => |value| Self::Int(value);
+    f32 => |value| Self::Float(value);
+    &str => |text| Self::String(text.into());
+    DType => |dtype| Self::Int(ElemType::Plain(dtype).code().into());
+    Tensor => |tensor| Self::Tensor(tensor.into());
+    Graph => |graph| Self::Graph(graph.into());
+    Vec<i64> => |values| Self::Ints(values);
+    Vec<f32> => |values| Self::Floats(values);
+    &[i64] => |values| Self::Ints(values.into());
+    &[f32] => |values| Self::Floats(values.into());
+}
+
+impl<const N: usize> From<[i64; N]> for Attribute {
+    fn from(values: [i64; N]) -> Self {
+        Self::Ints(values.into())
+    }
+}
+
+impl<const N: usize> From<[f32; N]> for Attribute {
+    fn from(values: [f32; N]) -> Self {
+        Self::Floats(values.into())
+    }
+}
