@@ -6,6 +6,7 @@
 //! check what users give them.
 
 mod aligned;
+pub mod batch_norm;
 pub mod convert;
 mod cpu;
 mod dtype;
