@@ -1,0 +1,170 @@
+//! Summing a formula's results over each channel.
+//!
+//! The tensor is a matrix, cut into tiles by its shape alone, so the thread count changes no bit.
+//! A float32 lane adds up a bounded number of terms and then hands its sum on to float64.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::layout::{Coefficients, Formula, Layout, load_each, splat_each};
+use crate::simd::{MAX_LANES, Simd, Vector};
+use crate::{Cpu, Float, Scratch, Slice, vectorized, with_float};
+
+/// The most terms that a float32 lane adds up.
+const DEPTH: usize = 128;
+/// The widest tile of long runs, and about the fewest elements that are worth a task.
+const TASK: usize = 1 << 15;
+/// The widest tile whose coefficients and sums, one for each column, stay in the first-level cache.
+const COLUMNS: usize = 1024;
+/// Limiting the tiles in a column bounds the memory that their partial sums take.
+const MAX_BANDS: usize = 64;
+
+/// Returns each channel's sums of the `N` results of `formula`. The tensor is not empty.
+pub(super) fn reduce<const I: usize, const K: usize, const N: usize>(
+    cpu: &Cpu,
+    layout: Layout,
+    formula: impl Formula<I, K, N>,
+    inputs: [Slice; I],
+    per_channel: [&[f32]; K],
+) -> Vec<[f64; N]> {
+    assert!(inputs.iter().all(|input| input.len() == layout.len()));
+    let coefficients = Coefficients::new(layout, per_channel);
+    let tiles = tiles(layout, &coefficients);
+    let partials = vec![OnceLock::new(); tiles.len()];
+    cpu.for_each(tiles.len(), |index| {
+        let tile = &tiles[index];
+        let mut sums = vec![[0.0; N]; tile.runs().len()];
+        with_float!(inputs[0].dtype(), T => {
+            let inputs = inputs.map(Slice::typed::<T>);
+            vectorized!(cpu.isa(), simd => match &coefficients {
+                Coefficients::Runs(per_channel) => sum_runs(simd, formula, tile, inputs, per_channel, &mut sums),
+                Coefficients::Rows { columns, .. } => sum_rows(simd, formula, tile, inputs, columns, &mut sums),
+            });
+        });
+        partials[index].get_or_init(|| sums);
+    });
+    let mut totals = vec![[0.0; N]; layout.channels];
+    for (tile, sums) in tiles.iter().zip(partials) {
+        for ((run, _), sums) in tile.runs().zip(sums.into_inner().expect("every task has run")) {
+            totals[run % layout.channels].iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
+        }
+    }
+    totals
+}
+
+/// Part of a matrix whose rows are `width` long and made of runs of `inner` values of one channel.
+struct Tile {
+    rows: Range<usize>,
+    columns: Range<usize>,
+    width: usize,
+    inner: usize,
+}
+
+impl Tile {
+    /// The index of each run that the tile crosses, with the columns that the two share.
+    #[inline(always)]
+    fn runs(&self) -> impl ExactSizeIterator<Item = (usize, Range<usize>)> + use<> {
+        let (Range { start, end }, inner) = (self.columns.clone(), self.inner);
+        (start / inner..end.div_ceil(inner))
+            .map(move |run| (run, start.max(run * inner)..end.min((run + 1) * inner)))
+    }
+}
+
+fn tiles<const K: usize>(layout: Layout, coefficients: &Coefficients<K>) -> Vec<Tile> {
+    let (width, tile_width, min_height) = match *coefficients {
+        Coefficients::Runs(_) => {
+            let width = layout.channels * layout.inner;
+            (width, TASK, TASK.div_ceil(width))
+        }
+        Coefficients::Rows { width, .. } => (width, COLUMNS, DEPTH),
+    };
+    let rows = layout.len().div_ceil(width);
+    let bands = split(0..rows, rows.div_ceil(MAX_BANDS).max(min_height));
+    let tile =
+        |rows: &Range<usize>, columns| Tile { rows: rows.clone(), columns, width, inner: layout.inner };
+    bands.flat_map(|rows| split(0..width, tile_width).map(move |columns| tile(&rows, columns))).collect()
+}
+
+#[inline(always)]
+fn split(range: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = range.end;
+    range.step_by(step).map(move |start| start..end.min(start + step))
+}
+
+#[inline(always)]
+fn sum_runs<S: Simd, T: Float, const I: usize, const K: usize, const N: usize>(
+    simd: S,
+    formula: impl Formula<I, K, N>,
+    tile: &Tile,
+    inputs: [&[T]; I],
+    per_channel: &[&[f32]; K],
+    totals: &mut [[f64; N]],
+) {
+    for row in tile.rows.clone() {
+        let base = row * tile.width;
+        for ((channel, run), totals) in tile.runs().zip(&mut *totals) {
+            let coefficients = splat_each(simd, per_channel, channel);
+            for block in split(base + run.start..base + run.end, DEPTH * S::LANES) {
+                let mut sums = [simd.splat(0.0); N];
+                for index in block.clone().step_by(S::LANES) {
+                    let terms = formula.eval(load_each(simd, &inputs, index), coefficients);
+                    for (sum, term) in sums.iter_mut().zip(first_lanes(simd, terms, block.end - index)) {
+                        *sum = *sum + term;
+                    }
+                }
+                for (total, sum) in totals.iter_mut().zip(sums) {
+                    *total += f64::from(sum.sum());
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn sum_rows<S: Simd, T: Float, const I: usize, const K: usize, const N: usize>(
+    simd: S,
+    formula: impl Formula<I, K, N>,
+    tile: &Tile,
+    inputs: [&[T]; I],
+    columns: &[Scratch; K],
+    totals: &mut [[f64; N]],
+) {
+    let first = tile.columns.start;
+    let columns = columns.each_ref().map(|columns| &columns[first..]);
+    let stride = tile.columns.len().next_multiple_of(S::LANES);
+    let mut sums = Scratch::new(N * stride);
+    for rows in split(tile.rows.clone(), DEPTH) {
+        sums.fill(0.0);
+        for row in rows {
+            let start = row * tile.width + first;
+            let len = tile.columns.len().min(inputs[0].len().saturating_sub(start));
+            for offset in (0..len).step_by(S::LANES) {
+                let terms =
+                    formula.eval(load_each(simd, &inputs, start + offset), load_each(simd, &columns, offset));
+                for (which, term) in first_lanes(simd, terms, len - offset).into_iter().enumerate() {
+                    let sum = &mut sums[which * stride + offset..];
+                    simd.store(simd.load(sum) + term, sum);
+                }
+            }
+        }
+        for ((_, run), totals) in tile.runs().zip(&mut *totals) {
+            for (total, sums) in totals.iter_mut().zip(sums.chunks_exact(stride)) {
+                *total +=
+                    sums[run.start - first..run.end - first].iter().copied().map(f64::from).sum::<f64>();
+            }
+        }
+    }
+}
+
+/// Zeroes all but the first `count` lanes: the others have read past the end of a run or a row.
+#[inline(always)]
+fn first_lanes<S: Simd, const N: usize>(simd: S, mut terms: [S::Vector; N], count: usize) -> [S::Vector; N] {
+    if count < S::LANES {
+        let lanes: [f32; MAX_LANES] = std::array::from_fn(|lane| lane as f32);
+        let kept = simd.load(&lanes).lt(simd.splat(count as f32));
+        for term in &mut terms {
+            *term = Vector::select(kept, *term, simd.splat(0.0));
+        }
+    }
+    terms
+}
