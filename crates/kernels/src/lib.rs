@@ -5,12 +5,18 @@
 //! here once rather than in each caller. A kernel panics on mismatched lengths or types: callers
 //! check what users give them.
 
+pub mod activation;
 mod aligned;
 pub mod batch_norm;
+pub mod binary;
+pub mod cast;
 pub mod convert;
 mod cpu;
 mod dtype;
 mod float;
+mod lanes;
+pub mod math;
+pub mod operand;
 mod scratch;
 pub mod simd;
 mod slice;
@@ -22,6 +28,7 @@ pub use cpu::{Cpu, CpuError};
 pub use dtype::{Bool, DType, Element};
 pub use float::Float;
 pub use half::{bf16, f16};
+pub use operand::Operand;
 pub use scratch::Scratch;
 pub use simd::Isa;
 pub use slice::{Slice, SliceMut};

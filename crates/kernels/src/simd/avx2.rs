@@ -165,6 +165,29 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
+    fn low_bits_as_exponent(self) -> Self {
+        Self(in_registers!(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0)))))
+    }
+
+    #[inline(always)]
+    fn split_exponent(self) -> (Self, Self) {
+        in_registers!({
+            let fraction = _mm256_andnot_ps(_mm256_set1_ps(f32::INFINITY), self.0);
+            let field = _mm256_cvtepi32_ps(_mm256_srli_epi32::<23>(_mm256_castps_si256(self.0)));
+            (Self(_mm256_or_ps(fraction, _mm256_set1_ps(1.0))), Self(field) - 127.0)
+        })
+    }
+
+    #[inline(always)]
+    fn lanewise(self, other: Self, function: impl Fn(f32, f32) -> f32) -> Self {
+        let [mut lanes, others]: [[f32; 8]; 2] = bytemuck::cast([self.0, other.0]);
+        for (lane, other) in lanes.iter_mut().zip(others) {
+            *lane = function(*lane, other);
+        }
+        Self(bytemuck::cast(lanes))
+    }
+
+    #[inline(always)]
     fn abs(self) -> Self {
         Self(in_registers!(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0)))
     }

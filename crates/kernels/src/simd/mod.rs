@@ -110,6 +110,21 @@ pub trait Vector:
     /// `self * factor + addend`, rounded once where the instruction set can and twice elsewhere.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 
+    /// `self * factor + addend` with the product exact on every instruction set, for sums that cancel.
+    #[inline(always)]
+    fn fused_mul_add(self, factor: Self, addend: Self) -> Self {
+        self.mul_add(factor, addend)
+    }
+
+    /// The number whose sign and exponent field are the low nine bits of `self`, with no fraction.
+    fn low_bits_as_exponent(self) -> Self;
+
+    /// The mantissa, from 1 to 2, and the exponent of a positive, normal number.
+    fn split_exponent(self) -> (Self, Self);
+
+    /// `function` of each pair of lanes. The compiler vectorises one that is inlined and has no branches.
+    fn lanewise(self, other: Self, function: impl Fn(f32, f32) -> f32) -> Self;
+
     fn abs(self) -> Self;
     fn sqrt(self) -> Self;
     fn floor(self) -> Self;

@@ -117,6 +117,27 @@ impl Vector for F32x4 {
     }
 
     #[inline(always)]
+    fn fused_mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(from_fn(|i| (f64::from(self.0[i]) * f64::from(factor.0[i]) + f64::from(addend.0[i])) as f32))
+    }
+
+    #[inline(always)]
+    fn low_bits_as_exponent(self) -> Self {
+        self.map(|a| f32::from_bits(a.to_bits() << 23))
+    }
+
+    #[inline(always)]
+    fn split_exponent(self) -> (Self, Self) {
+        let mantissa = self.map(|a| f32::from_bits(a.to_bits() & !f32::INFINITY.to_bits() | 1f32.to_bits()));
+        (mantissa, self.map(|a| (a.to_bits() >> 23) as i32 as f32 - 127.0))
+    }
+
+    #[inline(always)]
+    fn lanewise(self, other: Self, function: impl Fn(f32, f32) -> f32) -> Self {
+        Self(self.zip(other, function))
+    }
+
+    #[inline(always)]
     fn abs(self) -> Self {
         self.map(f32::abs)
     }
