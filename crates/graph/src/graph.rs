@@ -9,7 +9,7 @@ use crate::{Attribute, Constant, DType, Dim, ElemType, Node, Type};
 /// What a file said about an item that nothing here interprets: doc strings, metadata and unknown
 /// fields. It is written back with the item.
 #[derive(Clone, Debug, Default)]
-pub struct Extra(#[expect(dead_code)] Option<Arc<dyn Any + Send + Sync>>);
+pub struct Extra(pub(crate) Option<Arc<dyn Any + Send + Sync>>);
 
 #[derive(Clone, Debug, Default)]
 pub struct Model {
@@ -34,7 +34,7 @@ impl Model {
 
     /// The oldest format that holds the standard domain at `opset` and has plain initializers.
     pub fn ir_version_for(opset: i64) -> i64 {
-        const FIRST_OPSETS_FROM_IR_5: [i64; 9] = [10, 11, 12, 15, 19, 21, 23, 24, 25];
+        const FIRST_OPSETS_FROM_IR_5: [i64; 10] = [10, 11, 12, 15, 19, 21, 23, 24, 25, 28];
         4 + FIRST_OPSETS_FROM_IR_5.iter().filter(|&&first| first <= opset).count() as i64
     }
 }

@@ -2,17 +2,34 @@
 
 #![deny(unsafe_code)]
 
+mod check;
 mod constant;
 mod error;
 mod graph;
+mod infer;
+mod inline;
+#[allow(unsafe_code)]
+mod mapping;
+mod names;
 mod node;
+pub mod onnx;
+mod schema;
 mod tensor;
 mod types;
+mod validate;
 
+pub use bytes::Bytes;
+pub use check::check_types;
 pub use constant::{Constant, SparseTensor};
 pub use error::{Error, Escaped};
 pub use graph::{Extra, Function, Graph, Initializer, Model, ValueInfo};
 pub use halfwise_kernels::{Bool, DType, Element};
+pub use infer::{Types, infer_types, type_attribute};
+pub use inline::inline_functions;
+pub use mapping::{map_file, release_pages};
+pub use names::Names;
 pub use node::{Attribute, Node};
+pub use schema::{Param, Schema, TypeSet, schema};
 pub use tensor::{Tensor, TensorError, TensorView, element_count};
 pub use types::{Dim, ElemType, Type};
+pub use validate::validate;

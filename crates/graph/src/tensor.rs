@@ -125,7 +125,22 @@ impl Tensor {
     }
 
     /// Lets the system take back the pages of a mapped file. The elements stay readable.
-    pub fn release_pages(&self) {}
+    pub fn release_pages(&self) {
+        if let Storage::Borrowed(bytes) = &self.storage {
+            crate::release_pages(bytes);
+        }
+    }
+
+    /// The elements as little-endian bytes, shared rather than copied.
+    pub(crate) fn to_bytes(&self) -> Bytes {
+        struct Owner(Tensor);
+        impl AsRef<[u8]> for Owner {
+            fn as_ref(&self) -> &[u8] {
+                self.0.data().bytes()
+            }
+        }
+        Bytes::from_owner(Owner(self.clone()))
+    }
 
     /// The same elements under another shape.
     pub fn reshaped(self, shape: &[usize]) -> Result<Self, TensorError> {

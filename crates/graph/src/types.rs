@@ -78,6 +78,8 @@ impl fmt::Display for ElemType {
             Self::Other(24) => "float8e8m0",
             Self::Other(25) => "uint2",
             Self::Other(26) => "int2",
+            Self::Other(27) => "float6e2m3",
+            Self::Other(28) => "float6e3m2",
             Self::Other(code) => return write!(f, "type {code}"),
         })
     }

@@ -1,0 +1,203 @@
+//! Replaces calls of a model's functions by their bodies.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
+
+use crate::{Attribute, Error, Function, Graph, Model, Names, Node, schema};
+
+/// How deeply calls and subgraphs together may nest.
+const MAX_DEPTH: usize = 64;
+/// The memory that expanded bodies may take, about 300,000 nodes. Weights are shared and do not count.
+const MAX_BYTES: usize = 256 << 20;
+
+/// Expands every call, at any depth, and drops the functions. What comes from a body is named
+/// `<call>/<name>`.
+pub fn inline_functions(model: &mut Model) -> Result<(), Error> {
+    if model.functions.is_empty() {
+        return Ok(());
+    }
+    let functions = take(&mut model.functions);
+    let mut inliner = Inliner {
+        functions: functions
+            .iter()
+            .map(|it| ([&it.domain, &it.name, &it.overload].map(String::as_str), it))
+            .collect(),
+        opsets: &mut model.opsets,
+        names: Names::of(&model.graph),
+        bytes_left: MAX_BYTES,
+    };
+    inliner.expand_graph(&mut model.graph, 0)
+}
+
+struct Inliner<'a> {
+    functions: HashMap<[&'a str; 3], &'a Function>,
+    opsets: &'a mut BTreeMap<String, i64>,
+    names: Names,
+    bytes_left: usize,
+}
+
+/// The new name of each value in a function's body and in the subgraphs entered so far.
+type Renames = Vec<HashMap<String, String>>;
+
+impl<'a> Inliner<'a> {
+    fn expand_graph(&mut self, graph: &mut Graph, depth: usize) -> Result<(), Error> {
+        take(&mut graph.nodes).into_iter().try_for_each(|node| self.expand(node, graph, depth))
+    }
+
+    /// Appends to `graph` the node, or what it stands for.
+    fn expand(&mut self, mut node: Node, graph: &mut Graph, depth: usize) -> Result<(), Error> {
+        if depth > MAX_DEPTH {
+            let cause = format!("functions call themselves or nest more than {MAX_DEPTH} deep");
+            return Err(Error::new(format!("{cause}, at the operator {}", node.op_type)));
+        }
+        node.subgraphs_mut().try_for_each(|(_, subgraph)| self.expand_graph(subgraph, depth + 1))?;
+        let Some(function) = self.called_by(&node) else {
+            graph.nodes.push(node);
+            return Ok(());
+        };
+        let body = self.instantiate(function, &node);
+        let body = body.map_err(|error| error.within(format!("function \"{}\"", function.name)))?;
+        graph.value_info.extend(body.value_info);
+        body.nodes.into_iter().try_for_each(|node| self.expand(node, graph, depth + 1))
+    }
+
+    /// A function that spells out a known operator gives way to it.
+    fn called_by(&self, node: &Node) -> Option<&'a Function> {
+        let function = self.functions.get(&[&node.domain, &node.op_type, &node.overload].map(String::as_str));
+        let is_known =
+            self.opsets.get(&node.domain).and_then(|&it| schema(&node.domain, &node.op_type, it)).is_some();
+        function.filter(|_| !is_known).copied()
+    }
+
+    fn instantiate(&mut self, function: &Function, call: &Node) -> Result<Graph, Error> {
+        let mut body = function.body.clone();
+        let (inputs, outputs) = (take(&mut body.inputs), take(&mut body.outputs));
+        if call.inputs.len() > inputs.len() || call.outputs.len() > outputs.len() {
+            let (has, given) = ((inputs.len(), outputs.len()), (call.inputs.len(), call.outputs.len()));
+            return Err(Error::new(format!(
+                "it has {has:?} inputs and outputs, but {} has {given:?}",
+                call.label()
+            )));
+        }
+        let given = |index| call.input(index).unwrap_or_default().to_owned();
+        let mut bound: HashMap<_, _> =
+            inputs.into_iter().enumerate().map(|(at, it)| (it.name, given(at))).collect();
+        let mut copies = Vec::new();
+        for (formal, actual) in
+            outputs.into_iter().zip(&call.outputs).filter(|(_, actual)| !actual.is_empty())
+        {
+            match bound.get(&formal.name) {
+                Some(source) => copies.push(Node::new("Identity", [source], [actual])),
+                None => drop(bound.insert(formal.name, actual.clone())),
+            }
+        }
+        body.value_info.retain(|info| !bound.contains_key(&info.name));
+        self.spend(bound.iter().map(|(formal, actual)| name_bytes(formal) + actual.len()).sum())?;
+        self.spend(graph_bytes(&body, call.display_name().len()))?;
+        self.rename(&mut body, call.display_name(), &mut Vec::new(), bound)?;
+        self.bind(&mut body, function, call)?;
+        body.nodes.extend(copies);
+        Ok(body)
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<(), Error> {
+        let too_much = || Error::new(format!("the model's functions expand to over {} MiB", MAX_BYTES >> 20));
+        self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(too_much)?;
+        Ok(())
+    }
+
+    /// Gives each value of `graph` its name in `bound`, or else a new one.
+    fn rename(
+        &mut self,
+        graph: &mut Graph,
+        prefix: &str,
+        scopes: &mut Renames,
+        mut bound: HashMap<String, String>,
+    ) -> Result<(), Error> {
+        for name in graph.definitions() {
+            bound.entry(name.to_owned()).or_insert_with(|| self.names.fresh(&format!("{prefix}/{name}")));
+        }
+        scopes.push(bound);
+        let declared = graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.value_info);
+        let stored = graph.initializers.iter_mut().map(|initializer| &mut initializer.name);
+        let used = graph.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().chain(&mut node.outputs));
+        for name in declared.map(|info| &mut info.name).chain(stored).chain(used) {
+            if let Some(new) = scopes.iter().rev().find_map(|scope| scope.get(name)) {
+                self.spend(new.len())?;
+                name.clone_from(new);
+            }
+        }
+        for node in &mut graph.nodes {
+            if !node.name.is_empty() {
+                node.name = self.names.fresh(&format!("{prefix}/{}", node.name));
+            }
+            node.subgraphs_mut().try_for_each(|(_, it)| self.rename(it, prefix, scopes, HashMap::new()))?;
+        }
+        scopes.pop();
+        Ok(())
+    }
+
+    /// Puts the call's attributes in place of the references to them, and imports the operators used.
+    fn bind(&mut self, graph: &mut Graph, function: &Function, call: &Node) -> Result<(), Error> {
+        for node in &mut graph.nodes {
+            self.import(node, function)?;
+            node.subgraphs_mut().try_for_each(|(_, subgraph)| self.bind(subgraph, function, call))?;
+            for (name, mut value) in take(&mut node.attributes) {
+                if let Attribute::Reference(source) = &value {
+                    let Some(given) = call.attributes.get(source).or(function.defaults.get(source)) else {
+                        continue;
+                    };
+                    self.spend(attribute_bytes(given, 0))?;
+                    value = given.clone();
+                }
+                node.attributes.insert(name, value);
+            }
+        }
+        Ok(())
+    }
+
+    fn import(&mut self, node: &Node, function: &Function) -> Result<(), Error> {
+        let Some(&wanted) = function.opsets.get(&node.domain) else { return Ok(()) };
+        let imported = *self.opsets.entry(node.domain.clone()).or_insert(wanted);
+        let version = |opset| schema(&node.domain, &node.op_type, opset).map(|schema| schema.since_version);
+        if version(wanted) == version(imported) {
+            return Ok(());
+        }
+        let op_type = &node.op_type;
+        Err(Error::new(format!(
+            "it uses {op_type} of opset {wanted}, which differs in the model's opset {imported}"
+        )))
+    }
+}
+
+/// A name is held by its users and by the tables that keep names apart.
+fn name_bytes(name: &str) -> usize {
+    128 + name.len()
+}
+
+/// Roughly the memory of a copy of `graph` whose names are longer by `prefix`.
+fn graph_bytes(graph: &Graph, prefix: usize) -> usize {
+    let declared = graph.inputs.iter().chain(&graph.outputs).chain(&graph.value_info);
+    let axes = declared.clone().filter_map(|info| info.shape.as_ref()).map(|shape| size_of_val(&shape[..]));
+    let of_nodes = graph.nodes.iter().flat_map(|node| {
+        let own = [&node.name, &node.op_type, &node.domain];
+        node.inputs.iter().chain(&node.outputs).chain(node.attributes.keys()).chain(own)
+    });
+    let names =
+        declared.map(|info| &info.name).chain(graph.initializers.iter().map(|it| &it.name)).chain(of_nodes);
+    let attributes = graph.nodes.iter().flat_map(|node| node.attributes.values());
+    let parts =
+        names.map(|name| name_bytes(name) + prefix).chain(attributes.map(|it| attribute_bytes(it, prefix)));
+    size_of::<Graph>() + parts.chain(axes).sum::<usize>()
+}
+
+fn attribute_bytes(attribute: &Attribute, prefix: usize) -> usize {
+    match attribute {
+        Attribute::Graph(graph) => graph_bytes(graph, prefix),
+        Attribute::String(text) => text.len(),
+        Attribute::Ints(values) => size_of_val(&values[..]),
+        Attribute::Floats(values) => size_of_val(&values[..]),
+        Attribute::Strings(texts) => texts.iter().map(|text| size_of_val(text) + text.len()).sum(),
+        _ => 0,
+    }
+}

@@ -1,0 +1,98 @@
+//! Tensors whose bytes lie in other files.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::mem::take;
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::proto::{StringStringEntryProto, TensorProto};
+use super::tensor::byte_len;
+use crate::{Error, map_file};
+
+const EXTERNAL: i32 = 1;
+
+/// The data files of one model, each mapped once.
+pub struct DataFiles<'a> {
+    model: Option<&'a Path>,
+    mapped: HashMap<String, Bytes>,
+}
+
+impl<'a> DataFiles<'a> {
+    pub fn beside(model: Option<&'a Path>) -> Self {
+        Self { model, mapped: HashMap::new() }
+    }
+
+    pub fn any(&self) -> bool {
+        !self.mapped.is_empty()
+    }
+
+    /// Turns an external tensor into one that holds its bytes.
+    pub fn attach(&mut self, tensor: &mut TensorProto) -> Result<(), Error> {
+        let entries = take(&mut tensor.external_data);
+        if tensor.data_location.take() != Some(EXTERNAL) {
+            return Ok(());
+        }
+        let entry = |key| entries.iter().find(|entry| entry.key.as_deref() == Some(key))?.value.as_deref();
+        let number = |key| {
+            let bad = |text| Error::new(format!("its external data has the {key} \"{text}\""));
+            entry(key).map(|text| text.parse::<usize>().map_err(|_| bad(text))).transpose()
+        };
+        let location = entry("location").ok_or_else(|| Error::new("its external data names no file"))?;
+        let file = self.open(location)?;
+        let offset = number("offset")?.unwrap_or(0);
+        let given = number("length")?.filter(|&length| length > 0);
+        let length = given.or_else(|| byte_len(tensor)).unwrap_or(file.len().saturating_sub(offset));
+        let end = offset.checked_add(length).filter(|&end| end <= file.len()).ok_or_else(|| {
+            let size = file.len();
+            Error::new(format!(
+                "it needs {length} bytes at offset {offset} of \"{location}\", which ends at {size}"
+            ))
+        })?;
+        tensor.raw_data = Some(file.slice(offset..end));
+        Ok(())
+    }
+
+    fn open(&mut self, location: &str) -> Result<&Bytes, Error> {
+        let model = self.model.ok_or_else(|| {
+            Error::new(format!(
+                "its data is in the file \"{location}\", so the model must be loaded by its path"
+            ))
+        })?;
+        Ok(match self.mapped.entry(location.to_owned()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(map_file(resolve(model, location)?)?),
+        })
+    }
+}
+
+/// Makes `tensor` point at `length` bytes of the file `location`.
+pub fn point_to(tensor: &mut TensorProto, location: &str, offset: usize, length: usize) {
+    let entry = StringStringEntryProto::new;
+    tensor.data_location = Some(EXTERNAL);
+    tensor.external_data =
+        [("location", location.into()), ("offset", offset.to_string()), ("length", length.to_string())]
+            .map(|(key, value)| entry(key, value))
+            .into();
+}
+
+/// The folder that holds `file`.
+pub fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The real path of a data file, unless that is outside the model's folder.
+fn resolve(model: &Path, location: &str) -> Result<PathBuf, Error> {
+    let outside = || Error::new(format!("its data file \"{location}\" is outside the model's folder"));
+    if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    {
+        return Err(outside());
+    }
+    let path = folder_of(model).join(location);
+    let real = path.canonicalize().map_err(|error| Error::from(error).within(path.display()))?;
+    // In a Hugging Face cache, the model and its data are both links into one folder of blobs.
+    let among_blobs =
+        folder_of(&real).ends_with("blobs") && folder_of(&real) == folder_of(&model.canonicalize()?);
+    if among_blobs || real.starts_with(folder_of(model).canonicalize()?) { Ok(real) } else { Err(outside()) }
+}

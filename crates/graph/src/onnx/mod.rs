@@ -1,0 +1,64 @@
+//! Reading and writing ONNX files.
+//!
+//! Reading takes the fields that it understands out of each protobuf message and keeps what is left
+//! as the item's [`Extra`](crate::Extra). Writing starts from that and puts them back.
+
+mod diagnose;
+mod external;
+mod proto;
+mod read;
+mod save;
+mod tensor;
+#[cfg(test)]
+mod tests;
+mod value_info;
+mod write;
+
+use std::path::Path;
+
+use buffa::{DecodeOptions, Message};
+use bytes::Bytes;
+
+use self::external::DataFiles;
+use self::proto::ModelProto;
+pub use self::save::save;
+use crate::{Error, Model, map_file, validate};
+
+/// A subgraph takes three levels of messages.
+const MAX_MESSAGE_DEPTH: u32 = 100;
+
+/// Reads and [`validate`]s a model. Its weights are slices of the mapped files.
+pub fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
+    let path = path.as_ref();
+    decode(map_file(path)?, Some(path)).map_err(|error| error.within(path.display()))
+}
+
+/// Like [`load`], for a model in memory. It has no folder, so it cannot have external data.
+pub fn from_bytes(bytes: Bytes) -> Result<Model, Error> {
+    decode(bytes, None)
+}
+
+/// The model with all its weights inside it, which the format allows up to 2 GB.
+pub fn to_bytes(model: &Model) -> Result<Vec<u8>, Error> {
+    write::model(model).try_encode_to_vec().map_err(|_| too_large())
+}
+
+fn too_large() -> Error {
+    Error::new("the model is over 2 GB, which is more than one ONNX file can hold")
+}
+
+fn decode(bytes: Bytes, path: Option<&Path>) -> Result<Model, Error> {
+    // Two bytes of a file can stand for a whole message, so the memory they may claim is bounded.
+    let memory = bytes.len().saturating_mul(8).saturating_add(256 << 20);
+    let options =
+        DecodeOptions::new().with_recursion_limit(MAX_MESSAGE_DEPTH).with_element_memory_limit(memory);
+    let mut proto = match options.decode::<ModelProto>(&mut bytes.clone()) {
+        Ok(proto) if proto.graph.is_set() => proto,
+        outcome => return Err(diagnose::not_a_model(&bytes, outcome.err())),
+    };
+    let mut files = DataFiles::beside(path);
+    proto.for_each_tensor(&mut |tensor| files.attach(tensor))?;
+    let mut model = Model { external_data: files.any(), ..read::model(proto)? };
+    validate(&mut model)?;
+    Ok(model)
+}

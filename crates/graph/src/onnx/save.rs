@@ -1,0 +1,86 @@
+//! Writes a model to disk whole or not at all.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use buffa::{Message, Rope};
+use tempfile::NamedTempFile;
+
+use super::external::{folder_of, point_to};
+use super::proto::ModelProto;
+use super::{too_large, write};
+use crate::{Error, Model, release_pages};
+
+/// Smaller tensors stay in the model, where other tools' shape inference can read them.
+const SMALLEST_EXTERNAL: usize = 1024;
+/// Lets other runtimes map each tensor.
+const EXTERNAL_ALIGNMENT: usize = 4096;
+
+/// Writes `model` to `path`, which may be the file it came from.
+///
+/// The weights go to `<path>.data` if the model asks for that or is over 2 GB. A file of that name
+/// may belong to another model, so it is never replaced: the next free `<path>.N.data` is used.
+pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<(), Error> {
+    let path = path.as_ref();
+    write_files(model, path).map_err(|error| error.within(path.display()))
+}
+
+fn write_files(model: &Model, path: &Path) -> Result<(), Error> {
+    let mut proto = write::model(model);
+    let is_split = model.external_data || proto.try_encoded_len().is_err();
+    let data = if is_split { move_out_weights(&mut proto, path)? } else { None };
+
+    // A rope shares the weights' bytes, so the file is never built in memory.
+    let mut rope = Rope::new();
+    proto.try_encode(&mut rope).map_err(|_| too_large())?;
+    let mut file = temporary_beside(path)?;
+    rope.into_segments().iter().try_for_each(|segment| stream(file.as_file_mut(), segment))?;
+    file.as_file().sync_all()?;
+
+    if let Some((data, location)) = data {
+        data.persist(folder_of(path).join(location)).map_err(io::Error::from)?;
+    }
+    file.persist(path).map_err(io::Error::from)?;
+    Ok(())
+}
+
+/// Returns the data file and the name that it must be given, unless every tensor is small.
+fn move_out_weights(proto: &mut ModelProto, path: &Path) -> Result<Option<(NamedTempFile, String)>, Error> {
+    let location = free_data_name(path);
+    let mut file = temporary_beside(path)?;
+    let mut end = 0usize;
+    proto.for_each_tensor(&mut |tensor| {
+        if let Some(bytes) = tensor.raw_data.take_if(|bytes| bytes.len() >= SMALLEST_EXTERNAL) {
+            let offset = end.next_multiple_of(EXTERNAL_ALIGNMENT);
+            stream(file.as_file_mut(), &[0; EXTERNAL_ALIGNMENT][..offset - end])?;
+            stream(file.as_file_mut(), &bytes)?;
+            point_to(tensor, &location, offset, bytes.len());
+            end = offset + bytes.len();
+        }
+        Ok(())
+    })?;
+    file.as_file().sync_all()?;
+    Ok((end > 0).then_some((file, location)))
+}
+
+fn free_data_name(path: &Path) -> String {
+    let stem = path.file_name().unwrap_or_default().to_string_lossy();
+    let mut name = format!("{stem}.data");
+    for number in 1.. {
+        if folder_of(path).join(&name).symlink_metadata().is_err() {
+            break;
+        }
+        name = format!("{stem}.{number}.data");
+    }
+    name
+}
+
+/// Made with `create_new` to get an ordinary file's permissions rather than a secret's.
+fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(".halfwise-").make_in(folder_of(path), |path| File::create_new(path))
+}
+
+fn stream(file: &mut File, bytes: &[u8]) -> io::Result<()> {
+    bytes.chunks(16 << 20).try_for_each(|chunk| file.write_all(chunk).inspect(|()| release_pages(chunk)))
+}
