@@ -21,8 +21,9 @@ pub fn copy<S: Simd, A: Float, B: Float>(simd: S, source: &[A], target: &mut [B]
     unsafe { copy_from(simd, source.as_ptr(), target) }
 }
 
+/// [`widen`], for inlining into other kernels.
 #[inline(always)]
-fn widen_bytes<S: Simd, T: Float>(simd: S, source: &[u8], target: &mut [f32]) {
+pub(crate) fn widen_bytes<S: Simd, T: Float>(simd: S, source: &[u8], target: &mut [f32]) {
     assert_eq!(source.len(), target.len() * size_of::<T>());
     // SAFETY: `source` has as many elements as `target`, and any bits are a `T`.
     unsafe { copy_from(simd, source.as_ptr().cast::<T>(), target) }

@@ -10,18 +10,26 @@ mod aligned;
 pub mod batch_norm;
 pub mod binary;
 pub mod cast;
+pub mod conv;
 pub mod convert;
 mod cpu;
+mod disjoint;
 mod dtype;
+pub mod epilogue;
 mod float;
+pub mod gemm;
 mod lanes;
 pub mod math;
 pub mod operand;
+pub mod pool;
 mod scratch;
 pub mod simd;
 mod slice;
+pub mod softmax;
+pub mod strided;
 #[cfg(test)]
 mod testing;
+pub mod window;
 
 pub use aligned::AlignedVec;
 pub use cpu::{Cpu, CpuError};

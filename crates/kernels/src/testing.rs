@@ -1,5 +1,8 @@
 //! What the kernels' tests share: seeded data, guarded outputs and derived error bounds.
 
+use crate::activation::Activation;
+use crate::epilogue::Epilogue;
+use crate::window::{Axis, Window};
 use crate::{AlignedVec, Cpu, DType, Float, Isa, Slice, SliceMut, with_float};
 
 pub const FLOATS: [DType; 3] = [DType::F16, DType::BF16, DType::F32];
@@ -93,4 +96,94 @@ impl Array {
             assert!(same || near, "{case}: element {index} is {got}, not {want} ± {bound:e}");
         }
     }
+}
+
+/// A random epilogue, and what it should make of exact sums.
+pub struct TestEpilogue {
+    scale: Vec<f32>,
+    bias: Vec<f32>,
+    residual: Option<Array>,
+    activation: Option<Activation>,
+}
+
+impl TestEpilogue {
+    pub fn new(random: &mut Random, dtype: DType, channels: usize, len: usize) -> Self {
+        let clip = Activation::Clip { min: -0.5, max: 0.75 };
+        Self {
+            scale: random.values(channels),
+            bias: random.values(channels),
+            residual: (random.bits() % 2 == 1).then(|| random.array(dtype, len)),
+            activation: [None, Some(Activation::Relu), Some(clip), Some(Activation::Sigmoid)]
+                [random.bits() as usize % 4],
+        }
+    }
+
+    pub fn borrow(&self) -> Epilogue<'_> {
+        let residual = self.residual.as_ref().map(Array::slice);
+        Epilogue { scale: &self.scale, bias: &self.bias, residual, activation: self.activation }
+    }
+
+    /// Takes each sum with its terms' total magnitude, of which summing may lose the share `loss`.
+    pub fn expect(&self, sums: &[(f64, f64)], loss: f64) -> Vec<(f64, f64)> {
+        let residual = self.residual.as_ref().map_or(vec![0.0; sums.len()], Array::to_f64);
+        let finish = |(index, &(sum, magnitude)): (usize, &(f64, f64))| {
+            let (scale, bias) = (self.scale[index % self.scale.len()], self.bias[index % self.scale.len()]);
+            let value = sum * f64::from(scale) + f64::from(bias) + residual[index];
+            let value = match self.activation {
+                None => value,
+                Some(Activation::Relu) => value.max(0.0),
+                Some(Activation::Clip { min, max }) => value.clamp(min.into(), max.into()),
+                Some(_) => 1.0 / (1.0 + (-value).exp()),
+            };
+            // No activation here stretches an error, and the bias and the residual are at most 1.
+            (value, magnitude * loss + (magnitude + 2.0) * 2.0 * f64::from(f32::EPSILON))
+        };
+        sums.iter().enumerate().map(finish).collect()
+    }
+}
+
+/// Windows with every mix of strides, dilations and uneven padding, in one to three dimensions.
+pub fn windows() -> Vec<Window> {
+    let axis = |input: usize, kernel: usize, stride: usize, dilation: usize, padding: [usize; 2]| {
+        let output = (input + padding[0] + padding[1] - (kernel - 1) * dilation - 1) / stride + 1;
+        Axis { input, output, kernel, stride, dilation, padding }
+    };
+    let axes = [
+        axis(5, 1, 1, 1, [0, 0]),
+        axis(6, 1, 2, 1, [0, 0]),
+        axis(7, 3, 1, 1, [1, 1]),
+        axis(8, 3, 2, 1, [0, 1]),
+        axis(9, 2, 1, 3, [2, 0]),
+        axis(11, 3, 3, 2, [1, 3]),
+        axis(2, 5, 1, 1, [2, 2]),
+        axis(3, 2, 1, 1, [3, 3]),
+    ];
+    let next = |index: usize, step: usize| axes[(index + step) % axes.len()];
+    (0..axes.len())
+        .flat_map(|index| {
+            [
+                Window::new(2, &[axes[index]]),
+                Window::new(2, &[axes[index]; 2]),
+                Window::new(1, &[axes[index], next(index, 3)]),
+                Window::new(1, &[axes[index], next(index, 1), next(index, 2)]),
+            ]
+        })
+        .collect()
+}
+
+/// For each output pixel, the input pixel under each tap.
+pub fn window_sources(window: &Window) -> Vec<Vec<Option<usize>>> {
+    let mut pixels: Vec<Vec<Option<usize>>> = (0..window.batch).map(|image| vec![Some(image)]).collect();
+    for &Axis { input, output, kernel, stride, dilation, padding } in &window.axes {
+        let extend = |outer: Option<usize>, at: usize, tap: usize| {
+            let position =
+                (at * stride + tap * dilation).checked_sub(padding[0]).filter(|&position| position < input);
+            Some(outer? * input + position?)
+        };
+        let taps = |outer: &[Option<usize>], at: usize| {
+            outer.iter().flat_map(|&outer| (0..kernel).map(move |tap| extend(outer, at, tap))).collect()
+        };
+        pixels = pixels.iter().flat_map(|outer| (0..output).map(|at| taps(outer, at))).collect();
+    }
+    pixels
 }

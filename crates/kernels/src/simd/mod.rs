@@ -197,3 +197,21 @@ macro_rules! arithmetic {
     )*};
 }
 use arithmetic;
+
+/// Runs `$body` with `$lanes` as each vector's part of `0..$len`. Only the last can be short, and
+/// it gets a copy of the body to itself, so partial loads and stores cost the others nothing.
+macro_rules! for_each_vector {
+    ($S:ty, $len:expr, $lanes:ident => $body:block) => {{
+        let (len, mut start) = ($len, 0);
+        while len - start >= <$S>::LANES {
+            let $lanes = start..start + <$S>::LANES;
+            $body
+            start += <$S>::LANES;
+        }
+        if start < len {
+            let $lanes = start..len;
+            $body
+        }
+    }};
+}
+pub(crate) use for_each_vector;

@@ -1,0 +1,118 @@
+//! Convolution as a matrix product whose left rows are patches of the input.
+//!
+//! A task gathers only the patches that it is about to multiply, widening them on the way, so the
+//! whole matrix of patches never exists. A patch is ordered by tap and then by channel.
+
+use std::ops::Range;
+
+use super::{Call, Filter};
+use crate::epilogue::Epilogue;
+use crate::gemm::{Matrix, PackedMatrices, PanelWriter, Products, Right, Sizes};
+use crate::simd::Simd;
+use crate::{Cpu, DType, Float, Isa, Slice, SliceMut, convert, vectorized, with_float};
+
+/// One matrix for each group.
+#[derive(Debug)]
+pub(super) struct Weights(PackedMatrices);
+
+impl Weights {
+    pub fn new(cpu: &Cpu, filter: &Filter, weights: Slice, dtype: DType) -> Self {
+        let (depth, columns) = (filter.depth(), filter.outputs / filter.groups);
+        Self(PackedMatrices::build(cpu, dtype, [filter.groups, depth, columns], |panel| {
+            for group in 0..filter.groups {
+                let weights = weights.range(group * columns * depth..(group + 1) * columns * depth);
+                let values = read_panel(cpu.isa(), filter, weights, panel);
+                panel.store(group, &values);
+            }
+        }))
+    }
+
+    pub fn run(&self, call: Call, epilogue: Epilogue, output: SliceMut) {
+        let Self(packed) = self;
+        let (products, rows) = (call.filter.groups, call.window.output_pixels());
+        let sizes = Sizes { products, rows, depth: packed.depth(), columns: packed.columns() };
+        let left = |group, pixels, depth, target: &mut [f32], stride| {
+            with_float!(call.input.dtype(), T => vectorized!(call.cpu.isa(), simd => {
+                gather::<_, T>(simd, call, group, pixels, depth, target, stride);
+            }));
+        };
+        Products { sizes, left: &left, right: Right::Packed(packed), side_by_side: true }
+            .run(call.cpu, epilogue, output);
+    }
+}
+
+/// The weights of one panel's output channels, as `[taps, channels, panel width]`.
+pub(super) fn read_panel(isa: Isa, filter: &Filter, weights: Slice, panel: &PanelWriter) -> Vec<f32> {
+    let (depth, width) = (filter.depth(), panel.width());
+    let mut by_channel = vec![0.0; depth * width];
+    Matrix::row_major(weights, depth).transposed().read(
+        isa,
+        0..depth,
+        panel.columns(),
+        &mut by_channel,
+        width,
+    );
+    if filter.taps == 1 {
+        return by_channel;
+    }
+    let mut by_tap = vec![0.0; depth * width];
+    for (tap, rows) in by_tap.chunks_exact_mut(depth / filter.taps * width).enumerate() {
+        let of_tap = Matrix::row_major(Slice::from(&by_channel[tap * width..]), filter.taps * width);
+        of_tap.read(isa, 0..depth / filter.taps, 0..width, rows, width);
+    }
+    by_tap
+}
+
+/// Widens part of the patches of `pixels` into rows `stride` apart.
+#[inline(always)]
+fn gather<S: Simd, T: Float>(
+    simd: S,
+    Call { filter, window, input, .. }: Call,
+    group: usize,
+    pixels: Range<usize>,
+    part: Range<usize>,
+    target: &mut [f32],
+    stride: usize,
+) {
+    if part.is_empty() {
+        return;
+    }
+    let (input, [depth, height, width]) = (input.typed::<T>(), &window.axes);
+    let (channels, group_channels) = (filter.inputs, filter.inputs / filter.groups);
+    // A run is a stretch of a patch that is contiguous in the input too.
+    let run_taps = if filter.groups == 1 && width.dilation == 1 { width.kernel } else { 1 };
+    let run_len = run_taps * group_channels;
+    for run in part.start / run_len..part.end.div_ceil(run_len) {
+        let within = part.start.max(run * run_len)..part.end.min((run + 1) * run_len);
+        let (tap_line, tap_x) = (run * run_taps / width.kernel, run * run_taps % width.kernel);
+        let (tap_z, tap_y) = (tap_line / height.kernel, tap_line % height.kernel);
+        let offset = (group * group_channels + within.start - run * run_len) as isize;
+        for line in window.lines(pixels.clone()) {
+            let source = match depth.source(line.z, tap_z).zip(height.source(line.y, tap_y)) {
+                Some((z, y)) => {
+                    &input[window.line_start(line.image, z, y) * channels..][..width.input * channels]
+                }
+                None => &[],
+            };
+            for (index, x) in line.xs.enumerate() {
+                let target =
+                    &mut target[(line.first + index) * stride + within.start - part.start..][..within.len()];
+                copy_padded(simd, source, width.position(x, tap_x) * channels as isize + offset, target);
+            }
+        }
+    }
+}
+
+/// Widens `source[start..]` into `target`, with zeros for whatever lies outside `source`.
+#[inline(always)]
+fn copy_padded<S: Simd, T: Float>(simd: S, source: &[T], start: isize, target: &mut [f32]) {
+    if let Some(source) = source.get(start as usize..).and_then(|rest| rest.get(..target.len())) {
+        return convert::copy(simd, source, target);
+    }
+    target.fill(0.0);
+    let inside = start.max(0)..(start + target.len() as isize).min(source.len() as isize);
+    if !inside.is_empty() {
+        let target = &mut target[(inside.start - start) as usize..(inside.end - start) as usize];
+        convert::copy(simd, &source[inside.start as usize..inside.end as usize], target);
+    }
+}

@@ -1,0 +1,64 @@
+//! Parallel tasks writing interleaved parts of one output.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use crate::{DType, SliceMut};
+
+/// An output that many tasks write at once, each to elements of its own.
+pub(crate) struct Disjoint<'a> {
+    dtype: DType,
+    start: *mut u8,
+    len: usize,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: the only access is `claim`, whose callers keep the threads apart.
+unsafe impl Sync for Disjoint<'_> {}
+
+impl<'a> Disjoint<'a> {
+    pub fn new(output: SliceMut<'a>) -> Self {
+        Self {
+            dtype: output.dtype(),
+            len: output.len(),
+            start: output.bytes().as_mut_ptr(),
+            borrow: PhantomData,
+        }
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The elements in `range`, as any plain type of their width.
+    ///
+    /// # Safety
+    /// While the result lives, no other claim covers any of `range`.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "exclusivity is the caller's promise")]
+    pub unsafe fn claim<T: bytemuck::Pod>(&self, range: Range<usize>) -> &mut [T] {
+        assert!(range.start <= range.end && range.end <= self.len);
+        assert!(size_of::<T>() == self.dtype.size() && self.start.cast::<T>().is_aligned());
+        // SAFETY: the range is aligned and inside the borrowed output, and the caller has it alone.
+        unsafe { std::slice::from_raw_parts_mut(self.start.cast::<T>().add(range.start), range.len()) }
+    }
+}
+
+/// Part `index` of `0..len` cut into `parts` whose lengths differ by at most one.
+#[inline]
+pub(crate) fn even_part(len: usize, parts: usize, index: usize) -> Range<usize> {
+    let (size, longer) = (len / parts, len % parts);
+    let start = index * size + index.min(longer);
+    start..start + size + usize::from(index < longer)
+}
+
+/// `0..len` cut into as few even parts as keep each within `most`.
+#[inline]
+pub(crate) fn even_parts(len: usize, most: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
+    let parts = len.div_ceil(most);
+    let (size, longer) = (len / parts.max(1), len % parts.max(1));
+    (0..parts).map(move |index| {
+        let start = index * size + index.min(longer);
+        start..start + size + usize::from(index < longer)
+    })
+}

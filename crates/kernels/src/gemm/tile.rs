@@ -1,0 +1,162 @@
+//! The innermost product: a few rows against packed panels, with the sums held in registers.
+
+use crate::simd::{Simd, Vector};
+use crate::{Float, Isa, Slice, with_float, with_simd};
+
+/// The most rows in a tile. Six rows of two vectors, two weights and a broadcast fill 15 registers.
+pub(crate) const TILE_ROWS: usize = 6;
+const TILE_VECTORS: usize = 2;
+/// Steps along the depth for each turn of the loop, and so for each prefetch.
+const UNROLL: usize = 4;
+const CACHE_LINE: usize = 64;
+
+/// Columns in a packed panel.
+pub(crate) fn panel_width(isa: Isa) -> usize {
+    fn of<S: Simd>(_: S) -> usize {
+        TILE_VECTORS * S::LANES
+    }
+    with_simd!(isa, simd => of(simd))
+}
+
+/// Whole panels side by side, each `depth` rows of [`panel_width`] weights.
+#[derive(Clone, Copy)]
+pub(crate) struct Panels<'a> {
+    pub data: Slice<'a>,
+    pub depth: usize,
+    pub count: usize,
+}
+
+/// Walks the weights that will be needed next, a little for each turn of the inner loop, so that
+/// they arrive from memory while the present ones are being multiplied.
+pub(crate) struct Prefetch {
+    address: *const u8,
+    step: usize,
+}
+
+impl Prefetch {
+    /// Spreads `next` over `tiles` multiplications by `current`.
+    pub fn new(next: Panels, current: Panels, tiles: usize) -> Self {
+        let turns = tiles * current.count * (current.depth / UNROLL);
+        let step = next.data.bytes().len().div_ceil(turns.max(1)).min(CACHE_LINE);
+        Self { address: next.data.bytes().as_ptr(), step }
+    }
+}
+
+/// Up to [`TILE_ROWS`] rows of a product's left operand and of its sums.
+pub(crate) struct Tile<'a> {
+    pub rows: usize,
+    pub left: &'a [f32],
+    pub left_stride: usize,
+    pub sums: &'a mut [f32],
+    pub sums_stride: usize,
+    /// Whether to add to the sums rather than overwrite them.
+    pub accumulate: bool,
+}
+
+impl Tile<'_> {
+    /// `sums = left × panels`. A sum's bits do not depend on which tile its row is in.
+    pub fn multiply(&mut self, isa: Isa, panels: Panels, prefetch: &mut Prefetch) {
+        with_simd!(isa, simd => with_float!(panels.data.dtype(), W => match self.rows {
+            1 => self.multiply_as::<_, W, 1>(simd, panels, prefetch),
+            2 => self.multiply_as::<_, W, 2>(simd, panels, prefetch),
+            3 => self.multiply_as::<_, W, 3>(simd, panels, prefetch),
+            4 => self.multiply_as::<_, W, 4>(simd, panels, prefetch),
+            5 => self.multiply_as::<_, W, 5>(simd, panels, prefetch),
+            TILE_ROWS => self.multiply_as::<_, W, TILE_ROWS>(simd, panels, prefetch),
+            rows => unreachable!("a tile cannot have {rows} rows"),
+        }));
+    }
+
+    // Kept out of line, so that no caller's variables compete for the registers.
+    #[inline(never)]
+    fn multiply_as<S: Simd, W: Float, const ROWS: usize>(
+        &mut self,
+        simd: S,
+        panels: Panels,
+        prefetch: &mut Prefetch,
+    ) {
+        let (width, depth) = (TILE_VECTORS * S::LANES, panels.depth);
+        let weights = panels.data.typed::<W>()[..panels.count * depth * width].as_ptr();
+        let left = self.left[..(ROWS - 1) * self.left_stride + depth].as_ptr();
+        let sums = self.sums[..(ROWS - 1) * self.sums_stride + panels.count * width].as_mut_ptr();
+        let Self { left_stride, sums_stride, accumulate, .. } = *self;
+        simd.vectorize(
+            #[inline(always)]
+            move || {
+                for panel in 0..panels.count {
+                    // SAFETY: the three slicings above cover every row, panel and step.
+                    unsafe {
+                        let weights = weights.add(panel * depth * width);
+                        let tile = sum_panel::<S, W, ROWS>(simd, left, left_stride, weights, depth, prefetch);
+                        store_tile(simd, tile, sums.add(panel * width), sums_stride, accumulate);
+                    }
+                }
+            },
+        );
+    }
+}
+
+type Sums<S, const ROWS: usize> = [[<S as Simd>::Vector; TILE_VECTORS]; ROWS];
+
+/// # Safety
+/// `left` is readable for `ROWS` rows of `depth` values, and `weights` for one panel.
+#[inline(always)]
+unsafe fn sum_panel<S: Simd, W: Float, const ROWS: usize>(
+    simd: S,
+    mut left: *const f32,
+    left_stride: usize,
+    mut weights: *const W,
+    depth: usize,
+    prefetch: &mut Prefetch,
+) -> Sums<S, ROWS> {
+    let mut sums = [[simd.splat(0.0); TILE_VECTORS]; ROWS];
+    macro_rules! step {
+        () => {
+            // SAFETY: this runs `depth` times.
+            unsafe {
+                let row_of_weights = [W::read(simd, weights), W::read(simd, weights.add(S::LANES))];
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    let value = simd.splat(*left.add(row * left_stride));
+                    for (sum, weight) in sums.iter_mut().zip(row_of_weights) {
+                        *sum = value.mul_add(weight, *sum);
+                    }
+                }
+                (left, weights) = (left.add(1), weights.add(TILE_VECTORS * S::LANES));
+            }
+        };
+    }
+    let Prefetch { mut address, step } = *prefetch;
+    for _ in 0..depth / UNROLL {
+        simd.prefetch(address);
+        address = address.wrapping_add(step);
+        for _ in 0..UNROLL {
+            step!();
+        }
+    }
+    for _ in 0..depth % UNROLL {
+        step!();
+    }
+    prefetch.address = address;
+    sums
+}
+
+/// # Safety
+/// `target` is valid for `ROWS` rows of one panel's width.
+#[inline(always)]
+unsafe fn store_tile<S: Simd, const ROWS: usize>(
+    simd: S,
+    tile: Sums<S, ROWS>,
+    target: *mut f32,
+    stride: usize,
+    accumulate: bool,
+) {
+    for (row, sums) in tile.into_iter().enumerate() {
+        for (index, sum) in sums.into_iter().enumerate() {
+            // SAFETY: the contract is the caller's.
+            unsafe {
+                let target = target.add(row * stride + index * S::LANES);
+                simd.write_f32(if accumulate { sum + simd.read_f32(target) } else { sum }, target);
+            }
+        }
+    }
+}
