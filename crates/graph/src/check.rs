@@ -35,8 +35,7 @@ fn agree(name: &str, actual: Option<Type>, expected: Option<Type>) -> Result<(),
 
 fn check_node(model: &Model, node: &Node, index: usize, types: &Types) -> Result<(), Error> {
     if let Some(schema) = model.schema(node) {
-        check_arity("inputs", node.inputs.len(), schema.input_arity())?;
-        check_arity("outputs", node.outputs.len(), schema.output_arity())?;
+        schema.check_arity(node)?;
         check_signature(node, schema, types)?;
     }
     for (attribute, graph) in node.subgraphs() {
@@ -55,13 +54,31 @@ fn check_node(model: &Model, node: &Node, index: usize, types: &Types) -> Result
     Ok(())
 }
 
-fn check_arity(what: &str, count: usize, allowed: RangeInclusive<usize>) -> Result<(), Error> {
-    let (bound, limit) = match count {
-        _ if count < *allowed.start() => ("at least", allowed.start()),
-        _ if count > *allowed.end() => ("at most", allowed.end()),
-        _ => return Ok(()),
-    };
-    Err(Error::new(format!("it has {count} {what}, but the operator takes {bound} {limit}")))
+impl Schema {
+    /// Fails unless the node names every input and output that is required, and none too many.
+    pub fn check_arity(&self, node: &Node) -> Result<(), Error> {
+        check_names("input", &node.inputs, self.input_arity(), |index| self.input(index))?;
+        check_names("output", &node.outputs, self.output_arity(), |index| self.output(index))
+    }
+}
+
+fn check_names(
+    what: &str,
+    names: &[String],
+    allowed: RangeInclusive<usize>,
+    param: impl Fn(usize) -> Option<Param>,
+) -> Result<(), Error> {
+    let count = names.len();
+    if !allowed.contains(&count) {
+        let (bound, limit) =
+            if count < *allowed.start() { ("at least", allowed.start()) } else { ("at most", allowed.end()) };
+        return Err(Error::new(format!("it has {count} {what}s, but the operator takes {bound} {limit}")));
+    }
+    let is_required = |index| param(index).is_some_and(|param| !param.is_optional && !param.is_mixed);
+    match (0..count).find(|&index| names[index].is_empty() && is_required(index)) {
+        Some(index) => Err(Error::new(format!("{what} {index} is required, but is left out"))),
+        None => Ok(()),
+    }
 }
 
 fn check_signature(node: &Node, schema: &Schema, types: &Types) -> Result<(), Error> {

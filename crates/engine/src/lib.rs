@@ -1,0 +1,42 @@
+//! Runs a graph in the types that it has. Choosing those types is not this crate's job.
+//!
+//! Work is done as early as it can be:
+//!
+//! 1. Loading (`program`) reads each node's attributes, folds constants and packs weights.
+//! 2. Planning (`plan`), once for each set of input shapes, works out every shape, chooses
+//!    layouts, fuses steps and assigns memory.
+//! 3. Running calls the plan's kernels.
+//!
+//! The operators are in `ops`, written against the interface in `operator`.
+
+#![forbid(unsafe_code)]
+
+/// Returns an error with a formatted message.
+macro_rules! bail {
+    ($($message:tt)*) => {
+        return Err($crate::Error::new(format!($($message)*)))
+    };
+}
+
+/// Returns an error with a formatted message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            bail!($($message)*)
+        }
+    };
+}
+
+mod operator;
+mod ops;
+mod plan;
+mod program;
+mod value;
+
+pub use halfwise_graph::Error;
+pub use ops::unsupported;
+pub use plan::StepProfile;
+pub use program::{Options, Program};
+pub use value::{Sequence, Value, ValueRef};
+
+type Result<T> = std::result::Result<T, Error>;

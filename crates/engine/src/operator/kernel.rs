@@ -1,0 +1,177 @@
+//! What an operator answers when it is planned.
+
+use halfwise_graph::Tensor;
+use halfwise_kernels::activation::Activation;
+use halfwise_kernels::binary::Arithmetic;
+use halfwise_kernels::epilogue::Epilogue;
+use halfwise_kernels::strided::View;
+use halfwise_kernels::{Cpu, Slice, SliceMut};
+use smallvec::SmallVec;
+
+use super::Layout;
+use crate::Result;
+
+/// A node's output shapes, and how to compute the outputs.
+pub(crate) struct Planned {
+    /// There may be more than the node has outputs.
+    pub shapes: Vec<Vec<usize>>,
+    pub kernel: Kernel,
+    /// The layout of the outputs.
+    pub layout: Layout,
+    /// The inputs that the kernel reads in a layout other than the plain one.
+    pub input_layouts: Vec<(usize, Layout)>,
+    /// Floating-point operations, for profiles.
+    pub flops: u64,
+}
+
+pub(crate) enum Kernel {
+    /// The output is the first input's memory.
+    Alias,
+    /// The output follows from shapes alone.
+    Known(Tensor),
+    Product(Product),
+    Run(Box<RunFn>, Role),
+}
+
+type RunFn = dyn Fn(&mut Io) -> Result<()> + Send + Sync;
+type MultiplyFn = dyn Fn(&mut Io, Epilogue) + Send + Sync;
+
+/// What a kernel does to the elements in memory, where that lets it be fused with its neighbours.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Role {
+    Opaque,
+    Activation(Activation),
+    /// Element `i` of one input times `scale[i % period]`, plus `bias[i % period]`.
+    Affine {
+        input: usize,
+        scale: Vec<f32>,
+        bias: Vec<f32>,
+    },
+    /// Two inputs that are each as long as the output.
+    Elementwise(Arithmetic),
+}
+
+/// A convolution or matrix product, whose epilogue can take over the steps after it.
+pub(crate) struct Product {
+    pub multiply: Box<MultiplyFn>,
+    /// One for each channel, which is the output's innermost axis.
+    pub scale: Vec<f32>,
+    pub bias: Vec<f32>,
+    /// The input that is added.
+    pub residual: Option<usize>,
+    pub activation: Option<Activation>,
+}
+
+impl Planned {
+    fn new(shapes: Vec<Vec<usize>>, kernel: Kernel) -> Self {
+        Self { shapes, kernel, layout: Layout::Plain, input_layouts: Vec::new(), flops: 0 }
+    }
+
+    /// Computes the outputs with `run`, which must write every element. It is not called if all
+    /// the outputs are empty.
+    pub fn run(
+        shapes: impl IntoIterator<Item = impl AsRef<[usize]>>,
+        run: impl Fn(&mut Io) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(
+            shapes.into_iter().map(|shape| shape.as_ref().to_vec()).collect(),
+            Kernel::Run(Box::new(run), Role::Opaque),
+        )
+    }
+
+    /// The first input's elements under another shape.
+    pub fn alias(shape: &[usize]) -> Self {
+        Self::new(vec![shape.to_vec()], Kernel::Alias)
+    }
+
+    /// The elements of the first input that `view` picks. There are `input_len` in all.
+    pub fn view(shape: &[usize], view: View, input_len: usize) -> Self {
+        if view.is_dense() && halfwise_graph::element_count(shape) == Some(input_len) {
+            return Self::alias(shape);
+        }
+        Self::run([shape], move |io| {
+            view.copy(io.cpu, io.input(0), io.output(0));
+            Ok(())
+        })
+    }
+
+    pub fn known(tensor: Tensor) -> Self {
+        Self::new(vec![tensor.shape().to_vec()], Kernel::Known(tensor))
+    }
+
+    /// Sums of `depth` products each, to be scaled and biased by channel.
+    pub fn product(
+        shape: &[usize],
+        depth: usize,
+        [scale, bias]: [Vec<f32>; 2],
+        multiply: impl Fn(&mut Io, Epilogue) + Send + Sync + 'static,
+    ) -> Self {
+        let product = Product { multiply: Box::new(multiply), scale, bias, residual: None, activation: None };
+        let flops = shape.iter().fold(2 * depth as u64, |flops, &len| flops.saturating_mul(len as u64));
+        Self { flops, ..Self::new(vec![shape.to_vec()], Kernel::Product(product)) }
+    }
+
+    /// Says that the outputs and the given inputs are in `layout`. An input with fewer axes than
+    /// the first output is arranged as if it had been broadcast.
+    pub fn in_layout(self, layout: Layout, inputs: impl IntoIterator<Item = usize>) -> Self {
+        Self { layout, input_layouts: inputs.into_iter().map(|input| (input, layout)).collect(), ..self }
+    }
+
+    pub fn with_role(mut self, new_role: Role) -> Self {
+        if let Kernel::Run(_, role) = &mut self.kernel {
+            *role = new_role;
+        }
+        self
+    }
+}
+
+impl Kernel {
+    pub fn role(&self) -> &Role {
+        match self {
+            Self::Run(_, role) => role,
+            _ => &Role::Opaque,
+        }
+    }
+
+    pub fn run(&self, io: &mut Io) -> Result<()> {
+        if io.outputs.iter().flatten().all(SliceMut::is_empty) {
+            return Ok(());
+        }
+        match self {
+            Self::Run(run, _) => return run(io),
+            Self::Product(Product { multiply, scale, bias, residual, activation }) => {
+                let residual = residual.map(|index| io.input(index));
+                multiply(io, Epilogue { scale, bias, residual, activation: *activation });
+            }
+            Self::Alias | Self::Known(_) => unreachable!("planning makes no step of these"),
+        }
+        Ok(())
+    }
+}
+
+/// The memory of one call of a kernel. All of it is aligned.
+pub(crate) struct Io<'a> {
+    pub cpu: &'a Cpu,
+    pub inputs: SmallVec<[Option<Slice<'a>>; 8]>,
+    pub outputs: SmallVec<[Option<SliceMut<'a>>; 4]>,
+}
+
+impl<'a> Io<'a> {
+    pub fn optional_input(&self, index: usize) -> Option<Slice<'a>> {
+        *self.inputs.get(index)?
+    }
+
+    pub fn input(&self, index: usize) -> Slice<'a> {
+        self.optional_input(index).expect("the input was there when planning")
+    }
+
+    /// Takes an output, unless the node leaves it out.
+    pub fn optional_output(&mut self, index: usize) -> Option<SliceMut<'a>> {
+        self.outputs.get_mut(index)?.take()
+    }
+
+    /// Takes an output that the operator's schema requires.
+    pub fn output(&mut self, index: usize) -> SliceMut<'a> {
+        self.optional_output(index).expect("loading checked that required outputs are named")
+    }
+}

@@ -1,0 +1,215 @@
+//! A node as an operator first meets it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use halfwise_graph::{Attribute, DType, Node, Tensor, Type, Types};
+use halfwise_kernels::Cpu;
+
+use super::Constant;
+use crate::{Options, Result};
+
+/// What is known around the nodes of one graph.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub options: &'a Options,
+    pub opsets: &'a std::collections::BTreeMap<String, i64>,
+    pub types: &'a Types,
+    pub constants: &'a HashMap<&'a str, Constant>,
+}
+
+/// A small input whose contents are needed to plan, such as a shape, some axes or a bound.
+/// Its [`Site`](super::Site) reads it.
+#[derive(Clone, Debug)]
+pub(crate) enum Setting {
+    Absent,
+    Fixed(Tensor),
+    Input(usize),
+}
+
+/// Gives an operator its node's attributes, types and constants, and records what it took.
+/// An attribute that the operator does not read is an error, so none is ever ignored.
+pub(crate) struct Loader<'a> {
+    pub node: &'a Node,
+    /// The node's place in its graph.
+    pub index: usize,
+    pub scope: Scope<'a>,
+    /// The shapes that the inputs will have if the model's declared ones are fed, where known.
+    pub expected_shapes: Vec<Option<Vec<usize>>>,
+    read: BTreeSet<&'a str>,
+    /// Inputs that the operator keeps for itself, and is not handed again.
+    pub taken: Vec<usize>,
+    /// Inputs whose contents are needed to plan.
+    pub settings: Vec<usize>,
+}
+
+macro_rules! attribute_readers {
+    ($($(#[$doc:meta])* $method:ident -> $type:ty, $kind:literal: $pattern:pat => $value:expr;)*) => {$(
+        $(#[$doc])*
+        pub fn $method(&mut self, name: &str) -> Result<Option<$type>> {
+            match self.attribute(name) {
+                None => Ok(None),
+                Some($pattern) => Ok(Some($value)),
+                Some(_) => bail!("the attribute \"{name}\" must be {}", $kind),
+            }
+        }
+    )*};
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(
+        node: &'a Node,
+        index: usize,
+        scope: Scope<'a>,
+        expected_shapes: Vec<Option<Vec<usize>>>,
+    ) -> Self {
+        Self {
+            node,
+            index,
+            scope,
+            expected_shapes,
+            read: BTreeSet::new(),
+            taken: Vec::new(),
+            settings: Vec::new(),
+        }
+    }
+
+    pub fn cpu(&self) -> &'a Cpu {
+        &self.scope.options.cpu
+    }
+
+    /// The model's version of the node's domain.
+    pub fn opset(&self) -> i64 {
+        self.scope.opsets.get(&self.node.domain).copied().unwrap_or(1)
+    }
+
+    /// The attribute `name`, which now counts as read.
+    pub fn attribute(&mut self, name: &str) -> Option<&'a Attribute> {
+        let (name, value) = self.node.attributes.get_key_value(name)?;
+        self.read.insert(name);
+        Some(value)
+    }
+
+    attribute_readers! {
+        int -> i64, "an integer": Attribute::Int(value) => *value;
+        float -> f32, "a float": Attribute::Float(value) => *value;
+        ints -> Vec<i64>, "a list of integers": Attribute::Ints(values) => values.clone();
+        string -> String, "a string": Attribute::String(text) => String::from_utf8_lossy(text).into_owned();
+    }
+
+    /// Whether the integer attribute `name` is there and not zero.
+    pub fn flag(&mut self, name: &str) -> Result<bool> {
+        Ok(self.int(name)?.is_some_and(|value| value != 0))
+    }
+
+    /// What the string attribute `name` chooses among `choices`. The first is the default.
+    pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let chosen = self.string(name)?.filter(|text| !text.is_empty());
+        match choices.iter().find(|(text, _)| chosen.as_ref().is_none_or(|chosen| chosen == text)) {
+            Some(&(_, value)) => Ok(value),
+            None => {
+                let known: Vec<&str> = choices.iter().map(|(text, _)| *text).collect();
+                bail!(
+                    "{name} \"{}\" is not supported; it may be {}",
+                    chosen.unwrap_or_default(),
+                    known.join(", ")
+                )
+            }
+        }
+    }
+
+    /// Fails if the operator left an attribute unread.
+    pub fn check_all_read(&self) -> Result<()> {
+        match self.node.attributes.keys().find(|name| !self.read.contains(name.as_str())) {
+            Some(name) => bail!("the attribute \"{name}\" is not supported"),
+            None => Ok(()),
+        }
+    }
+
+    pub fn has_input(&self, index: usize) -> bool {
+        self.node.input(index).is_some()
+    }
+
+    pub fn has_output(&self, index: usize) -> bool {
+        self.node.outputs.get(index).is_some_and(|name| !name.is_empty())
+    }
+
+    pub fn input_type(&self, index: usize) -> Result<Type> {
+        let Some(name) = self.node.input(index) else { bail!("input {index} is missing") };
+        self.scope.type_of(name)
+    }
+
+    /// The element type of an input.
+    pub fn dtype(&self, index: usize) -> Result<DType> {
+        element_type(self.input_type(index)?)
+    }
+
+    pub fn output_dtype(&self, index: usize) -> Result<DType> {
+        ensure!(self.has_output(index), "output {index} is missing");
+        element_type(self.scope.type_of(&self.node.outputs[index])?)
+    }
+
+    /// The element type of an input that must be float16, bfloat16 or float32.
+    pub fn vector_dtype(&self, index: usize) -> Result<DType> {
+        let dtype = self.dtype(index)?;
+        ensure!(
+            dtype.is_vectorised(),
+            "input {index} is {dtype}; only float16, bfloat16 and float32 are supported"
+        );
+        Ok(dtype)
+    }
+
+    /// The outer values that the node's subgraphs read at run time. They follow the node's own inputs.
+    pub fn captures(&self) -> Vec<&'a str> {
+        self.node.captures().into_iter().filter(|name| !self.scope.constants.contains_key(name)).collect()
+    }
+
+    /// An input's value, if it is constant.
+    pub fn constant(&self, index: usize) -> Option<&'a Constant> {
+        self.scope.constants.get(self.node.input(index)?)
+    }
+
+    /// Like [`constant`](Self::constant), but from then on the input counts as left out.
+    pub fn take_constant(&mut self, index: usize) -> Option<&'a Constant> {
+        self.constant(index).inspect(|_| self.taken.push(index))
+    }
+
+    /// Declares that planning needs the contents of an input.
+    pub fn setting(&mut self, index: usize) -> Result<Setting> {
+        if let Some(constant) = self.take_constant(index) {
+            return constant.tensor(self.cpu()).map(Setting::Fixed);
+        }
+        if !self.has_input(index) {
+            return Ok(Setting::Absent);
+        }
+        self.settings.push(index);
+        Ok(Setting::Input(index))
+    }
+
+    /// A [setting](Self::setting) that older opsets give as the attribute `name`.
+    pub fn setting_or_attribute(&mut self, index: usize, name: &str) -> Result<Setting> {
+        Ok(Setting::Fixed(match self.attribute(name) {
+            None => return self.setting(index),
+            Some(Attribute::Int(value)) => Tensor::scalar(*value),
+            Some(Attribute::Float(value)) => Tensor::scalar(*value),
+            Some(Attribute::Ints(values)) => Tensor::vector(values),
+            Some(Attribute::Floats(values)) => Tensor::vector(values),
+            Some(_) => bail!("the attribute \"{name}\" must hold numbers"),
+        }))
+    }
+}
+
+impl Scope<'_> {
+    /// The type of a value, if the engine can hold it.
+    pub fn type_of(&self, name: &str) -> Result<Type> {
+        let Some(ty) = self.types.get(name) else { bail!("the type of \"{name}\" cannot be inferred") };
+        ensure!(ty.dtype().is_some(), "\"{name}\" is {ty}, which is not supported");
+        Ok(ty)
+    }
+}
+
+fn element_type(ty: Type) -> Result<DType> {
+    match ty.dtype() {
+        Some(dtype) => Ok(dtype),
+        None => bail!("{ty} is not supported"),
+    }
+}

@@ -1,0 +1,25 @@
+//! Changing the element type.
+
+use halfwise_kernels::cast;
+
+use crate::Result;
+use crate::operator::{Loader, Operator, Planned};
+
+pub fn cast(node: &mut Loader) -> Result<Operator> {
+    // Type inference has read `to`. The other two concern only 8-bit floats, which are refused.
+    for name in ["to", "saturate", "round_mode"] {
+        node.attribute(name);
+    }
+    let changes_nothing = node.dtype(0)? == node.output_dtype(0)?;
+    Operator::planned(move |site| {
+        let input = site.input(0);
+        let planned = match changes_nothing {
+            true => Planned::alias(&input.shape),
+            false => Planned::run([&input.shape], |io| {
+                cast::cast(io.cpu, io.input(0), io.output(0), false);
+                Ok(())
+            }),
+        };
+        Ok(planned.in_layout(input.layout, [0]))
+    })
+}

@@ -1,0 +1,87 @@
+//! Giving each buffer a place, so that values that are never alive together share memory.
+
+use std::collections::BTreeSet;
+
+use halfwise_graph::Tensor;
+use halfwise_kernels::AlignedVec;
+
+use super::step::{BufferId, Origin, Steps};
+use crate::Result;
+
+#[derive(Clone, Debug)]
+pub(super) enum Place {
+    Unused,
+    Input(usize),
+    Known(Tensor),
+    /// One of the workspace's allocations, which other buffers use before and after.
+    Slot(usize),
+    /// A tensor that each run allocates, because it is handed on.
+    Result(usize),
+}
+
+pub(super) struct Slots {
+    /// For each buffer.
+    pub places: Vec<Place>,
+    /// The buffer of each result.
+    pub results: Vec<BufferId>,
+    /// The bytes of each slot.
+    sizes: Vec<usize>,
+}
+
+impl Slots {
+    pub fn assign(steps: &Steps) -> Self {
+        let given = steps.buffers.iter().map(|buffer| match &buffer.origin {
+            Origin::Input(index) => Place::Input(*index),
+            Origin::Known(tensor) => Place::Known(tensor.clone()),
+            Origin::Computed => Place::Unused,
+        });
+        let mut slots = Self { places: given.collect(), results: Vec::new(), sizes: Vec::new() };
+        for &id in &steps.outputs {
+            if let Place::Unused = slots.places[id] {
+                slots.places[id] = Place::Result(slots.results.len());
+                slots.results.push(id);
+            }
+        }
+        let mut last_use = vec![0; steps.buffers.len()];
+        for (index, step) in steps.steps.iter().flatten().enumerate() {
+            step.reads().chain(step.writes()).for_each(|id| last_use[id] = index);
+        }
+        let mut free = BTreeSet::new();
+        for (index, step) in steps.steps.iter().flatten().enumerate() {
+            for id in step.writes() {
+                if let Place::Unused = slots.places[id] {
+                    slots.places[id] = Place::Slot(slots.take(&mut free, steps.buffers[id].bytes()));
+                }
+            }
+            for id in step.reads().chain(step.writes()).filter(|&id| last_use[id] == index) {
+                if let Place::Slot(slot) = slots.places[id] {
+                    free.insert((slots.sizes[slot], slot));
+                }
+            }
+        }
+        slots
+    }
+
+    /// The smallest free slot that fits, or else the largest, grown, or else a new one.
+    fn take(&mut self, free: &mut BTreeSet<(usize, usize)>, bytes: usize) -> usize {
+        let Some(&(size, slot)) = free.range((bytes, 0)..).next().or(free.last()) else {
+            self.sizes.push(bytes);
+            return self.sizes.len() - 1;
+        };
+        free.remove(&(size, slot));
+        self.sizes[slot] = size.max(bytes);
+        slot
+    }
+
+    /// Makes `memory` large enough.
+    pub fn reserve(&self, memory: &mut Vec<AlignedVec<u8>>) -> Result<()> {
+        memory.resize_with(memory.len().max(self.sizes.len()), AlignedVec::default);
+        for (slot, &size) in memory.iter_mut().zip(&self.sizes).filter(|(slot, size)| slot.len() < **size) {
+            let Some(larger) = AlignedVec::try_zeroed(size) else {
+                bail!("an intermediate tensor of {size} bytes does not fit in memory")
+            };
+            *slot = larger;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! A stage's steps for one set of input shapes.
+//!
+//! Tracing asks each operator for its shapes and kernel, fusion merges steps, and the memory plan
+//! gives each buffer a place. All three take time linear in the number of nodes.
+
+mod fuse;
+mod memory;
+mod step;
+mod trace;
+
+use std::time::{Duration, Instant};
+
+use halfwise_graph::{Tensor, TensorView};
+use halfwise_kernels::{AlignedVec, Cpu, Slice, SliceMut};
+use memory::{Place, Slots};
+use smallvec::SmallVec;
+use step::{Buffer, BufferId, Step, Steps};
+pub(crate) use trace::Trace;
+
+use crate::operator::{Fact, Io};
+use crate::program::{Instruction, Register};
+use crate::{Options, Result};
+
+/// The cost of one step of a run.
+#[derive(Clone, Debug)]
+pub struct StepProfile {
+    /// The first of the nodes that the step computes.
+    pub name: String,
+    /// Their operators, joined by `+`.
+    pub operation: String,
+    /// The first output's shape, where planning knew it.
+    pub shape: Vec<usize>,
+    pub duration: Duration,
+    /// Floating-point operations by the plain definition, whatever the algorithm. Zero if not counted.
+    pub flops: u64,
+}
+
+impl StepProfile {
+    pub(crate) fn new(name: &str, operation: &str, shape: &[usize], duration: Duration, flops: u64) -> Self {
+        Self { name: name.into(), operation: operation.into(), shape: shape.into(), duration, flops }
+    }
+}
+
+/// Memory for the values inside a stage, kept between runs. It grows to fit every plan that it meets.
+#[derive(Default)]
+pub(crate) struct Workspace(Vec<AlignedVec<u8>>);
+
+pub(crate) struct Plan {
+    inputs: Vec<Fact>,
+    steps: Vec<Step>,
+    buffers: Vec<Buffer>,
+    slots: Slots,
+    outputs: Vec<(BufferId, Vec<usize>)>,
+}
+
+impl Plan {
+    pub fn new(
+        options: &Options,
+        instructions: &[Instruction],
+        inputs: Vec<(Register, Fact)>,
+        outputs: &[Register],
+    ) -> Result<Self> {
+        let mut trace = Trace::new(&options.cpu);
+        inputs.iter().for_each(|(register, fact)| trace.feed(*register, fact.clone()));
+        for instruction in instructions {
+            trace.add(instruction).map_err(|error| instruction.blame(error))?;
+        }
+        let (mut steps, shapes) = trace.finish(outputs)?;
+        steps.prune();
+        if options.fuse {
+            fuse::fuse(&mut steps);
+            steps.prune();
+        }
+        let slots = Slots::assign(&steps);
+        let Steps { steps, buffers, outputs } = steps;
+        let outputs = outputs.into_iter().zip(shapes).collect();
+        let inputs = inputs.into_iter().map(|(_, fact)| fact).collect();
+        Ok(Self { inputs, steps: steps.into_iter().flatten().collect(), buffers, slots, outputs })
+    }
+
+    /// Whether the plan was made for inputs like these.
+    pub fn serves(&self, inputs: &[TensorView]) -> bool {
+        self.inputs.iter().zip(inputs).all(|(fact, input)| {
+            fact.shape == input.shape()
+                && fact.known.as_ref().is_none_or(|known| known.data().bytes() == input.data().bytes())
+        })
+    }
+
+    pub fn run(
+        &self,
+        cpu: &Cpu,
+        inputs: &[TensorView],
+        workspace: &mut Workspace,
+        mut profile: Option<&mut Vec<StepProfile>>,
+    ) -> Result<Vec<Tensor>> {
+        self.slots.reserve(&mut workspace.0)?;
+        let results = self
+            .slots
+            .results
+            .iter()
+            .map(|&id| Tensor::zeros(self.buffers[id].dtype, &self.buffers[id].shape));
+        let results = results.map(|tensor| Ok(Some(tensor?))).collect::<Result<_>>()?;
+        let mut memory = Memory { plan: self, inputs, slots: &mut workspace.0, results };
+        for step in &self.steps {
+            let start = profile.is_some().then(Instant::now);
+            memory
+                .run(cpu, step)
+                .map_err(|error| Instruction::blame_node(&step.name, step.operations[0], error))?;
+            if let Some((profile, start)) = profile.as_deref_mut().zip(start) {
+                let (duration, shape) =
+                    (start.elapsed(), step.writes().next().map(|id| &self.buffers[id].shape[..]));
+                profile.push(StepProfile::new(
+                    &step.name,
+                    &step.operations.join("+"),
+                    shape.unwrap_or(&[]),
+                    duration,
+                    step.flops,
+                ));
+            }
+        }
+        self.outputs.iter().map(|(id, shape)| Ok(memory.share(*id).reshaped(shape)?)).collect()
+    }
+}
+
+/// Every buffer of one run.
+struct Memory<'a> {
+    plan: &'a Plan,
+    inputs: &'a [TensorView<'a>],
+    slots: &'a mut [AlignedVec<u8>],
+    results: SmallVec<[Option<Tensor>; 4]>,
+}
+
+/// A buffer taken out of [`Memory`] to be written while the others are read.
+enum Loan {
+    Slot(usize, AlignedVec<u8>),
+    Result(usize, Tensor),
+}
+
+impl Memory<'_> {
+    fn read(&self, id: BufferId) -> Slice<'_> {
+        let buffer = &self.plan.buffers[id];
+        match &self.plan.slots.places[id] {
+            Place::Input(index) => self.inputs[*index].data(),
+            Place::Known(tensor) => tensor.data(),
+            Place::Slot(slot) => Slice::from_bytes(buffer.dtype, &self.slots[*slot][..buffer.bytes()]),
+            Place::Result(index) => {
+                self.results[*index].as_ref().expect("no step reads its own output").data()
+            }
+            Place::Unused => unreachable!("every buffer that is read has a place"),
+        }
+    }
+
+    fn share(&self, id: BufferId) -> Tensor {
+        match &self.plan.slots.places[id] {
+            Place::Input(index) => self.inputs[*index].to_tensor(),
+            Place::Known(tensor) => tensor.clone(),
+            Place::Result(index) => self.results[*index].clone().expect("every loan was returned"),
+            Place::Slot(_) | Place::Unused => unreachable!("an output outlives the workspace"),
+        }
+    }
+
+    fn lend(&mut self, id: BufferId) -> Loan {
+        match self.plan.slots.places[id] {
+            Place::Slot(slot) => Loan::Slot(slot, std::mem::take(&mut self.slots[slot])),
+            Place::Result(index) => {
+                Loan::Result(index, self.results[index].take().expect("a buffer has one writer"))
+            }
+            _ => unreachable!("steps write only slots and results"),
+        }
+    }
+
+    fn run(&mut self, cpu: &Cpu, step: &Step) -> Result<()> {
+        let mut loans: SmallVec<[Option<Loan>; 4]> =
+            step.outputs.iter().map(|id| id.map(|id| self.lend(id))).collect();
+        let outputs = loans.iter_mut().zip(&step.outputs).map(|(loan, id)| {
+            let buffer = &self.plan.buffers[(*id)?];
+            Some(match loan.as_mut()? {
+                Loan::Slot(_, bytes) => SliceMut::from_bytes(buffer.dtype, &mut bytes[..buffer.bytes()]),
+                Loan::Result(_, tensor) => tensor.data_mut(),
+            })
+        });
+        let inputs = step.inputs.iter().map(|id| id.map(|id| self.read(id))).collect();
+        let outcome = step.kernel.run(&mut Io { cpu, inputs, outputs: outputs.collect() });
+        for loan in loans.into_iter().flatten() {
+            match loan {
+                Loan::Slot(slot, bytes) => self.slots[slot] = bytes,
+                Loan::Result(index, tensor) => self.results[index] = Some(tensor),
+            }
+        }
+        outcome
+    }
+}

@@ -1,0 +1,113 @@
+//! A loaded graph, ready to run.
+
+mod instruction;
+mod load;
+mod stage;
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use halfwise_graph::{Model, Type, infer_types};
+use halfwise_kernels::Cpu;
+pub(crate) use instruction::{Instruction, Operand, Register};
+use stage::Stage;
+
+use crate::operator::Scope;
+use crate::plan::Workspace;
+use crate::{Result, StepProfile, Value, ValueRef, unsupported};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub cpu: Cpu,
+    /// Whether steps may be merged and rearranged. If not, every node's output is rounded to its type.
+    pub fuse: bool,
+}
+
+/// A graph with its weights packed. It depends on no file, and calls to it may overlap.
+pub struct Program {
+    options: Options,
+    /// The name and type of each input. They fill the first registers.
+    inputs: Vec<(String, Type)>,
+    outputs: Vec<Operand>,
+    registers: usize,
+    stages: Vec<Stage>,
+    /// One for each call that has ever overlapped with others.
+    workspaces: Mutex<Vec<Workspace>>,
+}
+
+impl Program {
+    /// Loads a model whose functions are inlined. Its inputs are those that have no initializer.
+    pub fn new(model: Model, options: Options) -> Result<Self> {
+        let missing = unsupported(&model);
+        ensure!(missing.is_empty(), "unsupported operators: {}", missing.join(", "));
+        let types = infer_types(&model)?;
+        let scope =
+            Scope { options: &options, opsets: &model.opsets, types: &types, constants: &HashMap::new() };
+        options.cpu.install(|| load::load(&model.graph, &[], scope))
+    }
+
+    pub fn run(&self, inputs: &[ValueRef]) -> Result<Vec<Value>> {
+        self.execute(inputs, None)
+    }
+
+    /// Runs, and times each step.
+    pub fn profile(&self, inputs: &[ValueRef]) -> Result<(Vec<Value>, Vec<StepProfile>)> {
+        let mut steps = Vec::new();
+        Ok((self.execute(inputs, Some(&mut steps))?, steps))
+    }
+
+    fn execute(&self, inputs: &[ValueRef], mut profile: Option<&mut Vec<StepProfile>>) -> Result<Vec<Value>> {
+        ensure!(
+            inputs.len() == self.inputs.len(),
+            "{} inputs were given, but the graph takes {}",
+            inputs.len(),
+            self.inputs.len()
+        );
+        for (input, (name, ty)) in inputs.iter().zip(&self.inputs) {
+            ensure!(input.ty() == *ty, "input \"{name}\" is {}, but the graph takes {ty}", input.ty());
+        }
+        let mut registers = Registers { inputs, values: vec![None; self.registers] };
+        let spare = || self.workspaces.lock().expect("nothing panics under the lock");
+        let mut workspace = spare().pop().unwrap_or_default();
+        let outcome = self.options.cpu.install(|| {
+            let mut stages = self.stages.iter();
+            stages.try_for_each(|stage| {
+                stage.run(&self.options, &mut registers, &mut workspace, profile.as_deref_mut())
+            })
+        });
+        spare().push(workspace);
+        outcome.map(|()| self.outputs.iter().map(|output| registers.share(output)).collect())
+    }
+}
+
+/// The values that pass between the stages of one run.
+struct Registers<'a> {
+    inputs: &'a [ValueRef<'a>],
+    values: Vec<Option<Value>>,
+}
+
+impl Registers<'_> {
+    fn get(&self, register: Register) -> ValueRef<'_> {
+        match self.inputs.get(register) {
+            Some(input) => *input,
+            None => self.values[register].as_ref().expect("an earlier stage wrote it").view(),
+        }
+    }
+
+    fn read<'s>(&'s self, operand: &'s Operand) -> ValueRef<'s> {
+        match operand {
+            Operand::Register(register) => self.get(*register),
+            Operand::Constant(tensor) => ValueRef::Tensor(tensor.view()),
+        }
+    }
+
+    /// The operand's value, copied only if it belongs to the caller.
+    fn share(&self, operand: &Operand) -> Value {
+        match operand {
+            Operand::Register(register) => {
+                self.values[*register].clone().unwrap_or_else(|| self.get(*register).to_value())
+            }
+            Operand::Constant(tensor) => tensor.clone().into(),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Cutting a program wherever shapes come to depend on data.
+//!
+//! Most models are one stage. A detector, say, is planned up to its `NonMaxSuppression`, which
+//! runs by itself; what follows is planned for the number of boxes that came out.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use halfwise_graph::TensorView;
+use smallvec::SmallVec;
+
+use super::{Instruction, Operand, Register, Registers};
+use crate::operator::{Fact, Operator};
+use crate::plan::{Plan, Workspace};
+use crate::{Options, Result, StepProfile, Value, ValueRef};
+
+/// Plans kept for each stage. The least recently used goes first.
+const CACHED_PLANS: usize = 32;
+
+pub(super) struct Stage {
+    /// One eager instruction, or any number of others.
+    instructions: Vec<Instruction>,
+    /// The registers that earlier stages fill, and whether plans depend on each one's contents.
+    inputs: Vec<(Register, bool)>,
+    /// The registers that are read after this stage, and those that never are again.
+    outputs: Vec<Register>,
+    expiring: Vec<Register>,
+    plans: Mutex<Vec<Arc<Plan>>>,
+}
+
+pub(super) fn split(mut instructions: Vec<Instruction>, outputs: &[Operand], registers: usize) -> Vec<Stage> {
+    let derived = derived_from_shapes(&instructions, registers);
+    let needed = mark_needed_to_plan(&mut instructions, &derived);
+    let mut groups: Vec<Vec<Instruction>> = Vec::new();
+    // Stages count from one here: the program's inputs are written by stage zero.
+    let (mut writer, mut last_reader) = (vec![0; registers], vec![0; registers]);
+    for instruction in instructions {
+        let waits = instruction
+            .setting_registers()
+            .any(|setting| !derived[setting] && writer[setting] == groups.len());
+        match groups.last_mut() {
+            Some(group) if !(waits || instruction.is_eager() || group[0].is_eager()) => {
+                group.push(instruction)
+            }
+            _ => groups.push(vec![instruction]),
+        }
+        let instruction = groups.last().and_then(|group| group.last()).expect("it was just added");
+        instruction.reads().for_each(|register| last_reader[register] = groups.len());
+        instruction.writes().for_each(|register| writer[register] = groups.len());
+    }
+    outputs.iter().filter_map(Operand::register).for_each(|register| last_reader[register] = usize::MAX);
+
+    let stage = |(number, instructions): (usize, Vec<Instruction>)| {
+        let mut inputs: Vec<Register> = instructions
+            .iter()
+            .flat_map(Instruction::reads)
+            .filter(|&register| writer[register] < number)
+            .collect();
+        inputs.sort_unstable();
+        inputs.dedup();
+        Stage {
+            outputs: instructions
+                .iter()
+                .flat_map(Instruction::writes)
+                .filter(|&register| last_reader[register] > number)
+                .collect(),
+            expiring: inputs.iter().copied().filter(|&register| last_reader[register] == number).collect(),
+            inputs: inputs.into_iter().map(|register| (register, needed[register])).collect(),
+            instructions,
+            plans: Mutex::default(),
+        }
+    };
+    (1..).zip(groups).map(stage).collect()
+}
+
+/// Which registers follow from constants and shapes alone.
+fn derived_from_shapes(instructions: &[Instruction], registers: usize) -> Vec<bool> {
+    let mut derived = vec![false; registers];
+    for instruction in instructions.iter().filter(|instruction| !instruction.is_eager()) {
+        if instruction.reads_only_shapes() || instruction.reads().all(|register| derived[register]) {
+            instruction.writes().for_each(|register| derived[register] = true);
+        }
+    }
+    derived
+}
+
+/// Which registers' contents planning needs: the settings, and what shape arithmetic makes them from.
+fn mark_needed_to_plan(instructions: &mut [Instruction], derived: &[bool]) -> Vec<bool> {
+    let mut needed = vec![false; derived.len()];
+    for instruction in instructions.iter_mut().rev() {
+        let feeds_a_setting = instruction.writes().any(|register| needed[register] && derived[register]);
+        instruction.needed_to_plan = feeds_a_setting;
+        if feeds_a_setting && !instruction.reads_only_shapes() {
+            instruction.reads().for_each(|register| needed[register] = true);
+        }
+        instruction.setting_registers().for_each(|register| needed[register] = true);
+    }
+    needed
+}
+
+impl Stage {
+    pub fn run(
+        &self,
+        options: &Options,
+        registers: &mut Registers,
+        workspace: &mut Workspace,
+        profile: Option<&mut Vec<StepProfile>>,
+    ) -> Result<()> {
+        let first = &self.instructions[0];
+        if let Operator::Eager(run) = &first.operator {
+            let inputs: SmallVec<[Option<ValueRef>; 8]> = first
+                .inputs
+                .iter()
+                .map(|input| input.as_ref().map(|operand| registers.read(operand)))
+                .collect();
+            let start = Instant::now();
+            let values = run(&options.cpu, &inputs).and_then(|values| checked(first, values));
+            drop(inputs);
+            if let Some(profile) = profile {
+                profile.push(StepProfile::new(&first.name, first.op_type, &[], start.elapsed(), 0));
+            }
+            for (output, value) in first.outputs.iter().zip(values.map_err(|error| first.blame(error))?) {
+                if let Some((register, _)) = output {
+                    registers.values[*register] = Some(value);
+                }
+            }
+        } else {
+            let inputs: SmallVec<[TensorView; 8]> = self
+                .inputs
+                .iter()
+                .map(|&(register, _)| registers.get(register).tensor())
+                .collect::<Result<_>>()?;
+            let tensors = self.plan(options, &inputs)?.run(&options.cpu, &inputs, workspace, profile)?;
+            drop(inputs);
+            for (&register, tensor) in self.outputs.iter().zip(tensors) {
+                registers.values[register] = Some(tensor.into());
+            }
+        }
+        self.expiring.iter().for_each(|&register| registers.values[register] = None);
+        Ok(())
+    }
+
+    fn plan(&self, options: &Options, inputs: &[TensorView]) -> Result<Arc<Plan>> {
+        let cached = || self.plans.lock().expect("nothing panics under the lock");
+        {
+            let mut plans = cached();
+            if let Some(index) = plans.iter().position(|plan| plan.serves(inputs)) {
+                plans[..=index].rotate_right(1);
+                return Ok(plans[0].clone());
+            }
+        }
+        let facts = self.inputs.iter().zip(inputs).map(|(&(register, contents_matter), input)| {
+            (
+                register,
+                if contents_matter {
+                    Fact::known(input.to_tensor())
+                } else {
+                    Fact::unknown(input.dtype(), input.shape())
+                },
+            )
+        });
+        let plan = Arc::new(Plan::new(options, &self.instructions, facts.collect(), &self.outputs)?);
+        let mut plans = cached();
+        plans.truncate(CACHED_PLANS - 1);
+        plans.insert(0, plan.clone());
+        Ok(plan)
+    }
+}
+
+/// Later kernels rely on the inferred types, which a model with subgraphs can contradict.
+fn checked(instruction: &Instruction, values: Vec<Value>) -> Result<Vec<Value>> {
+    for (index, output) in instruction.outputs.iter().enumerate() {
+        let Some((_, expected)) = output else { continue };
+        let Some(actual) = values.get(index).map(|value| value.view().ty()) else {
+            bail!("output {index} is not supported")
+        };
+        ensure!(actual == *expected, "output {index} is {actual}, but should be {expected}");
+    }
+    Ok(values)
+}
