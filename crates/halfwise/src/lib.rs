@@ -5,9 +5,12 @@
 
 mod dtype;
 mod error;
+pub mod ops;
+mod scalar;
 mod tensor;
 
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use halfwise_kernels::{Bool, bf16, f16};
+pub use scalar::{Number, cast};
 pub use tensor::{Tensor, TensorView, TensorViewMut};

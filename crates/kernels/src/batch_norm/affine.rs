@@ -2,6 +2,7 @@
 
 use super::layout::{Formula, Layout};
 use super::map::map;
+use crate::operand::Operand;
 use crate::simd::Vector;
 use crate::{Cpu, Slice, SliceMut};
 
@@ -36,7 +37,7 @@ impl Affine {
         [&self.mean, &self.factor, &self.bias]
     }
 
-    fn apply(&self, cpu: &Cpu, layout: Layout, x: Option<Slice>, y: SliceMut) {
+    fn apply(&self, cpu: &Cpu, layout: Layout, x: Operand, y: SliceMut) {
         let floor = if self.relu { 0.0 } else { f32::NEG_INFINITY };
         map(cpu, layout, Normalise { floor }, [x], self.coefficients(), y);
     }
@@ -44,12 +45,12 @@ impl Affine {
 
 /// Writes the normalised `x` to `y`, which has the same type.
 pub fn affine(cpu: &Cpu, layout: Layout, x: Slice, affine: &Affine, y: SliceMut) {
-    affine.apply(cpu, layout, Some(x), y);
+    affine.apply(cpu, layout, x.into(), y);
 }
 
 /// Normalises `x` where it lies.
 pub fn affine_in_place(cpu: &Cpu, layout: Layout, affine: &Affine, x: SliceMut) {
-    affine.apply(cpu, layout, None, x);
+    affine.apply(cpu, layout, Operand::Output, x);
 }
 
 pub(super) fn deviation(var: f32, eps: f32) -> f64 {

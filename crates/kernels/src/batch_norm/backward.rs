@@ -4,8 +4,9 @@ use super::affine::{Affine, deviation};
 use super::layout::{Formula, Layout};
 use super::map::map;
 use super::reduce::reduce;
+use crate::operand::Operand;
 use crate::simd::Vector;
-use crate::{Cpu, Slice, SliceMut};
+use crate::{Cpu, SliceMut};
 
 /// What the forward pass was given, one value for each channel.
 #[derive(Clone, Copy, Debug)]
@@ -27,13 +28,13 @@ pub struct Gradients {
     pub bias: Vec<f32>,
 }
 
-/// Writes the gradient of `x` to `dx` and returns the others. An absent input lies in `dx`.
+/// Writes the gradient of `x` to `dx` and returns the others.
 pub fn backward(
     cpu: &Cpu,
     layout: Layout,
     forward: &Forward,
-    dy: Option<Slice>,
-    x: Option<Slice>,
+    dy: Operand,
+    x: Operand,
     dx: SliceMut,
 ) -> Gradients {
     let zeros = vec![0.0; layout.channels];
@@ -45,7 +46,7 @@ pub fn backward(
     let [_, factor, bias] = affine.coefficients();
     let gate = Gate { relu: relu_bias.is_some() };
 
-    let inputs = [dy, x].map(|input| input.unwrap_or(dx.as_slice()));
+    let inputs = [dy, x].map(|input| input.or(dx.as_slice()));
     let sums = reduce(cpu, layout, Terms(gate), inputs, [mean, factor, bias]);
     let channels: Vec<_> = sums
         .into_iter()

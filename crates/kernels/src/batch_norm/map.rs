@@ -1,18 +1,19 @@
 //! Applying a formula with per-channel coefficients to every element.
 
 use super::layout::{Coefficients, Formula, Layout, load_each, splat_each};
+use crate::operand::Operand;
 use crate::simd::Simd;
 use crate::{Cpu, Float, Scratch, Slice, SliceMut, vectorized, with_float};
 
 /// Elements per task.
 const PIECE: usize = 1 << 15;
 
-/// Writes `formula` of the inputs to `output`. An absent input stands for `output` itself.
+/// Writes `formula` of the inputs to `output`.
 pub(super) fn map<const I: usize, const K: usize>(
     cpu: &Cpu,
     layout: Layout,
     formula: impl Formula<I, K, 1>,
-    inputs: [Option<Slice>; I],
+    inputs: [Operand; I],
     per_channel: [&[f32]; K],
     output: SliceMut,
 ) {
@@ -23,11 +24,11 @@ pub(super) fn map<const I: usize, const K: usize>(
     let coefficients = Coefficients::new(layout, per_channel);
     cpu.for_each_piece(output, PIECE, |start, piece| {
         let (dtype, len) = (piece.dtype(), piece.len());
-        let saved = inputs.iter().any(Option::is_none).then(|| save(piece.as_slice()));
+        let saved = inputs.iter().any(|input| matches!(input, Operand::Output)).then(|| save(piece.as_slice()));
         let saved = saved.as_deref().map(|saved| Slice::from_bytes(dtype, bytemuck::cast_slice(saved)));
         let inputs = inputs.map(|input| match input {
-            Some(input) => input.range(start..start + len),
-            None => saved.expect("the piece was saved").range(0..len),
+            Operand::Slice(input) => input.range(start..start + len),
+            Operand::Output => saved.expect("the piece was saved").range(0..len),
         });
         with_float!(dtype, T => {
             let (inputs, piece) = (inputs.map(Slice::typed::<T>), piece.typed::<T>());

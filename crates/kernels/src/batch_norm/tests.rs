@@ -1,4 +1,5 @@
 use super::*;
+use crate::operand::Operand;
 use crate::testing::{Array, FLOATS, Random, cpus, unit_roundoff};
 use crate::{Cpu, DType};
 
@@ -148,7 +149,7 @@ fn an_empty_batch_has_zero_statistics_and_gradients() {
     let Statistics { mean, var } = statistics(&cpu, layout, x.slice());
     let forward =
         Forward { scale: &[1.0; 2], mean: &mean, var: &var, eps: 0.0, training: true, relu_bias: None };
-    let gradients = backward(&cpu, layout, &forward, Some(x.slice()), Some(x.slice()), dx.slice_mut());
+    let gradients = backward(&cpu, layout, &forward, x.slice().into(), x.slice().into(), dx.slice_mut());
     assert_eq!([mean, var, gradients.scale, gradients.bias], [[0.0; 2]; 4]);
 }
 
@@ -207,14 +208,14 @@ fn gradients_match_float64() {
             let (mut dx, mut in_place) =
                 (Array::unwritten(dtype, layout.len()), Array::new(dtype, &dy_values));
             let gradients =
-                backward(&cpu, layout, &forward, Some(dy.slice()), Some(x.slice()), dx.slice_mut());
+                backward(&cpu, layout, &forward, dy.slice().into(), x.slice().into(), dx.slice_mut());
             dx.assert_close(&exact_dx, &case);
             assert_near(&gradients.scale, &dscale, 2e-5, &case);
             assert_near(&gradients.bias, &dbias, 2e-5, &case);
             let alone = Cpu::with_isa(cpu.isa(), 1);
             assert_eq!(
                 gradients,
-                backward(&alone, layout, &forward, None, Some(x.slice()), in_place.slice_mut())
+                backward(&alone, layout, &forward, Operand::Output, x.slice().into(), in_place.slice_mut())
             );
             assert_eq!(dx.to_f64(), in_place.to_f64(), "{case}");
         }

@@ -1,0 +1,26 @@
+//! The threads that all operators share.
+
+use std::sync::{PoisonError, RwLock};
+
+use halfwise_kernels::Cpu;
+
+use crate::Result;
+
+static CPU: RwLock<Option<Cpu>> = RwLock::new(None);
+
+/// Sets how many threads the operators use, for the whole process. Sessions have their own.
+///
+/// The default is every core that the process may use. Results do not depend on the count.
+pub fn set_num_threads(threads: usize) -> Result<()> {
+    let cpu = Cpu::new(Some(threads))?;
+    *CPU.write().unwrap_or_else(PoisonError::into_inner) = Some(cpu);
+    Ok(())
+}
+
+pub(super) fn cpu() -> Result<Cpu> {
+    if let Some(cpu) = &*CPU.read().unwrap_or_else(PoisonError::into_inner) {
+        return Ok(cpu.clone());
+    }
+    let default = Cpu::new(None)?;
+    Ok(CPU.write().unwrap_or_else(PoisonError::into_inner).get_or_insert(default).clone())
+}

@@ -1,0 +1,12 @@
+"""Half precision for neural networks that is safe and really faster."""
+
+from halfwise import _native, ops
+from halfwise._errors import Error, ModelError, RunError
+
+__all__ = ["Error", "ModelError", "RunError", "ops", "set_num_threads"]
+__version__ = _native.VERSION
+
+
+def set_num_threads(n: int) -> None:
+    """Set how many threads `halfwise.ops` uses. The default is every core. Results do not depend on it."""
+    _native.set_num_threads(n)

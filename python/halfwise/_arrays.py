@@ -1,0 +1,93 @@
+"""Turning what users pass into arrays for native code: contiguous, aligned, in native byte order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from halfwise import _native
+
+
+class SupportsDLPack(Protocol):
+    @property
+    def __dlpack__(self) -> Any: ...
+
+
+Array: TypeAlias = npt.NDArray[Any]
+Input: TypeAlias = npt.ArrayLike | SupportsDLPack
+Out: TypeAlias = SupportsDLPack | None
+# A new NumPy array, or the `out` that was given.
+Result: TypeAlias = Array | Any
+
+
+class _Exporter:
+    """Shows NumPy a DLPack tensor, with bfloat16 passed off as uint16."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+        self.is_bfloat16 = False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.tensor.__dlpack__(**options)
+        self.is_bfloat16 = _native.relabel_bfloat16(capsule)
+        return capsule
+
+    def __dlpack_device__(self) -> Any:
+        return self.tensor.__dlpack_device__()
+
+
+def as_array(value: object) -> Array:
+    """A NumPy view of an array or a DLPack tensor, or a new array of anything else."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask; pass its filled() values")
+    if isinstance(value, np.ndarray | np.generic) or not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
+    exporter = _Exporter(value)
+    try:
+        array = np.from_dlpack(exporter)
+    except (BufferError, RuntimeError) as error:
+        raise TypeError(f"this {type(value).__name__} cannot be shared as CPU memory: {error}") from error
+    return array.view(ml_dtypes.bfloat16) if exporter.is_bfloat16 else array
+
+
+def as_writable(name: str, value: object) -> Array:
+    """A NumPy view through which `value` can be changed."""
+    if isinstance(value, np.generic) or not hasattr(value, "__dlpack__"):
+        raise TypeError(f"{name} is a {type(value).__name__}, but must be an array or a DLPack tensor")
+    array = as_array(value)
+    if not array.flags.writeable:
+        raise ValueError(f"{name} is read-only")
+    return array
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    """A NumPy or PyTorch type, or its name, in native byte order."""
+    found: np.dtype[Any] = np.dtype(
+        str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+    )
+    return found if found.isnative else found.newbyteorder()
+
+
+def _is_dense(array: Array) -> bool:
+    return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+
+
+def dense(array: Array) -> Array:
+    """`array` if native code can read it, and otherwise a copy that it can."""
+    return array if _is_dense(array) else np.array(array, as_dtype(array.dtype), order="C")
+
+
+@contextmanager
+def staged(target: Array) -> Iterator[Array]:
+    """`target` if native code can write to it, and otherwise a stand-in that is copied to it on success."""
+    if _is_dense(target):
+        yield target
+    else:
+        stand_in = np.empty(target.shape, as_dtype(target.dtype))
+        yield stand_in
+        target[...] = stand_in

@@ -1,0 +1,85 @@
+"""Arithmetic and comparison, with NumPy's broadcasting."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from halfwise import _native
+from halfwise._arrays import Input, Out, Result, as_array
+from halfwise.ops._casts import cast
+from halfwise.ops._operands import Operands
+
+
+def _binary(name: str, a: Input, b: Input, out: Out) -> Result:
+    operands = Operands(_beside(a, b), _beside(b, a), out=out)
+    return operands.run(partial(_native.binary, name), *_native.binary_output(name, *operands.inputs))[0]
+
+
+def _beside(value: Input, other: Input) -> Input:
+    """A Python number takes the type of the other operand, as in NumPy."""
+    return cast(float(value), as_array(other).dtype) if type(value) in (bool, int, float) else value  # type: ignore[arg-type]
+
+
+def add(a: Input, b: Input, *, out: Out = None) -> Result:
+    """`a + b`."""
+    return _binary("add", a, b, out)
+
+
+def subtract(a: Input, b: Input, *, out: Out = None) -> Result:
+    """`a - b`."""
+    return _binary("subtract", a, b, out)
+
+
+def multiply(a: Input, b: Input, *, out: Out = None) -> Result:
+    """`a * b`."""
+    return _binary("multiply", a, b, out)
+
+
+def divide(a: Input, b: Input, *, out: Out = None) -> Result:
+    """`a / b`."""
+    return _binary("divide", a, b, out)
+
+
+def power(a: Input, b: Input, *, out: Out = None) -> Result:
+    """`a ** b`."""
+    return _binary("power", a, b, out)
+
+
+def minimum(a: Input, b: Input, *, out: Out = None) -> Result:
+    """The lesser, or NaN if either is."""
+    return _binary("minimum", a, b, out)
+
+
+def maximum(a: Input, b: Input, *, out: Out = None) -> Result:
+    """The greater, or NaN if either is."""
+    return _binary("maximum", a, b, out)
+
+
+def equal(a: Input, b: Input, *, out: Out = None) -> Result:
+    """`a == b`."""
+    return _binary("equal", a, b, out)
+
+
+def not_equal(a: Input, b: Input, *, out: Out = None) -> Result:
+    """`a != b`."""
+    return _binary("not_equal", a, b, out)
+
+
+def less(a: Input, b: Input, *, out: Out = None) -> Result:
+    """`a < b`."""
+    return _binary("less", a, b, out)
+
+
+def less_equal(a: Input, b: Input, *, out: Out = None) -> Result:
+    """`a <= b`."""
+    return _binary("less_equal", a, b, out)
+
+
+def greater(a: Input, b: Input, *, out: Out = None) -> Result:
+    """`a > b`."""
+    return _binary("greater", a, b, out)
+
+
+def greater_equal(a: Input, b: Input, *, out: Out = None) -> Result:
+    """`a >= b`."""
+    return _binary("greater_equal", a, b, out)
