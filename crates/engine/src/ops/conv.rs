@@ -41,7 +41,7 @@ pub fn conv(node: &mut Loader) -> Result<Operator> {
         let planned =
             Planned::product(&output, filter.depth(), [vec![1.0; outputs], bias], move |io, epilogue| {
                 let convolution = packed.clone().unwrap_or_else(|| {
-                    let (algorithm, weights) = (Algorithm::choose(&filter, &window), io.input(1));
+                    let (algorithm, weights) = (Algorithm::literal(&filter, &window), io.input(1));
                     Arc::new(Convolution::new(io.cpu, algorithm, filter, weights, weights.dtype()))
                 });
                 convolution.run(io.cpu, &window, io.input(0), epilogue, io.output(0));
@@ -54,11 +54,12 @@ pub fn conv(node: &mut Loader) -> Result<Operator> {
 fn pack(node: &mut Loader, geometry: &Geometry) -> Result<Option<(Vec<usize>, Arc<Convolution>)>> {
     let Some(weight) = node.take_constant(1) else { return Ok(None) };
     let filter = geometry.filter(weight.shape())?;
+    let choose = if node.scope.options.fuse { Algorithm::fastest } else { Algorithm::literal };
     let typical = vec![TYPICAL_SIDE; weight.shape().len()];
     let expected = node.expected_shapes[0].as_ref().unwrap_or(&typical);
     let algorithm = geometry
         .window(expected, weight.shape())
-        .map_or(Algorithm::Direct, |window| Algorithm::choose(&filter, &window));
+        .map_or(Algorithm::Direct, |window| choose(&filter, &window));
     let convolution = Convolution::new(node.cpu(), algorithm, filter, weight.source.data(), weight.dtype);
     weight.source.release_pages();
     Ok(Some((weight.shape().to_vec(), Arc::new(convolution))))

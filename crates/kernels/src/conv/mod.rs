@@ -4,6 +4,9 @@ mod depthwise;
 mod direct;
 #[cfg(test)]
 mod tests;
+mod winograd;
+
+pub use winograd::TileSize;
 
 use crate::epilogue::Epilogue;
 use crate::window::Window;
@@ -32,13 +35,39 @@ pub enum Algorithm {
     Direct,
     /// One filter for each channel, in one or two dimensions.
     Depthwise,
+    /// For 3×3 kernels at stride 1. It rounds transformed weights rather than the weights themselves,
+    /// and an infinity or NaN in the input spoils every output of the tiles that it touches.
+    Winograd(TileSize),
 }
 
 impl Algorithm {
     /// The fastest for windows like this one. It will serve any with the same kernel, strides and
     /// dilations.
-    pub fn choose(filter: &Filter, window: &Window) -> Self {
+    pub fn fastest(filter: &Filter, window: &Window) -> Self {
+        if !winograd::suits(filter, window) {
+            return Self::literal(filter, window);
+        }
+        let candidates = [Self::Direct, Self::Winograd(TileSize::Two), Self::Winograd(TileSize::Four)];
+        let fastest = candidates
+            .into_iter()
+            .min_by(|a, b| a.cycles(filter, window).total_cmp(&b.cycles(filter, window)));
+        fastest.expect("there are candidates")
+    }
+
+    /// The fastest of those that sum exactly the products that define a convolution.
+    pub fn literal(filter: &Filter, window: &Window) -> Self {
         if depthwise::suits(filter, window) { Self::Depthwise } else { Self::Direct }
+    }
+
+    /// A rough cost on one core, which does 16 multiply-adds or streams two weights in a cycle.
+    fn cycles(self, filter: &Filter, window: &Window) -> f64 {
+        let (inputs, outputs) = (filter.inputs as f64, filter.outputs as f64);
+        let (rows, positions, transforms) = match self {
+            Self::Winograd(size) => (size.tiles(window), size.positions(), 0.5 * (inputs + outputs)),
+            _ => (window.output_pixels(), filter.taps, inputs / 8.0),
+        };
+        let rows = rows as f64;
+        positions as f64 * (inputs * outputs * (rows / 16.0).max(0.5) + rows * transforms)
     }
 }
 
@@ -53,6 +82,7 @@ pub struct Convolution {
 enum Weights {
     Direct(direct::Weights),
     Depthwise(depthwise::Weights),
+    Winograd(winograd::Weights),
 }
 
 impl Convolution {
@@ -64,14 +94,18 @@ impl Convolution {
             Algorithm::Depthwise => {
                 Weights::Depthwise(depthwise::Weights::new(cpu.isa(), &filter, weights, dtype))
             }
+            Algorithm::Winograd(size) => {
+                Weights::Winograd(winograd::Weights::new(cpu, size, &filter, weights, dtype))
+            }
         };
         Self { filter, weights }
     }
 
     pub fn algorithm(&self) -> Algorithm {
-        match self.weights {
+        match &self.weights {
             Weights::Direct(_) => Algorithm::Direct,
             Weights::Depthwise(_) => Algorithm::Depthwise,
+            Weights::Winograd(weights) => Algorithm::Winograd(weights.size),
         }
     }
 
@@ -88,6 +122,7 @@ impl Convolution {
         match &self.weights {
             Weights::Direct(weights) => weights.run(call, epilogue, output),
             Weights::Depthwise(weights) => weights.run(call, epilogue, output),
+            Weights::Winograd(weights) => weights.run(call, epilogue, output),
         }
     }
 }

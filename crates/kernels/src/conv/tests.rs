@@ -87,10 +87,95 @@ fn the_thread_count_does_not_change_the_bits() {
         let [one, many @ ..] = [1, 2, 5, 16].map(|threads| {
             let cpu = Cpu::with_isa(Isa::selected().unwrap(), threads);
             let mut output = Array::unwritten(DType::F32, window.output_pixels() * 80);
-            Convolution::new(&cpu, Algorithm::choose(&filter, &window), filter, weights.slice(), DType::F32)
+            Convolution::new(&cpu, Algorithm::fastest(&filter, &window), filter, weights.slice(), DType::F32)
                 .run(&cpu, &window, input.slice(), epilogue.borrow(), output.slice_mut());
             output.to_f64()
         });
         assert!(many.iter().all(|output| *output == one), "{groups} groups");
     }
+}
+
+/// Winograd's error is spread over a tile, so it is judged as a whole: relative L2 distance.
+fn winograd_error(
+    random: &mut Random,
+    size: TileSize,
+    dtype: DType,
+    window: &Window,
+    channels: [usize; 2],
+    gain: f32,
+) -> f64 {
+    let filter = Filter { inputs: channels[0], outputs: channels[1], groups: 1, taps: 9 };
+    let input = random.array(dtype, window.input_pixels() * filter.inputs);
+    let weights: Vec<f32> =
+        random.values(filter.outputs * filter.depth()).iter().map(|weight| weight * gain).collect();
+    let exact = reference(&filter, window, &input.to_f64(), &Array::new(DType::F32, &weights).to_f64());
+    let (scale, bias) = (vec![1.0; filter.outputs], vec![0.0; filter.outputs]);
+    let errors = cpus().into_iter().map(|cpu| {
+        let mut output = Array::unwritten(DType::F32, exact.len());
+        let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation: None };
+        Convolution::new(&cpu, Algorithm::Winograd(size), filter, weights[..].into(), dtype).run(
+            &cpu,
+            window,
+            input.slice(),
+            epilogue,
+            output.slice_mut(),
+        );
+        let squares: f64 =
+            output.to_f64().iter().zip(&exact).map(|(got, (want, _))| (got - want).powi(2)).sum();
+        (squares / exact.iter().map(|(want, _)| want * want).sum::<f64>()).sqrt()
+    });
+    errors.max_by(f64::total_cmp).unwrap()
+}
+
+#[test]
+fn winograd_matches_float64() {
+    let mut random = Random(9);
+    let uneven = |input, padding: [usize; 2]| Axis {
+        input,
+        output: input + padding[0] + padding[1] - 2,
+        kernel: 3,
+        padding,
+        ..Axis::UNIT
+    };
+    let planes = Axis { input: 2, output: 2, ..Axis::UNIT };
+    let mut cases: Vec<(Window, [usize; 2])> = (2..=9).map(|side| (square(side, 3, 1), [8, 9])).collect();
+    cases.extend([[9, 63], [16, 64], [17, 65], [580, 3]].map(|channels| (square(5, 3, 1), channels)));
+    cases.push((square(23, 3, 1), [8, 17]));
+    cases.push((Window::new(1, &[planes, uneven(7, [0, 0]), uneven(4, [3, 2])]), [12, 16]));
+    for (window, channels) in cases {
+        // The transforms amplify rounding about 2 and 5 times. In float32 the sums' own rounding joins in.
+        for (size, growth) in [(TileSize::Two, 2.0), (TileSize::Four, 5.0)] {
+            for dtype in FLOATS {
+                let rounding = if dtype.is_half() {
+                    2f64.powi(-12)
+                } else {
+                    2f64.powi(-24) * (channels[0] as f64).sqrt()
+                };
+                let error = winograd_error(&mut random, size, dtype, &window, channels, 1.0);
+                assert!(error <= growth * rounding, "{error:e} for {size:?} {dtype} {channels:?} {window:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn winograd_keeps_huge_and_tiny_weights() {
+    for gain in [1e-7, 6e4] {
+        let error =
+            winograd_error(&mut Random(10), TileSize::Four, DType::F16, &square(8, 3, 1), [16, 16], gain);
+        assert!(error <= 5.0 * 2f64.powi(-12), "{error:e} for weights up to {gain}");
+    }
+}
+
+#[test]
+fn the_algorithm_follows_the_shape() {
+    let choose = |side, channels, stride| {
+        Algorithm::fastest(
+            &Filter { inputs: channels, outputs: channels, groups: 1, taps: 9 },
+            &square(side, 3, stride),
+        )
+    };
+    assert_eq!(choose(56, 64, 1), Algorithm::Winograd(TileSize::Four));
+    assert_eq!(choose(4, 512, 1), Algorithm::Winograd(TileSize::Two));
+    assert_eq!([choose(1, 512, 1), choose(56, 64, 2), choose(56, 3, 1)], [Algorithm::Direct; 3]);
 }
