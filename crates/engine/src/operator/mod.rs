@@ -24,7 +24,7 @@ pub(crate) use constant::Constant;
 pub(crate) use kernel::{Io, Kernel, Planned, Product, Role};
 pub(crate) use layout::Layout;
 pub(crate) use loader::{Loader, Scope, Setting};
-pub(crate) use site::{Fact, Site, axis_index};
+pub(crate) use site::{Fact, Site, axis_index, distinct_axes};
 
 use crate::{Result, Value, ValueRef};
 

@@ -5,6 +5,12 @@ use halfwise_kernels::cast;
 use crate::Result;
 use crate::operator::{Loader, Operator, Planned};
 
+pub fn cast_like(node: &mut Loader) -> Result<Operator> {
+    // Only the second input's type matters, so it need not be computed or kept.
+    node.taken.push(1);
+    cast(node)
+}
+
 pub fn cast(node: &mut Loader) -> Result<Operator> {
     // Type inference has read `to`. The other two concern only 8-bit floats, which are refused.
     for name in ["to", "saturate", "round_mode"] {

@@ -4,7 +4,8 @@ use super::*;
 
 type Family = &'static [(&'static str, Load)];
 
-pub(super) const DOMAINS: &[(&str, &[Family])] = &[("", &[PRODUCTS, POOLS, NORMS, ELEMENTWISE, SHAPES])];
+pub(super) const DOMAINS: &[(&str, &[Family])] =
+    &[("", &[PRODUCTS, POOLS, NORMS, ELEMENTWISE, SHAPES, MOVES, INDICES, SOURCES])];
 
 const PRODUCTS: Family = &[("Conv", conv::conv), ("Gemm", matmul::gemm), ("MatMul", matmul::matmul)];
 
@@ -33,8 +34,33 @@ const ELEMENTWISE: Family = &[
 ];
 
 const SHAPES: Family = &[
+    ("CastLike", cast::cast_like),
     ("Flatten", reshape::flatten),
     ("Identity", reshape::identity),
     ("Reshape", reshape::reshape),
     ("Shape", reshape::shape),
+    ("Size", reshape::size),
+    ("Squeeze", reshape::squeeze),
+    ("Unsqueeze", reshape::unsqueeze),
+];
+
+const MOVES: Family = &[
+    ("CenterCropPad", movement::pad::center_crop_pad),
+    ("Concat", movement::concat::concat),
+    ("DepthToSpace", movement::rearrange::depth_to_space),
+    ("Expand", movement::rearrange::expand),
+    ("Pad", movement::pad::pad),
+    ("Slice", movement::slice::slice),
+    ("SpaceToDepth", movement::rearrange::space_to_depth),
+    ("Split", movement::slice::split),
+    ("Tile", movement::rearrange::tile),
+    ("Transpose", movement::rearrange::transpose),
+];
+
+const INDICES: Family = &[("Gather", index::gather::gather)];
+
+const SOURCES: Family = &[
+    ("ConstantOfShape", generate::constant_of_shape),
+    ("Dropout", random::dropout),
+    ("Range", generate::range),
 ];

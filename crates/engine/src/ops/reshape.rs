@@ -3,7 +3,7 @@
 use halfwise_graph::{Tensor, element_count};
 
 use crate::Result;
-use crate::operator::{Loader, Operator, Planned, axis_index};
+use crate::operator::{Fact, Layout, Loader, Operator, Planned, axis_index, distinct_axes};
 
 pub fn identity(_: &mut Loader) -> Result<Operator> {
     Operator::planned(|site| Ok(Planned::alias(site.shape(0)).in_layout(site.input(0).layout, [0])))
@@ -18,6 +18,44 @@ pub fn shape(node: &mut Loader) -> Result<Operator> {
         let lens: Vec<i64> = site.shape(0)[start..end.max(start)].iter().map(|&len| len as i64).collect();
         Ok(Planned::known(Tensor::vector(&lens)))
     })
+}
+
+pub fn size(_: &mut Loader) -> Result<Operator> {
+    Operator::planned(|site| Ok(Planned::known(Tensor::scalar(site.input(0).len() as i64))))
+}
+
+pub fn squeeze(node: &mut Loader) -> Result<Operator> {
+    let axes = node.setting_or_attribute(1, "axes")?;
+    Operator::planned(move |site| {
+        let shape = site.shape(0);
+        let axes = match site.values(&axes).filter(|axes| !axes.is_empty()) {
+            Some(axes) => distinct_axes(&axes, shape.len())?,
+            None => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
+        };
+        ensure!(
+            axes.iter().all(|&axis| shape[axis] == 1),
+            "the axes {axes:?} of {shape:?} are not all 1 long"
+        );
+        let kept = (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis]);
+        Ok(renamed(site.input(0), &kept.collect::<Vec<_>>()))
+    })
+}
+
+pub fn unsqueeze(node: &mut Loader) -> Result<Operator> {
+    let axes = node.setting_or_attribute(1, "axes")?;
+    Operator::planned(move |site| {
+        let (mut shape, axes) = (site.shape(0).to_vec(), site.values(&axes).unwrap_or_default());
+        let mut axes = distinct_axes(&axes, shape.len() + axes.len())?;
+        axes.sort_unstable();
+        axes.into_iter().for_each(|axis| shape.insert(axis, 1));
+        Ok(renamed(site.input(0), &shape))
+    })
+}
+
+/// The input under another shape. It stays channels-last if only spatial axes change.
+fn renamed(input: &Fact, shape: &[usize]) -> Planned {
+    let only_spatial = shape.len() > 2 && input.shape.len() > 2 && shape[..2] == input.shape[..2];
+    Planned::alias(shape).in_layout(if only_spatial { input.layout } else { Layout::Plain }, [0])
 }
 
 pub fn flatten(node: &mut Loader) -> Result<Operator> {
@@ -35,7 +73,7 @@ pub fn reshape(node: &mut Loader) -> Result<Operator> {
     Operator::planned(move |site| {
         let (shape, wanted) = (site.shape(0), site.values::<i64>(&wanted).unwrap_or_default());
         match resolve(shape, &wanted, zero_copies) {
-            Some(resolved) => Ok(Planned::alias(&resolved)),
+            Some(resolved) => Ok(renamed(site.input(0), &resolved)),
             None => bail!("the input {shape:?} cannot be reshaped to {wanted:?}"),
         }
     })

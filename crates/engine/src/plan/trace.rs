@@ -124,7 +124,9 @@ impl<'a> Trace<'a> {
         }
         let mut buffers = Vec::new();
         if !matches!(planned.kernel, Kernel::Known(_)) {
-            let rank = planned.shapes.first().map_or(0, Vec::len);
+            // An alias renames its input and does not broadcast it.
+            let is_alias = matches!(planned.kernel, Kernel::Alias);
+            let rank = planned.shapes.first().filter(|_| !is_alias).map_or(0, Vec::len);
             let mut layouts = vec![Layout::Plain; inputs.len()];
             planned.input_layouts.iter().for_each(|&(index, layout)| layouts[index] = layout);
             for (input, layout) in inputs.iter().zip(layouts) {

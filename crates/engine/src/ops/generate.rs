@@ -1,0 +1,64 @@
+//! Tensors made from a few numbers.
+
+use halfwise_graph::{Attribute, DType, Element, Tensor};
+use halfwise_kernels::cast;
+
+use super::movement::{fill, lengths};
+use crate::Result;
+use crate::operator::{Loader, Operator, Planned, Setting, Site};
+
+pub fn constant_of_shape(node: &mut Loader) -> Result<Operator> {
+    let value = match node.attribute("value") {
+        None => Tensor::scalar(0f32),
+        Some(Attribute::Tensor(value)) => value.to_dense()?.detached(),
+        Some(_) => bail!("the attribute \"value\" must be a tensor"),
+    };
+    ensure!(value.len() == 1, "value must be one value, but has {}", value.len());
+    let shape = node.setting(0)?;
+    Operator::planned(move |site| {
+        let (shape, value) = (lengths(&site.values(&shape).unwrap_or_default(), "the shape")?, value.clone());
+        Ok(Planned::run([shape], move |io| {
+            fill(io.cpu, value.data(), io.output(0));
+            Ok(())
+        }))
+    })
+}
+
+pub fn range(node: &mut Loader) -> Result<Operator> {
+    let (dtype, stash) = (node.output_dtype(0)?, node.int("stash_type")?.unwrap_or(1));
+    ensure!(stash == 1 || !dtype.is_half(), "stash_type {stash} is not supported; it may be 1");
+    let settings = [node.setting(0)?, node.setting(1)?, node.setting(2)?];
+    Operator::planned(move |site| {
+        if !dtype.is_float() {
+            let [start, limit, delta] = bounds::<i64>(site, &settings)?;
+            ensure!(delta != 0, "delta must not be zero");
+            let len = if (limit > start) == (delta > 0) { limit.abs_diff(start) } else { 0 };
+            let len = len.div_ceil(delta.unsigned_abs()) as usize;
+            return Ok(counted(len, move |index| start.wrapping_add(delta.wrapping_mul(index as i64))));
+        }
+        let [start, limit, delta] = bounds::<f64>(site, &settings)?;
+        let span = if dtype == DType::F64 { limit - start } else { f64::from((limit - start) as f32) };
+        let len = (span / delta).ceil();
+        ensure!(len.is_finite(), "there is no range from {start} to {limit} in steps of {delta}");
+        Ok(counted(len as usize, move |index| start + delta * index as f64))
+    })
+}
+
+fn bounds<T: Element>(site: &Site, [start, limit, delta]: &[Setting; 3]) -> Result<[T; 3]> {
+    let read = |setting, name| site.scalar(setting, name).map(Option::unwrap_or_default);
+    Ok([read(start, "start")?, read(limit, "limit")?, read(delta, "delta")?])
+}
+
+/// A vector whose elements are `value` of their indices, cast to its type.
+fn counted<T: Element>(len: usize, value: impl Fn(usize) -> T + Send + Sync + 'static) -> Planned {
+    const BLOCK: usize = 1024;
+    Planned::run([[len]], move |io| {
+        let mut output = io.output(0);
+        for start in (0..len).step_by(BLOCK) {
+            let range = start..len.min(start + BLOCK);
+            let values: Vec<T> = range.clone().map(&value).collect();
+            cast::cast(io.cpu, values[..].into(), output.range(range), false);
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,33 @@
+//! Operators that move elements to or from places that another tensor names.
+
+pub mod gather;
+
+use halfwise_kernels::{DType, Slice};
+
+use crate::Result;
+use crate::operator::Loader;
+
+/// Fails unless the input holds indices.
+fn check_indices(node: &Loader, input: usize) -> Result<()> {
+    let dtype = node.dtype(input)?;
+    ensure!(matches!(dtype, DType::I32 | DType::I64), "the indices are {dtype}, but must be int32 or int64");
+    Ok(())
+}
+
+/// Resolves an index that may count from the end.
+#[inline]
+pub fn position(index: i64, len: usize) -> Result<usize> {
+    let position = if index < 0 { index + len as i64 } else { index };
+    ensure!((0..len as i64).contains(&position), "index {index} is out of range for a length of {len}");
+    Ok(position as usize)
+}
+
+/// Resolves `indices` into axes of the lengths `lens`, which repeat.
+fn positions(indices: Slice, lens: &[usize]) -> Result<Vec<usize>> {
+    let mut lens = lens.iter().cycle();
+    let mut resolve = |index: i64| position(index, lens.next().copied().unwrap_or(0));
+    match indices.dtype() {
+        DType::I32 => indices.typed::<i32>().iter().map(|&index| resolve(index.into())).collect(),
+        _ => indices.typed::<i64>().iter().map(|&index| resolve(index)).collect(),
+    }
+}
