@@ -147,7 +147,7 @@ activations! {
 
     /// `ln(1 + exp(beta · x)) / beta`, or `x` where `beta · x` is above `threshold`
     "softplus": Softplus { beta = 1.0, threshold = 20.0 },
-    |x| Vector::select((x * beta).above(threshold), x, softplus(x * beta) / beta),
+    |x| Vector::select((x * beta).above(threshold.min(f32::MAX)), x, softplus(x * beta) / beta),
     math::sigmoid(x * beta).unless((x * beta).above(threshold), 1.0);
 
     /// `ln(1 + eˣ)`, with `x` clipped to `±threshold`

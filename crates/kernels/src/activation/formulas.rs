@@ -205,7 +205,8 @@ pub fn elu_slope<V: Vector>(x: V, alpha: f32, gamma: f32) -> V {
 pub fn celu<V: Vector>(x: V, alpha: f32) -> V {
     // A negative `alpha` makes the exponent positive, and then it may pass the limit of `exp_m1`.
     let scaled = x / alpha;
-    V::select(x.below(0.0), math::exp_m1(scaled).unless(scaled.above(88.0), f32::INFINITY) * alpha, x)
+    let drop = V::select(scaled.above(20.0), math::exp(scaled), math::exp_m1(scaled));
+    V::select(x.below(0.0), drop * alpha, x)
 }
 
 #[inline(always)]

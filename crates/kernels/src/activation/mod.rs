@@ -4,6 +4,10 @@
 
 mod catalogue;
 mod formulas;
+#[cfg(test)]
+mod reference;
+#[cfg(test)]
+mod tests;
 
 pub use catalogue::Activation;
 

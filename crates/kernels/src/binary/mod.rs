@@ -3,6 +3,8 @@
 //! The two operands and the output may each be float16, bfloat16 or float32.
 
 mod broadcast;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 

@@ -1,6 +1,8 @@
 //! Conversions among all element types, each with one rounding.
 
 mod number;
+#[cfg(test)]
+mod tests;
 
 use half::{bf16, f16};
 pub use number::{Exact, Number, scalar};

@@ -8,6 +8,8 @@ mod exponential;
 mod logarithm;
 mod normal;
 mod power;
+#[cfg(test)]
+mod tests;
 mod trigonometric;
 
 pub use exponential::{Decay, exp, exp_m1, exp_nonpositive, sigmoid, tanh};

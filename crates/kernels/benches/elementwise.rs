@@ -1,0 +1,83 @@
+//! Times elementwise kernels on ResNet-50's largest tensor at batch 32, and activations on a cached tile.
+//!
+//! `cargo bench -p halfwise-kernels --bench elementwise [-- FILTER...]`
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use halfwise_kernels::activation::{Activation, backward, forward};
+use halfwise_kernels::binary::{Arithmetic, Broadcast, arithmetic};
+use halfwise_kernels::cast::cast;
+use halfwise_kernels::{AlignedVec, Cpu, DType, Slice, SliceMut};
+
+const LEN: usize = 32 * 256 * 56 * 56;
+const TILE: usize = 384;
+const TILES: usize = 1000;
+
+/// Prints the median time of `work`, which handles `len` elements, if `name` was asked for.
+fn time(name: &str, len: usize, mut work: impl FnMut()) {
+    let filters: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
+        let mut seconds = [0.0; 11].map(|_| {
+            let start = Instant::now();
+            work();
+            start.elapsed().as_secs_f64()
+        });
+        seconds.sort_by(f64::total_cmp);
+        println!("{name:32} {:8.3} ms {:7.3} ns/element", seconds[5] * 1e3, seconds[5] * 1e9 / len as f64);
+    }
+}
+
+/// Roughly normal values, from the sums of a hash's bytes.
+fn normal(index: usize) -> f32 {
+    let hash = (index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let hash = (hash ^ (hash >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    (0..4).map(|part| f32::from((hash >> (16 * part)) as i16)).sum::<f32>() / 37_837.0
+}
+
+fn tensors(cpu: &Cpu, dtype: DType, wide: &mut [f32]) {
+    let [mut x, mut y] = [(); 2].map(|()| AlignedVec::<u8>::zeroed(LEN * dtype.size()));
+    cast(cpu, (&*wide).into(), SliceMut::from_bytes(dtype, &mut x), false);
+    let (x, mut y) = (Slice::from_bytes(dtype, &x), SliceMut::from_bytes(dtype, &mut y));
+    let time = |name: &str, work: &mut dyn FnMut()| time(&format!("{dtype} {name}"), LEN, work);
+    time("copy", &mut || cast(cpu, x, y.reborrow(), false));
+    time("cast down", &mut || cast(cpu, (&*wide).into(), y.reborrow(), false));
+    time("cast up", &mut || cast(cpu, x, (&mut *wide).into(), false));
+    for activation in
+        [Activation::Relu, Activation::Sigmoid, Activation::Tanh, Activation::Gelu, Activation::Silu]
+    {
+        time(activation.name(), &mut || forward(cpu, activation, x.into(), y.reborrow()));
+    }
+    time("gelu backward", &mut || backward(cpu, Activation::Gelu, x.into(), x.into(), y.reborrow()));
+    let shapes: [[&[usize]; 2]; 5] = [
+        [&[LEN], &[LEN]],
+        [&[LEN], &[]],
+        [&[LEN / 16, 16], &[16]],
+        [&[LEN / 7, 7], &[7]],
+        [&[LEN / 7, 7], &[LEN / 7, 1]],
+    ];
+    for shapes in shapes {
+        let plan = Broadcast::new(&shapes).expect("the shapes fit");
+        let other = x.range(0..plan.operand_len(1));
+        let name = format!("add {:?}", shapes[1]);
+        time(&name, &mut || arithmetic(cpu, Arithmetic::Add, &plan, x.into(), other.into(), y.reborrow()));
+    }
+}
+
+fn main() {
+    let cpu = Cpu::new(Some(2)).expect("HALFWISE_ISA is valid");
+    let mut wide = AlignedVec::zeroed(LEN);
+    wide.iter_mut().enumerate().for_each(|(index, value)| *value = normal(index));
+    let mut tile = AlignedVec::zeroed(TILE);
+    for &activation in Activation::DEFAULTS.iter().chain(&[Activation::Pow { exponent: 2.5 }]) {
+        time(&format!("tile {}", activation.name()), TILE * TILES, || {
+            for _ in 0..TILES {
+                tile.copy_from_slice(&wide[..TILE]);
+                activation.apply(cpu.isa(), black_box(&mut tile));
+            }
+        });
+    }
+    for dtype in [DType::F16, DType::BF16] {
+        tensors(&cpu, dtype, &mut wide);
+    }
+}
