@@ -13,18 +13,19 @@ use halfwise_kernels::{AlignedVec, Cpu, DType, Slice, SliceMut};
 const LEN: usize = 32 * 256 * 56 * 56;
 const TILE: usize = 384;
 const TILES: usize = 1000;
+const RUNS: usize = 25;
 
-/// Prints the median time of `work`, which handles `len` elements, if `name` was asked for.
+/// Prints the best time of `work`, which handles `len` elements, if `name` was asked for.
 fn time(name: &str, len: usize, mut work: impl FnMut()) {
     let filters: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
-        let mut seconds = [0.0; 11].map(|_| {
+        let once = |_| {
             let start = Instant::now();
             work();
             start.elapsed().as_secs_f64()
-        });
-        seconds.sort_by(f64::total_cmp);
-        println!("{name:32} {:8.3} ms {:7.3} ns/element", seconds[5] * 1e3, seconds[5] * 1e9 / len as f64);
+        };
+        let best = (0..RUNS).map(once).fold(f64::INFINITY, f64::min);
+        println!("{name:56} {:8.3} ms {:7.3} ns/element", best * 1e3, best * 1e9 / len as f64);
     }
 }
 
@@ -69,8 +70,11 @@ fn main() {
     let mut wide = AlignedVec::zeroed(LEN);
     wide.iter_mut().enumerate().for_each(|(index, value)| *value = normal(index));
     let mut tile = AlignedVec::zeroed(TILE);
-    for &activation in Activation::DEFAULTS.iter().chain(&[Activation::Pow { exponent: 2.5 }]) {
-        time(&format!("tile {}", activation.name()), TILE * TILES, || {
+    for &activation in Activation::DEFAULTS
+        .iter()
+        .chain(&[Activation::Pow { exponent: 2.0 }, Activation::Pow { exponent: 2.5 }])
+    {
+        time(&format!("tile {activation:?}"), TILE * TILES, || {
             for _ in 0..TILES {
                 tile.copy_from_slice(&wide[..TILE]);
                 activation.apply(cpu.isa(), black_box(&mut tile));

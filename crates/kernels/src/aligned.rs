@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
 
-const CACHE_LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 
 /// A fixed-length array that starts on a cache line, so that no vector access straddles two.
 #[derive(Debug, Default)]

@@ -24,6 +24,12 @@ pub fn copy<S: Simd, A: Float, B: Float>(simd: S, source: &[A], target: &mut [B]
 /// [`widen`], for inlining into other kernels.
 #[inline(always)]
 pub(crate) fn widen_bytes<S: Simd, T: Float>(simd: S, source: &[u8], target: &mut [f32]) {
+    copy_bytes::<S, T, f32>(simd, source, target);
+}
+
+/// Like [`copy`], from elements of type `T` that need not be aligned.
+#[inline(always)]
+pub(crate) fn copy_bytes<S: Simd, T: Float, B: Float>(simd: S, source: &[u8], target: &mut [B]) {
     assert_eq!(source.len(), target.len() * size_of::<T>());
     // SAFETY: `source` has as many elements as `target`, and any bits are a `T`.
     unsafe { copy_from(simd, source.as_ptr().cast::<T>(), target) }

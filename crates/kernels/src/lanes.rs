@@ -6,7 +6,13 @@
 use crate::simd::{MAX_LANES, Simd};
 
 /// Replaces each of `$values`, which fill whole vectors, with `$formula`, compiled for `$isa`.
+///
+/// With `slice`, the formula is given all the values and replaces them itself.
 macro_rules! map_lanes {
+    ($isa:expr, $values:expr, slice |$x:ident| $formula:expr) => {{
+        let $x = $values;
+        $crate::vectorized!($isa, _simd => $formula)
+    }};
     ($isa:expr, $values:expr, |$x:ident| $formula:expr) => {
         $crate::vectorized!($isa, simd => $crate::lanes::map(simd, $values, #[inline(always)] |$x| $formula))
     };
@@ -25,8 +31,16 @@ pub(crate) use {map_lanes, zip_lanes};
 #[inline(always)]
 pub fn map<S: Simd>(simd: S, values: &mut [f32], formula: impl Fn(S::Vector) -> S::Vector) {
     for lanes in values.chunks_exact_mut(S::LANES) {
-        simd.store(formula(simd.load(lanes)), lanes);
+        overwrite(simd, formula(simd.load(lanes)), lanes);
     }
+}
+
+#[inline(always)]
+fn overwrite<S: Simd>(simd: S, result: S::Vector, lanes: &mut [f32]) {
+    // Where a formula keeps some lanes, the compiler would else use a masked store, which is
+    // several times slower on AMD's cores. This emits no instruction.
+    std::hint::black_box(());
+    simd.store(result, lanes);
 }
 
 #[inline(always)]
@@ -37,7 +51,7 @@ pub fn zip<S: Simd>(
     formula: impl Fn(S::Vector, S::Vector) -> S::Vector,
 ) {
     for (lanes, others) in values.chunks_exact_mut(S::LANES).zip(others.chunks_exact(S::LANES)) {
-        simd.store(formula(simd.load(lanes), simd.load(others)), lanes);
+        overwrite(simd, formula(simd.load(lanes), simd.load(others)), lanes);
     }
 }
 

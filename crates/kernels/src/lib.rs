@@ -26,6 +26,7 @@ mod scratch;
 pub mod simd;
 mod slice;
 pub mod softmax;
+mod stream;
 pub mod strided;
 #[cfg(test)]
 mod testing;

@@ -41,7 +41,7 @@ impl<'a> Operand<'a> {
 /// Elements per block: a few blocks of float32 fit the first-level cache with room to spare.
 pub const BLOCK: usize = 1024;
 
-/// Elements per task. Fewer would not pay for waking a thread.
+/// The fewest elements in a task, and a third of the fewest that pay for waking threads.
 const PIECE: usize = 32 * BLOCK;
 
 /// Room for one block of any type.
@@ -50,15 +50,25 @@ pub struct Stage([u64; BLOCK]);
 
 impl Default for Stage {
     fn default() -> Self {
-        Self([0; BLOCK])
+        Self::EMPTY
     }
 }
 
 impl Stage {
+    const EMPTY: Self = Self([0; BLOCK]);
+
     /// The first `len` elements, as `dtype`.
     #[inline]
     pub fn slice(&mut self, dtype: DType, len: usize) -> SliceMut<'_> {
         SliceMut::from_bytes(dtype, &mut bytemuck::cast_slice_mut(&mut self.0)[..len * dtype.size()])
+    }
+
+    /// A copy of `block`, to read while the original is overwritten.
+    #[inline]
+    pub fn keep(&mut self, block: Slice) -> Slice<'_> {
+        let copy = self.slice(block.dtype(), block.len()).bytes();
+        copy.copy_from_slice(block.bytes());
+        Slice::from_bytes(block.dtype(), copy)
     }
 
     #[inline]
@@ -67,17 +77,25 @@ impl Stage {
     }
 }
 
+/// Calls `task` with pieces of `output` and their ranges, in parallel if that pays.
+pub fn for_each_piece(cpu: &Cpu, output: SliceMut, task: impl Fn(Range<usize>, SliceMut) + Sync) {
+    // Long pieces keep the prefetcher going; eight for each thread still even out the load.
+    let share = output.len().div_ceil(8 * cpu.threads()).next_multiple_of(PIECE);
+    let piece_len = if output.len() < 3 * PIECE { output.len() } else { share };
+    cpu.for_each_piece(output, piece_len, |first, piece| task(first..first + piece.len(), piece));
+}
+
 /// Calls `task` with each block of `output`, its range and `N` stages, in parallel if that pays.
 pub fn for_each_block<const N: usize>(
     cpu: &Cpu,
     output: SliceMut,
     task: impl Fn(Range<usize>, SliceMut, &mut [Stage; N]) + Sync,
 ) {
-    cpu.for_each_piece(output, PIECE, |first, mut piece| {
-        let mut stages = std::array::from_fn(|_| Stage::default());
+    for_each_piece(cpu, output, |range, mut piece| {
+        let mut stages = [const { Stage::EMPTY }; N];
         for start in (0..piece.len()).step_by(BLOCK) {
             let end = piece.len().min(start + BLOCK);
-            task(first + start..first + end, piece.range(start..end), &mut stages);
+            task(range.start + start..range.start + end, piece.range(start..end), &mut stages);
         }
     });
 }

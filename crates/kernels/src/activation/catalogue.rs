@@ -6,11 +6,21 @@ use crate::lanes::map_lanes;
 use crate::math::{self, Piecewise};
 use crate::simd::Vector;
 
+/// Like `map_lanes`, but NaN passes through whatever a formula on vectors makes of it.
+macro_rules! map_slopes {
+    ($isa:expr, $lanes:expr, slice |$x:ident| $slope:expr) => {
+        map_lanes!($isa, $lanes, slice | $x | $slope)
+    };
+    ($isa:expr, $lanes:expr, |$x:ident| $slope:expr) => {
+        map_lanes!($isa, $lanes, |$x| Vector::select($x.is_nan(), $x, $slope))
+    };
+}
+
 macro_rules! activations {
     ($(
         $(#[$doc:meta])*
         $name:literal: $variant:ident $({ $($parameter:ident = $default:expr),* })?,
-        |$x:ident| $value:expr, $slope:expr;
+        $($mode:ident)? |$x:ident| $value:expr, $slope:expr;
     )*) => {
         /// A function of one number. NaN passes through it and its slope.
         ///
@@ -34,7 +44,7 @@ macro_rules! activations {
             /// Replaces whole vectors of inputs with their values.
             pub(super) fn values(self, isa: Isa, lanes: &mut [f32]) {
                 match self {
-                    $(Self::$variant $({ $($parameter),* })? => map_lanes!(isa, lanes, |$x| $value),)*
+                    $(Self::$variant $({ $($parameter),* })? => map_lanes!(isa, lanes, $($mode)? |$x| $value),)*
                 }
             }
 
@@ -42,9 +52,7 @@ macro_rules! activations {
             #[expect(unused_variables, reason = "a slope need not depend on every parameter")]
             pub(super) fn slopes(self, isa: Isa, lanes: &mut [f32]) {
                 match self {
-                    $(Self::$variant $({ $($parameter),* })? => {
-                        map_lanes!(isa, lanes, |$x| Vector::select($x.is_nan(), $x, $slope))
-                    })*
+                    $(Self::$variant $({ $($parameter),* })? => map_slopes!(isa, lanes, $($mode)? |$x| $slope),)*
                 }
             }
         }
@@ -177,7 +185,7 @@ activations! {
 
     /// With the special cases of C's `pow`, so that even NaN to the power of 0 is 1.
     "pow": Pow { exponent = 1.0 },
-    |x| formulas::pow(x, exponent), formulas::pow_slope(x, exponent);
+    slice |x| formulas::pow(x, exponent), formulas::pow_slope(x, exponent);
 
     "abs": Abs,
     |x| x.abs(), formulas::sign(x);

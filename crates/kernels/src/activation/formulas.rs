@@ -114,8 +114,7 @@ fn left_logistic_slope<V: Vector>(decay: Decay<V>, rise: V) -> V {
 
 #[inline(always)]
 pub fn silu<V: Vector>(x: V) -> V {
-    let size = x.abs().no_more_than(Decay::<V>::LIMIT);
-    mirror(x, Decay::new(-size).logistic(size))
+    x.no_less_than(-Decay::<V>::LIMIT) * math::sigmoid(x)
 }
 
 #[inline(always)]
@@ -226,26 +225,36 @@ pub fn line<V: Vector>(x: V, alpha: f32, beta: f32) -> V {
 }
 
 #[inline(always)]
-pub fn pow<V: Vector>(x: V, exponent: f32) -> V {
-    match exponent {
-        1.0 => x,
-        2.0 => x * x,
-        _ => x.lanewise(
-            x,
+pub fn pow(values: &mut [f32], exponent: f32) {
+    match f64::from(exponent) {
+        1.0 => {}
+        2.0 => in_float64(values, |x| f64::from(x).powi(2)),
+        3.0 => in_float64(values, |x| f64::from(x).powi(3)),
+        exponent => in_float64(
+            values,
             #[inline(always)]
-            |x, _| math::pow(x, exponent.into()) as f32,
+            |x| math::pow(x, exponent),
         ),
     }
 }
 
 #[inline(always)]
-pub fn pow_slope<V: Vector>(x: V, exponent: f32) -> V {
-    match f64::from(exponent) {
-        0.0 => x.splat(0.0),
-        exponent => x.lanewise(
-            x,
-            #[inline(always)]
-            |x, _| (exponent * math::pow(x, exponent - 1.0)) as f32,
-        ),
+pub fn pow_slope(values: &mut [f32], exponent: f32) {
+    let exponent = f64::from(exponent);
+    in_float64(
+        values,
+        #[inline(always)]
+        |x| {
+            let slope = if exponent == 0.0 { 0.0 } else { exponent * math::pow(x, exponent - 1.0) };
+            if x.is_nan() { f64::NAN } else { slope }
+        },
+    );
+}
+
+/// The compiler vectorises this loop.
+#[inline(always)]
+fn in_float64(values: &mut [f32], function: impl Fn(f32) -> f64) {
+    for value in values {
+        *value = function(*value) as f32;
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Inputs and outputs may each be float16, bfloat16 or float32.
 
+mod bitwise;
 mod catalogue;
 mod formulas;
 #[cfg(test)]
@@ -9,13 +10,14 @@ mod reference;
 #[cfg(test)]
 mod tests;
 
+use bitwise::Table;
 pub use catalogue::Activation;
 
 use crate::convert::{narrow, widen};
 use crate::lanes::{padded, padded_pair, zip_lanes};
 use crate::math::Piecewise;
 use crate::operand::{Operand, for_each_block};
-use crate::{Cpu, Isa, SliceMut};
+use crate::{Cpu, DType, Isa, SliceMut};
 
 impl Activation {
     /// Replaces `values` with their activations, on the calling thread.
@@ -27,8 +29,17 @@ impl Activation {
 
 /// Computes `y = activation(x)`.
 pub fn forward(cpu: &Cpu, activation: Activation, x: Operand, y: SliceMut) {
-    assert_eq!(x.or(y.as_slice()).len(), y.len());
-    let isa = cpu.isa();
+    let (isa, input) = (cpu.isa(), x.or(y.as_slice()));
+    assert_eq!(input.len(), y.len());
+    if y.dtype().is_half() {
+        if activation == Activation::Relu && input.dtype() == y.dtype() {
+            return bitwise::relu(cpu, x, y);
+        }
+        if Table::pays(activation, input) {
+            let table = Table::new(isa, input.dtype(), y.dtype(), |lanes| activation.values(isa, lanes));
+            return table.forward(cpu, x, y);
+        }
+    }
     for_each_block(cpu, y, |range, y, [values]| {
         let values = values.floats(y.len());
         widen(isa, x.block(range, y.as_slice()), values);
@@ -40,15 +51,20 @@ pub fn forward(cpu: &Cpu, activation: Activation, x: Operand, y: SliceMut) {
 /// Computes `dx = dy · activation′(x)`. Where the slope is zero so is `dx`, whatever `dy` is.
 pub fn backward(cpu: &Cpu, activation: Activation, dy: Operand, x: Operand, dx: SliceMut) {
     assert_eq!([dy, x].map(|operand| operand.or(dx.as_slice()).len()), [dx.len(); 2]);
-    let isa = cpu.isa();
-    for_each_block(cpu, dx, |range, dx, [values, gradients]| {
-        let (values, gradients) = (values.floats(dx.len()), gradients.floats(dx.len()));
-        widen(isa, x.block(range.clone(), dx.as_slice()), values);
+    let (isa, input) = (cpu.isa(), x.or(dx.as_slice()));
+    let to_slopes = |lanes: &mut [f32]| activation.slopes(isa, lanes);
+    let table = Table::pays(activation, input).then(|| Table::new(isa, input.dtype(), DType::F32, to_slopes));
+    for_each_block(cpu, dx, |range, dx, [slopes, gradients]| {
+        let (slopes, gradients) = (slopes.floats(dx.len()), gradients.floats(dx.len()));
+        let x = x.block(range.clone(), dx.as_slice());
+        if let Some(table) = &table {
+            table.look_up(x, slopes);
+        } else {
+            widen(isa, x, slopes);
+            padded(slopes, to_slopes);
+        }
         widen(isa, dy.block(range, dx.as_slice()), gradients);
-        padded_pair(values, gradients, |values, gradients| {
-            activation.slopes(isa, values);
-            zip_lanes!(isa, values, gradients, |slope, dy| dy.gated(slope));
-        });
-        narrow(isa, values, dx);
+        padded_pair(gradients, slopes, |dy, slopes| zip_lanes!(isa, dy, slopes, |dy, slope| dy.gated(slope)));
+        narrow(isa, gradients, dx);
     });
 }

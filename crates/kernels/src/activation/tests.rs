@@ -1,8 +1,9 @@
 use super::Activation::{self, *};
 use super::reference::reference;
 use super::{backward, forward};
+use crate::convert::widen;
 use crate::testing::{Array, FLOATS, Random, cpus, unit_roundoff};
-use crate::{Cpu, DType, Float, Operand, bf16, f16};
+use crate::{Cpu, DType, Float, Isa, Operand, Slice, SliceMut, bf16, f16};
 
 const OTHER_PARAMETERS: &[Activation] = &[
     Clip { min: -1.0, max: f32::INFINITY },
@@ -176,7 +177,7 @@ fn every_length_and_mix_of_types_is_rounded_once() {
     for (cpu, from, to) in
         cpus().iter().flat_map(|cpu| (0..9).map(move |i| (cpu, FLOATS[i / 3], FLOATS[i % 3])))
     {
-        for len in (0..=17).chain([1023, 1024, 1025, 70_001]) {
+        for len in (0..=17).chain([1023, 1024, 1025, 100_001]) {
             let case = format!("{} {from} to {to}, {len} long", cpu.isa());
             let (x, dy, mut y) = (random.array(from, len), random.array(to, len), Array::unwritten(to, len));
             let exact: Vec<_> = x.to_f64().into_iter().map(|x| reference(Silu, x)).collect();
@@ -190,21 +191,45 @@ fn every_length_and_mix_of_types_is_rounded_once() {
     }
 }
 
+/// Tables and the integer ReLU against plain arithmetic on a float32 copy, signalling NaNs included.
 #[test]
-fn the_bits_depend_on_neither_threads_nor_place_nor_length() {
-    const LEN: usize = (1 << 21) + 5;
-    for cpu in cpus() {
-        for dtype in FLOATS {
-            let input =
-                || Array::new(dtype, &Random(3).values(LEN).iter().map(|x| x * 9.0).collect::<Vec<_>>());
-            let (x, mut in_place, mut whole, mut pieces) = (input(), input(), input(), input());
-            forward(&cpu, Gelu, x.slice().into(), whole.slice_mut());
-            forward(&Cpu::with_isa(cpu.isa(), 1), Gelu, Operand::Output, in_place.slice_mut());
-            cpu.for_each_piece(pieces.slice_mut(), 333, |_, piece| {
-                forward(&cpu, Gelu, Operand::Output, piece)
-            });
-            assert!(whole.slice().bytes() == in_place.slice().bytes(), "{dtype} in place");
-            assert!(whole.slice().bytes() == pieces.slice().bytes(), "{dtype} in pieces");
+fn every_shortcut_gives_the_bits_of_arithmetic() {
+    const LEN: usize = (1 << 19) + 5;
+    let patterns: Vec<_> = (0..LEN).map(|index| (index * 3) as u16).collect();
+    let pairs = [DType::F16, DType::BF16].into_iter().flat_map(|from| FLOATS.map(|to| (from, to)));
+    for ((from, to), activation) in pairs.flat_map(|pair| [(pair, Relu), (pair, Gelu)]) {
+        let (x, dy) = (Slice::from_bytes(from, bytemuck::cast_slice(&patterns)), Random(3).array(to, LEN));
+        for cpu in cpus() {
+            let mut wide = vec![0.0; LEN];
+            widen(cpu.isa(), x, &mut wide);
+            let results = |cpu: &Cpu, x: Slice| {
+                let [mut y, mut dx] = [(); 2].map(|()| Array::unwritten(to, LEN));
+                forward(cpu, activation, x.into(), y.slice_mut());
+                backward(cpu, activation, dy.slice().into(), x.into(), dx.slice_mut());
+                [y, dx].map(|result| result.slice().bytes().to_vec())
+            };
+            let expected = results(&Cpu::with_isa(cpu.isa(), 1), wide[..].into());
+            assert!(results(&cpu, x) == expected, "{activation:?} {from} to {to}");
+            if from == to {
+                let mut values = patterns.clone();
+                let values = bytemuck::cast_slice_mut(&mut values);
+                forward(&cpu, activation, Operand::Output, SliceMut::from_bytes(to, values));
+                assert!(*values == expected[0], "{activation:?} {to} in place");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_result_depends_on_neither_its_place_nor_its_neighbours() {
+    let mut inputs: Vec<_> = Random(4).values(77).iter().map(|x| x * 9.0).collect();
+    inputs[5] = 1e30;
+    for isa in Isa::available() {
+        for &activation in Activation::DEFAULTS {
+            let (mut together, mut alone) = (inputs.clone(), inputs.clone());
+            activation.apply(isa, &mut together);
+            alone.chunks_mut(1).for_each(|value| activation.apply(isa, value));
+            assert_eq!(format!("{together:?}"), format!("{alone:?}"), "{activation:?}");
         }
     }
 }

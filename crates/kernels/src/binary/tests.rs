@@ -84,7 +84,7 @@ fn every_mix_of_types_and_shapes_is_rounded_once() {
         [&[0, 3], &[3]],
         [&[1031], &[1031]],
         [&[], &[9]],
-        [&[12_001, 3], &[3]],
+        [&[33_001, 3], &[3]],
         [&[700, 1], &[700, 16]],
         [&[2, 5, 33, 7], &[5, 1, 1]],
         [&[3, 1, 1500], &[2, 1]],
@@ -108,7 +108,7 @@ fn every_mix_of_types_and_shapes_is_rounded_once() {
 
 #[test]
 fn either_operand_may_be_the_output() {
-    let plan = Broadcast::new(&[&[40_001], &[40_001]]).unwrap();
+    let plan = Broadcast::new(&[&[100_001], &[100_001]]).unwrap();
     for (cpu, dtype) in cpus().iter().flat_map(|cpu| FLOATS.map(|dtype| (cpu, dtype))) {
         let (other, own) = (Random(3).array(dtype, plan.len()), || Random(4).array(dtype, plan.len()));
         let (copy, other) = (own(), Operand::Slice(other.slice()));
@@ -183,6 +183,40 @@ fn arithmetic_follows_ieee_754_and_passes_nan() {
             let same = if matches!(op, Min | Max) { got == want } else { got.to_bits() == want.to_bits() };
             assert!(same || (got.is_nan() && want.is_nan()), "{op:?}({a}, {b}) is {got}, not {want}");
         }
+    }
+}
+
+#[test]
+fn the_one_pass_operators_are_rounded_once_at_every_length() {
+    let mut random = Random(6);
+    for (cpu, dtype) in cpus().iter().flat_map(|cpu| FLOATS.map(|dtype| (cpu, dtype))) {
+        for (len, op) in (0..=17).chain([1025, 1033]).flat_map(|len| [(len, Add), (len, Mul)]) {
+            let (a, mut y) = (random.array(dtype, len), random.array(dtype, len));
+            let exact =
+                a.to_f64().into_iter().zip(y.to_f64()).map(|(a, b)| if op == Add { a + b } else { a * b });
+            let expected: Vec<_> = exact.map(|exact| (exact, 0.0)).collect();
+            let plan = Broadcast::new(&[&[len], &[len]]).unwrap();
+            arithmetic(cpu, op, &plan, a.slice().into(), Operand::Output, y.slice_mut());
+            y.assert_close(&expected, &format!("{op:?} {dtype}, {len} long"));
+        }
+    }
+}
+
+#[test]
+fn a_single_exponent_gives_what_a_repeated_one_does() {
+    let x = Array::new(DType::F32, &all_pairs().0);
+    let len = x.slice().len();
+    for (cpu, exponent) in
+        cpus().iter().flat_map(|cpu| [0.0, 0.5, 1.0, 2.0, 3.0, -1.0].map(|value| (cpu, value)))
+    {
+        let [single, repeated] = [1, len].map(|count| {
+            let (plan, mut y) =
+                (Broadcast::new(&[&[len], &[count]]).unwrap(), Array::unwritten(DType::F32, len));
+            let exponents = Array::new(DType::F16, &vec![exponent; count]);
+            arithmetic(cpu, Pow, &plan, x.slice().into(), exponents.slice().into(), y.slice_mut());
+            format!("{:?}", y.to_f64())
+        });
+        assert_eq!(single, repeated, "{exponent}");
     }
 }
 

@@ -8,9 +8,9 @@ use half::{bf16, f16};
 pub use number::{Exact, Number, scalar};
 
 use crate::activation::Activation;
-use crate::convert::{narrow, widen};
-use crate::operand::{Stage, for_each_block};
-use crate::{Bool, Cpu, DType, Isa, Slice, SliceMut, with_type_among};
+use crate::convert::{copy_bytes, narrow, widen};
+use crate::operand::{Stage, for_each_block, for_each_piece};
+use crate::{Bool, Cpu, DType, Float, Isa, Slice, SliceMut, stream, vectorized, with_type_among};
 
 /// Converts `source`, which need not be aligned, to the type of `target`.
 ///
@@ -22,28 +22,41 @@ use crate::{Bool, Cpu, DType, Isa, Slice, SliceMut, with_type_among};
 /// | bool | whether it differs from zero, as NaN does | the same |
 pub fn cast(cpu: &Cpu, source: Slice, target: SliceMut, saturate: bool) {
     assert_eq!(source.len(), target.len());
-    for_each_block(cpu, target, |range, target, stages| {
-        cast_block(cpu.isa(), source.range(range), target, saturate, stages);
-    });
+    let (isa, from, to) = (cpu.isa(), source.dtype(), target.dtype());
+    let streaming = stream::pays(source.len() * (from.size() + to.size()));
+    let direct: fn(Isa, bool, &[u8], SliceMut) = match (from, to, saturate) {
+        (DType::F32, DType::F16, false) => cast_directly::<f32, f16>,
+        (DType::F32, DType::BF16, false) => cast_directly::<f32, bf16>,
+        (DType::F16, DType::F32, false) => cast_directly::<f16, f32>,
+        (DType::BF16, DType::F32, false) => cast_directly::<bf16, f32>,
+        _ if from == to && !saturate => |_, _, source, target| target.bytes().copy_from_slice(source),
+        _ => {
+            return for_each_block(cpu, target, |range, target, stages| {
+                cast_block(isa, source.range(range), target, saturate, stages);
+            });
+        }
+    };
+    for_each_piece(cpu, target, |range, target| direct(isa, streaming, source.range(range).bytes(), target));
+}
+
+/// The casts of mixed precision, in one pass.
+fn cast_directly<A: Float, B: Float>(isa: Isa, streaming: bool, source: &[u8], target: SliceMut) {
+    vectorized!(isa, simd => stream::write(simd, streaming, target.typed::<B>(), #[inline(always)] |start, part| {
+        copy_bytes::<_, A, B>(simd, &source[start * size_of::<A>()..][..part.len() * size_of::<A>()], part);
+    }));
 }
 
 /// A saturating [`cast`] in place, which turns infinities into the largest finite values.
 pub fn saturate(cpu: &Cpu, values: SliceMut) {
     for_each_block(cpu, values, |_, values, [copy, stages @ ..]: &mut [Stage; 3]| {
-        let mut copy = copy.slice(values.dtype(), values.len());
-        copy.reborrow().bytes().copy_from_slice(values.as_slice().bytes());
-        cast_block(cpu.isa(), copy.as_slice(), values, true, stages);
+        cast_block(cpu.isa(), copy.keep(values.as_slice()), values, true, stages);
     });
 }
 
 fn cast_block(isa: Isa, source: Slice, target: SliceMut, saturate: bool, stages: &mut [Stage; 2]) {
     let [carried, floats] = stages;
     let (from, to, len) = (source.dtype(), target.dtype(), target.len());
-    if from == to && !(saturate && to.is_float()) {
-        target.bytes().copy_from_slice(source.bytes());
-    } else if from.is_half() && to == DType::F32 && !saturate {
-        widen(isa, source, target.typed());
-    } else if to.is_half() {
+    if to.is_half() {
         let floats = floats.floats(len);
         if from.is_vectorised() {
             widen(isa, source, floats);

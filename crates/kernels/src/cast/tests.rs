@@ -248,7 +248,7 @@ fn every_pair_of_types_carries_small_integers_from_any_address() {
 fn every_length_and_misalignment_stays_within_its_buffers() {
     let mut random = Random(1);
     for (cpu, dtype) in cpus().iter().flat_map(|cpu| FLOATS.map(|dtype| (cpu, dtype))) {
-        for len in (0..=40).chain([1023, 1024, 1025, 70_001]) {
+        for len in (0..=40).chain([1023, 1024, 1025, 100_001]) {
             let (case, values) = (format!("{} {dtype}, {len} long", cpu.isa()), random.values(len));
             let mut narrowed = Array::unwritten(dtype, len);
             narrow(cpu.isa(), &values, narrowed.slice_mut());
@@ -267,6 +267,19 @@ fn every_length_and_misalignment_stays_within_its_buffers() {
                 target.assert_close(&exact, &case);
             }
         }
+    }
+}
+
+#[test]
+fn a_tensor_beyond_the_cache_makes_the_round_trip() {
+    let patterns: Vec<u16> = (0..6_000_011).map(|index| (index % 0x7c01) as u16).collect();
+    for (format, cpu) in
+        Format::both().iter().flat_map(|format| cpus().into_iter().map(move |cpu| (format, cpu)))
+    {
+        let wide =
+            converted::<f32>(&cpu, Slice::from_bytes(format.dtype, bytemuck::cast_slice(&patterns)), false);
+        assert!(wide.iter().zip(&patterns).all(|(&value, &bits)| f64::from(value) == format.value(bits)));
+        assert!(format.bits_of(&cpu, &wide) == patterns);
     }
 }
 

@@ -122,8 +122,10 @@ impl<V: Vector> Decay<V> {
 /// `1 / (1 + e⁻ˣ)`
 #[inline(always)]
 pub fn sigmoid<V: Vector>(x: V) -> V {
-    let Decay(lifted) = Decay::new(x.copysign(x.splat(-1.0)));
-    lifted.unless(x.above(0.0), LIFT) / (lifted + LIFT)
+    // Numerator and denominator are lowered alike, so that `e⁻ˣ` stays finite until the result underflows.
+    let reduced = Reduced::new(-x.clamp(FLOOR, 20.0), -LIFT_BITS);
+    let one = x.splat(1.0 / LIFT);
+    one / reduced.exp_of_rest().mul_add(reduced.field.low_bits_as_exponent(), one)
 }
 
 /// The hyperbolic tangent.

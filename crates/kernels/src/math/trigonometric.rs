@@ -37,5 +37,5 @@ fn turned_sine<V: Vector>(x: V, quarter_turns: f32, exact: fn(f64) -> f64) -> V 
     let reduced = V::select(phase.below(0.5), size, -size);
 
     let huge = x.abs().above(REDUCTION_LIMIT);
-    if huge.any() { V::select(huge, x.lanewise(x, |x, _| exact(x.into()) as f32), reduced) } else { reduced }
+    if huge.any() { V::select(huge, x.lanewise(|x| exact(x.into()) as f32), reduced) } else { reduced }
 }

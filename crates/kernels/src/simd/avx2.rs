@@ -5,7 +5,7 @@ use std::ops::{BitAnd, BitOr, Neg, Not};
 
 use half::{bf16, f16};
 
-use super::{Isa, Mask, Simd, Vector, arithmetic};
+use super::{Isa, Mask, STREAM_BYTES, Simd, Vector, arithmetic};
 
 /// Proof that the CPU has AVX2, FMA and F16C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,6 +129,17 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn stream(self, bytes: [u8; STREAM_BYTES], target: &mut [u8; STREAM_BYTES]) {
+        // SAFETY: the caller vouches for the alignment and the fence.
+        unsafe { _mm256_stream_si256(target.as_mut_ptr().cast(), bytemuck::cast(bytes)) }
+    }
+
+    #[inline(always)]
+    fn fence_streams(self) {
+        in_registers!(_mm_sfence());
+    }
+
+    #[inline(always)]
     fn prefetch(self, address: *const u8) {
         // SAFETY: a prefetch never faults, whatever its address.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
@@ -179,12 +190,8 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
-    fn lanewise(self, other: Self, function: impl Fn(f32, f32) -> f32) -> Self {
-        let [mut lanes, others]: [[f32; 8]; 2] = bytemuck::cast([self.0, other.0]);
-        for (lane, other) in lanes.iter_mut().zip(others) {
-            *lane = function(*lane, other);
-        }
-        Self(bytemuck::cast(lanes))
+    fn lanewise(self, function: impl Fn(f32) -> f32) -> Self {
+        Self(bytemuck::cast(bytemuck::cast::<_, [f32; 8]>(self.0).map(function)))
     }
 
     #[inline(always)]

@@ -23,6 +23,9 @@ use crate::Float;
 /// The most lanes that any instruction set has.
 pub const MAX_LANES: usize = 8;
 
+/// The size and alignment of a [streaming store](Simd::stream).
+pub const STREAM_BYTES: usize = 32;
+
 /// Proof that an instruction set is present, and the way to move its vectors to and from memory.
 ///
 /// The `read` and `write` methods need a pointer that is valid for `LANES` elements, aligned or not.
@@ -51,6 +54,20 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// Hints that the cache line at `address`, which need not be valid, will be read soon.
     fn prefetch(self, address: *const u8);
+
+    /// Stores past the cache, where the instruction set can.
+    ///
+    /// # Safety
+    /// `target` is aligned to its size, and nothing touches it before this thread's next
+    /// [`fence_streams`](Self::fence_streams).
+    #[inline(always)]
+    unsafe fn stream(self, bytes: [u8; STREAM_BYTES], target: &mut [u8; STREAM_BYTES]) {
+        *target = bytes;
+    }
+
+    /// Orders this thread's streaming stores before all that follows.
+    #[inline(always)]
+    fn fence_streams(self) {}
 
     /// Widens the first `LANES` elements of `source`.
     #[inline(always)]
@@ -122,8 +139,8 @@ pub trait Vector:
     /// The mantissa, from 1 to 2, and the exponent of a positive, normal number.
     fn split_exponent(self) -> (Self, Self);
 
-    /// `function` of each pair of lanes. The compiler vectorises one that is inlined and has no branches.
-    fn lanewise(self, other: Self, function: impl Fn(f32, f32) -> f32) -> Self;
+    /// `function` of one lane after another, for rare inputs.
+    fn lanewise(self, function: impl Fn(f32) -> f32) -> Self;
 
     fn abs(self) -> Self;
     fn sqrt(self) -> Self;

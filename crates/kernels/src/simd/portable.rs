@@ -133,8 +133,8 @@ impl Vector for F32x4 {
     }
 
     #[inline(always)]
-    fn lanewise(self, other: Self, function: impl Fn(f32, f32) -> f32) -> Self {
-        Self(self.zip(other, function))
+    fn lanewise(self, function: impl Fn(f32) -> f32) -> Self {
+        self.map(function)
     }
 
     #[inline(always)]
