@@ -73,6 +73,14 @@ impl Graph {
         inputs.chain(initializers).chain(self.nodes.iter().flat_map(Node::writes))
     }
 
+    /// Every mention of a value in this graph, outside its subgraphs, for renaming.
+    pub fn names_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let declared = self.inputs.iter_mut().chain(&mut self.outputs).chain(&mut self.value_info);
+        let stored = self.initializers.iter_mut().map(|initializer| &mut initializer.name);
+        let used = self.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().chain(&mut node.outputs));
+        declared.map(|info| &mut info.name).chain(stored).chain(used)
+    }
+
     /// The names that this graph reads from the scopes around it, in order, with repeats.
     pub(crate) fn free_names(&self) -> Vec<&str> {
         let defined: HashSet<&str> = self.definitions().collect();

@@ -183,8 +183,9 @@ fn default_elem(node: &Node, input: &dyn Fn(usize) -> Option<ElemType>) -> Optio
     match node.op_type.as_str() {
         "Constant" => node.constant_value().map(|constant| constant.elem()),
         "ConstantOfShape" => elem_of("value").or(plain(DType::F32)),
-        "QuantizeLinear" => plain(DType::U8),
+        "QuantizeLinear" | "Pack" => plain(DType::U8),
         "DequantizeLinear" => input(1),
+        "DequantizePacked" => plain(DType::F32),
         "Multinomial" => plain(DType::I32),
         "Bernoulli" | "EyeLike" | "RandomNormalLike" | "RandomUniformLike" => input(0),
         "SequenceAt" | "SequenceConstruct" | "SplitToSequence" | "ConcatFromSequence" => input(0),

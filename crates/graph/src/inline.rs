@@ -118,10 +118,7 @@ impl<'a> Inliner<'a> {
             bound.entry(name.to_owned()).or_insert_with(|| self.names.fresh(&format!("{prefix}/{name}")));
         }
         scopes.push(bound);
-        let declared = graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.value_info);
-        let stored = graph.initializers.iter_mut().map(|initializer| &mut initializer.name);
-        let used = graph.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().chain(&mut node.outputs));
-        for name in declared.map(|info| &mut info.name).chain(stored).chain(used) {
+        for name in graph.names_mut() {
             if let Some(new) = scopes.iter().rev().find_map(|scope| scope.get(name)) {
                 self.spend(new.len())?;
                 name.clone_from(new);

@@ -82,6 +82,14 @@ impl Node {
         }
     }
 
+    /// The attribute `name`, if it is there and a float.
+    pub fn float(&self, name: &str) -> Option<f32> {
+        match self.attributes.get(name) {
+            Some(Attribute::Float(value)) => Some(*value),
+            _ => None,
+        }
+    }
+
     /// What a `Constant` node yields, whichever attribute holds it.
     pub fn constant_value(&self) -> Option<Constant> {
         Some(match self.attributes.values().next().filter(|_| self.is("Constant"))? {

@@ -1,0 +1,72 @@
+//! How the constants of a graph compare with the range of a half-precision type.
+
+use halfwise_graph::{Constant, DType, release_pages};
+use halfwise_kernels::{Isa, Magnitude, bf16, f16};
+
+/// Weights are scanned a piece at a time, so that a mapped file is never resident as a whole.
+const PIECE_LEN: usize = 1 << 20;
+
+pub struct Limits {
+    pub largest: f32,
+    pub smallest_normal: f32,
+}
+
+impl Limits {
+    pub fn of(half: DType) -> Self {
+        match half {
+            DType::F16 => Self { largest: f16::MAX.into(), smallest_normal: f16::MIN_POSITIVE.into() },
+            _ => Self { largest: bf16::MAX.into(), smallest_normal: bf16::MIN_POSITIVE.into() },
+        }
+    }
+
+    /// Whether `magnitude` leaves no room for other values to be added to it.
+    pub fn is_huge(&self, magnitude: f32) -> bool {
+        magnitude > self.largest / 4.0
+    }
+
+    pub fn is_tiny(&self, magnitude: f32) -> bool {
+        0.0 < magnitude && magnitude < self.smallest_normal
+    }
+}
+
+/// A summary of a float32 constant.
+#[derive(Clone, Copy, Debug)]
+pub struct Contents {
+    pub len: usize,
+    /// Whether at most one axis is longer than 1.
+    pub is_vector: bool,
+    pub largest: f32,
+    /// The root mean square. Rounding errors are measured against it, so a few tiny elements among
+    /// ordinary ones do no harm.
+    pub typical: f32,
+}
+
+impl Contents {
+    pub fn of(constant: &Constant, isa: Isa) -> Option<Self> {
+        let (tensor, shape) = match constant {
+            Constant::Dense(tensor) => (tensor, tensor.shape()),
+            Constant::Sparse(sparse) => (&sparse.values, &sparse.shape[..]),
+            Constant::Opaque { .. } => return None,
+        };
+        if tensor.dtype() != DType::F32 {
+            return None;
+        }
+        let (mut largest, mut sum_of_squares) = (0f32, 0f64);
+        for start in (0..tensor.len()).step_by(PIECE_LEN) {
+            let piece = tensor.data().range(start..tensor.len().min(start + PIECE_LEN));
+            let magnitude = Magnitude::of(isa, piece);
+            release_pages(piece.bytes());
+            largest = largest.max(magnitude.largest);
+            sum_of_squares += magnitude.sum_of_squares;
+        }
+        // The squares of very small values vanish even in float32.
+        let typical =
+            if sum_of_squares > 0.0 { (sum_of_squares / tensor.len() as f64).sqrt() as f32 } else { largest };
+        Some(Self {
+            len: tensor.len(),
+            is_vector: shape.iter().filter(|&&len| len > 1).count() <= 1,
+            largest,
+            typical,
+        })
+    }
+}

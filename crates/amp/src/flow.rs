@@ -1,0 +1,252 @@
+//! A model as one list of steps and values, with every name resolved and subgraphs laid inline.
+
+use std::collections::HashMap;
+
+use halfwise_graph::{
+    Attribute, DType, Error, Graph, Model, Node, Tensor, Type, Types, ValueInfo, infer_types,
+};
+use halfwise_kernels::Isa;
+
+use crate::class::Class;
+use crate::contents::Contents;
+use crate::ports::{Ports, Role};
+use crate::{Reason, Request};
+
+pub type StepId = usize;
+pub type ValueId = usize;
+
+/// Stands for every input or output that is left out.
+const ABSENT: ValueId = 0;
+
+#[derive(Default)]
+pub struct Value<'a> {
+    pub name: &'a str,
+    pub ty: Option<Type>,
+    /// The step whose type it has. A value with none keeps its type.
+    pub producer: Option<StepId>,
+    /// The steps that care for its type.
+    pub uses: Vec<(StepId, Role)>,
+    /// Whether a graph or subgraph gives it out, under its name and in its type.
+    pub is_output: bool,
+    /// Whether it is the same in every run, so that casting it costs nothing.
+    pub is_constant: bool,
+    /// Whether it is a size, a position or a count, or made from these and constants alone.
+    pub is_count: bool,
+    /// The stored constant that its elements come from.
+    pub contents: Option<Contents>,
+}
+
+impl Value<'_> {
+    /// Whether it is an activation rather than something known beforehand or counted.
+    pub fn is_activation(&self) -> bool {
+        !self.is_constant && !self.is_count && self.contents.is_none()
+    }
+}
+
+pub struct Step<'a> {
+    pub node: &'a Node,
+    pub class: Class,
+    pub inputs: Vec<ValueId>,
+    pub outputs: Vec<ValueId>,
+    pub ports: Ports,
+    pub bodies: Vec<Scope<'a>>,
+    /// Whether it is no node, but the passing of one value into or out of `node`'s subgraph.
+    is_link: bool,
+}
+
+impl Step<'_> {
+    pub fn inputs_as(&self, roles: &[Role]) -> impl Iterator<Item = ValueId> {
+        self.inputs.iter().zip(&self.ports.roles).filter(|(_, role)| roles.contains(role)).map(|(&id, _)| id)
+    }
+
+    /// The inputs whose elements flow into the result.
+    pub fn operands(&self) -> impl Iterator<Item = ValueId> {
+        self.inputs_as(&[Role::Data, Role::Operand])
+    }
+
+    /// Whether it is a node with float32 arithmetic to decide on.
+    pub fn computes(&self) -> bool {
+        let reads_floats = self.ports.roles.iter().any(|&role| role != Role::Any);
+        !self.is_link && (reads_floats || self.ports.follows.contains(&true))
+    }
+}
+
+/// Where one graph lies in the flow.
+#[derive(Default)]
+pub struct Scope<'a> {
+    /// The values of its inputs and initializers.
+    pub given: Vec<ValueId>,
+    /// The step of each of its nodes.
+    pub steps: Vec<StepId>,
+    names: HashMap<&'a str, ValueId>,
+}
+
+/// The steps are in running order.
+#[derive(Default)]
+pub struct Flow<'a> {
+    pub steps: Vec<Step<'a>>,
+    pub values: Vec<Value<'a>>,
+    pub main: Scope<'a>,
+}
+
+impl<'a> Flow<'a> {
+    pub fn new(model: &'a Model, request: &Request) -> Result<Self, Error> {
+        let isa = Isa::selected().map_err(|error| Error::new(error.to_string()))?;
+        let flow = Flow { values: vec![Value::default()], ..Flow::default() };
+        let mut builder = Builder { model, request, isa, flow, scopes: Vec::new() };
+        let (main, _) = builder.add_graph(&model.graph, &infer_types(model)?, None);
+        Ok(Flow { main, ..builder.flow })
+    }
+}
+
+struct Builder<'a, 'r> {
+    model: &'a Model,
+    request: &'r Request,
+    isa: Isa,
+    flow: Flow<'a>,
+    scopes: Vec<Scope<'a>>,
+}
+
+impl<'a> Builder<'a, '_> {
+    /// Returns the graph's scope and outputs. `caller` is the node that holds it, with its inputs.
+    fn add_graph(
+        &mut self,
+        graph: &'a Graph,
+        types: &Types,
+        caller: Option<(&'a Node, &[ValueId])>,
+    ) -> (Scope<'a>, Vec<ValueId>) {
+        self.scopes.push(Scope::default());
+        let mut given: Vec<_> = graph.inputs.iter().map(|input| self.define(&input.name, types)).collect();
+        if let Some((node, arguments)) = caller {
+            self.link(node, arguments, &given);
+        }
+        for initializer in &graph.initializers {
+            let id = self.define(&initializer.name, types);
+            self.flow.values[id].is_constant = true;
+            self.flow.values[id].contents = Contents::of(&initializer.value, self.isa);
+            given.push(id);
+        }
+        given.sort_unstable();
+        given.dedup();
+        let steps =
+            graph.nodes.iter().enumerate().map(|(index, node)| self.add_node(node, index, types)).collect();
+        let outputs: Vec<_> = graph.outputs.iter().map(|ValueInfo { name, .. }| self.find(name)).collect();
+        outputs.iter().for_each(|&id| self.flow.values[id].is_output = true);
+        (Scope { given, steps, ..self.scopes.pop().unwrap_or_default() }, outputs)
+    }
+
+    fn define(&mut self, name: &'a str, types: &Types) -> ValueId {
+        let Some(scope) = self.scopes.last_mut().filter(|_| !name.is_empty()) else { return ABSENT };
+        *scope.names.entry(name).or_insert_with(|| {
+            self.flow.values.push(Value { name, ty: types.get(name), ..Value::default() });
+            self.flow.values.len() - 1
+        })
+    }
+
+    fn find(&self, name: &str) -> ValueId {
+        self.scopes.iter().rev().find_map(|scope| scope.names.get(name)).copied().unwrap_or(ABSENT)
+    }
+
+    fn add_node(&mut self, node: &'a Node, index: usize, types: &Types) -> StepId {
+        let inputs: Vec<_> = node.inputs.iter().map(|name| self.find(name)).collect();
+        let add_body =
+            |(name, body)| self.add_graph(body, types.subgraph(index, name), Some((node, &inputs)));
+        let (bodies, results): (Vec<_>, Vec<_>) = node.subgraphs().map(add_body).unzip();
+        let outputs: Vec<_> = node.outputs.iter().map(|name| self.define(name, types)).collect();
+        results.iter().for_each(|results| self.link(node, results, &outputs));
+
+        let values: Vec<_> = inputs.iter().map(|&id| &self.flow.values[id]).collect();
+        let output_types: Vec<_> = outputs.iter().map(|&id| self.flow.values[id].ty).collect();
+        let ports = Ports::new(node, self.model.schema(node), &values, &output_types, self.request);
+        let class = self.classify(node, &values, &output_types);
+        let step = Step { node, class, inputs, outputs, ports, bodies, is_link: false };
+        self.describe_outputs(&step);
+        self.push(step)
+    }
+
+    /// Lets the rules see across a subgraph's edge. In If, Loop and Scan, the lists line up at their ends.
+    fn link(&mut self, node: &'a Node, sources: &[ValueId], targets: &[ValueId]) {
+        for (&source, &target) in sources.iter().rev().zip(targets.iter().rev()) {
+            let ports =
+                Ports::fixed(&[&self.flow.values[source]], &[self.flow.values[target].ty], Reason::Container);
+            let (inputs, outputs) = (vec![source], vec![target]);
+            self.push(Step {
+                node,
+                class: Class::Arithmetic,
+                inputs,
+                outputs,
+                ports,
+                bodies: Vec::new(),
+                is_link: true,
+            });
+        }
+    }
+
+    fn push(&mut self, step: Step<'a>) -> StepId {
+        let id = self.flow.steps.len();
+        for (&input, &role) in
+            step.inputs.iter().zip(&step.ports.roles).filter(|(_, role)| **role != Role::Any)
+        {
+            self.flow.values[input].uses.push((id, role));
+        }
+        for (&output, _) in
+            step.outputs.iter().zip(&step.ports.follows).filter(|(id, follows)| **follows && **id != ABSENT)
+        {
+            self.flow.values[output].producer = Some(id);
+        }
+        self.flow.steps.push(step);
+        id
+    }
+
+    fn classify(&self, node: &Node, inputs: &[&Value], outputs: &[Option<Type>]) -> Class {
+        let is_float = |ty: &Option<Type>| ty.and_then(Type::dtype).is_some_and(DType::is_float);
+        let has_vector = || inputs.iter().take(2).any(|value| value.contents.is_some_and(|it| it.is_vector));
+        match node.op_type.as_str() {
+            _ if self.model.schema(node).is_none() => Class::Arithmetic,
+            "Cast" | "CastLike" if !outputs.iter().all(is_float) => Class::Threshold,
+            // A product with a stored vector, as of positions and frequencies, is no layer of a network.
+            "MatMul" | "Einsum" if has_vector() => Class::Arithmetic,
+            _ => Class::of(node),
+        }
+    }
+
+    fn describe_outputs(&mut self, step: &Step) {
+        let values = &self.flow.values;
+        let is_constant =
+            step.bodies.is_empty() && step.inputs.iter().all(|&id| id == ABSENT || values[id].is_constant);
+        let (is_count, contents) = (self.yields_counts(step), self.contents(step));
+        for &id in step.outputs.iter().filter(|&&id| id != ABSENT) {
+            let value = &mut self.flow.values[id];
+            (value.is_constant, value.is_count, value.contents) = (is_constant, is_count, contents);
+        }
+    }
+
+    fn yields_counts(&self, step: &Step) -> bool {
+        let values = &self.flow.values;
+        // Every 8-bit integer is exact in either half type.
+        let source = step.inputs.first().and_then(|&id| values[id].ty?.dtype());
+        let is_wide_integer = source.is_some_and(|dtype| !dtype.is_float() && dtype.size() > 1);
+        match step.node.op_type.as_str() {
+            "Range" => true,
+            "Cast" | "CastLike" if is_wide_integer => true,
+            _ if step.class.tames() || step.class == Class::Product => false,
+            _ => {
+                step.operands().any(|id| values[id].is_count)
+                    && !step.operands().any(|id| values[id].is_activation())
+            }
+        }
+    }
+
+    fn contents(&self, step: &Step) -> Option<Contents> {
+        let node = step.node;
+        let constant = match node.attributes.get("value") {
+            Some(Attribute::Tensor(value)) if node.is("ConstantOfShape") => value.clone(),
+            None if node.is("ConstantOfShape") => Tensor::scalar(0f32).into(),
+            _ if step.class == Class::Move && (node.is("CastLike") || step.operands().count() == 1) => {
+                return self.flow.values[*step.inputs.first()?].contents;
+            }
+            _ => node.constant_value()?,
+        };
+        Contents::of(&constant, self.isa)
+    }
+}

@@ -1,0 +1,69 @@
+//! Automatic mixed precision: graph in, graph out.
+//!
+//! A [`Plan`] is made in four stages. `flow` lays the graph and its subgraphs out as one list of
+//! steps. `rules` pins to float32 the steps that are unsafe in half precision, each with a
+//! [`Reason`]. `placement` puts the remaining products in half precision and gives every other step
+//! the type that needs the fewest casts. `rewrite` writes the graph with those casts in it.
+
+#![forbid(unsafe_code)]
+
+mod class;
+mod contents;
+mod cut;
+mod flow;
+mod placement;
+mod plan;
+mod ports;
+mod reason;
+mod rewrite;
+mod rules;
+mod widen;
+
+pub use halfwise_graph::Error;
+use halfwise_graph::{DType, Graph, Model, Type, Types, infer_types};
+pub use plan::{Decision, Plan, Request, Target};
+pub use reason::Reason;
+
+/// The types that a session computes in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Precision {
+    /// A float32 model runs in float16 wherever the static rules allow.
+    F16,
+    /// Likewise in bfloat16.
+    BF16,
+    /// Every half-precision value is widened.
+    F32,
+    /// Every value has the type that the file gives it.
+    Exact,
+}
+
+/// The graph that a session runs. Its inputs and outputs keep their types, and no weight is
+/// converted: a `Cast` follows it instead. The model's functions must have been inlined.
+pub fn for_session(model: Model, precision: Precision) -> Result<Model, Error> {
+    let half = match precision {
+        Precision::F16 => DType::F16,
+        Precision::BF16 => DType::BF16,
+        Precision::F32 => return widen::widen(model),
+        Precision::Exact => return Ok(model),
+    };
+    if has_half_values(&model)? {
+        return Ok(model);
+    }
+    Ok(Plan::new(&model, &Request::new(half, Target::Session))?.apply())
+}
+
+/// Whether the model was written in half or mixed precision, so that a session keeps its types.
+pub fn has_half_values(model: &Model) -> Result<bool, Error> {
+    fn search(graph: &Graph, types: &Types) -> bool {
+        let mut nodes = graph.nodes.iter().enumerate();
+        graph.definitions().any(|name| is_half(types.get(name)))
+            || nodes.any(|(index, node)| {
+                node.subgraphs().any(|(name, body)| search(body, types.subgraph(index, name)))
+            })
+    }
+    Ok(search(&model.graph, &infer_types(model)?))
+}
+
+fn is_half(ty: Option<Type>) -> bool {
+    ty.and_then(Type::dtype).is_some_and(DType::is_half)
+}

@@ -1,0 +1,60 @@
+//! Gives the steps that are safe in either type the one that needs the fewest casts.
+
+use crate::class::Class;
+use crate::cut::{Member, smallest_half};
+use crate::flow::{Flow, Step, StepId, Value};
+use crate::ports::Role;
+use crate::{Decision, Reason};
+
+/// A table of this many elements is worth halving even if it is only copied from.
+const LARGE_TABLE: usize = 1 << 14;
+
+pub fn decide(flow: &Flow, pins: &[Option<Reason>]) -> Vec<Decision> {
+    let member = |id: StepId| match pins[id] {
+        Some(_) => Member::Float32,
+        None if gains(flow, &flow.steps[id]) => Member::Half,
+        None => Member::Free(id),
+    };
+    let members: Vec<_> = (0..flow.steps.len()).map(member).collect();
+    let groups = flow.values.iter().filter(|value| !value.is_constant).map(|value| sharers(value, &members));
+    let mut is_half = smallest_half(flow.steps.len(), groups);
+    for (id, step) in flow.steps.iter().enumerate() {
+        is_half[id] = match members[id] {
+            Member::Free(_) => is_half[id] || finishes_half_step(flow, step, &is_half),
+            fixed => fixed == Member::Half,
+        };
+    }
+    let decision = |(is_half, pin): (bool, &Option<Reason>)| match is_half {
+        true => Decision::Half,
+        false => Decision::Float32(pin.unwrap_or(Reason::NoGain)),
+    };
+    is_half.into_iter().zip(pins).map(decision).collect()
+}
+
+/// Whether half precision pays for the casts around the step.
+fn gains(flow: &Flow, step: &Step) -> bool {
+    let is_large_table =
+        |value: &Value| value.is_constant && value.contents.is_some_and(|it| it.len >= LARGE_TABLE);
+    match step.class {
+        Class::Product => true,
+        Class::Move => step.operands().any(|id| is_large_table(&flow.values[id])),
+        _ => false,
+    }
+}
+
+/// Those who make and use a value. It takes one cast unless they all have the same type.
+fn sharers(value: &Value, members: &[Member]) -> Vec<Member> {
+    let user =
+        |&(step, role): &(StepId, Role)| if role == Role::Data { members[step] } else { Member::Float32 };
+    let maker = value.producer.map_or(Member::Float32, |step| members[step]);
+    value.uses.iter().map(user).chain([maker]).chain(value.is_output.then_some(Member::Float32)).collect()
+}
+
+/// Where the count of casts is the same either way, float32 is safer. But a cast must not part a
+/// product from the bias, batch norm or rectifier that runtimes fuse into it.
+fn finishes_half_step(flow: &Flow, step: &Step, is_half: &[bool]) -> bool {
+    let mut variables = step.operands().map(|id| &flow.values[id]).filter(|value| !value.is_constant);
+    let (Some(input), None) = (variables.next(), variables.next()) else { return false };
+    let is_finish = step.class == Class::Filter || step.node.is("BatchNormalization") || step.node.is("Add");
+    is_finish && input.uses.len() == 1 && !input.is_output && input.producer.is_some_and(|id| is_half[id])
+}

@@ -1,0 +1,148 @@
+//! Which of a node's values change type when the node goes to half precision.
+
+use halfwise_graph::{DType, ElemType, Node, Param, Schema, Type, type_attribute};
+
+use crate::class::Class;
+use crate::flow::Value;
+use crate::{Reason, Request, Target};
+
+/// The type that an input must have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// That of its node.
+    Data,
+    /// Float32: it is the second operand of arithmetic, which our engine takes unrounded.
+    Operand,
+    /// Float32: it is a bias, a statistic, a bound or the like.
+    Parameter,
+    /// Any: it is no float32 value, or its type makes no difference.
+    Any,
+}
+
+pub struct Ports {
+    pub roles: Vec<Role>,
+    /// For each output, whether it has the type of its node.
+    pub follows: Vec<bool>,
+    /// Why the node cannot go to half precision at all.
+    pub obstacle: Option<Reason>,
+}
+
+const FLOAT32: Option<Type> = Some(Type::Tensor(ElemType::Plain(DType::F32)));
+
+impl Ports {
+    pub fn new(
+        node: &Node,
+        schema: Option<&Schema>,
+        inputs: &[&Value],
+        outputs: &[Option<Type>],
+        request: &Request,
+    ) -> Self {
+        let types = || inputs.iter().map(|value| value.ty).chain(outputs.iter().copied());
+        let is_container = |ty| !matches!(ty, None | Some(Type::Tensor(_)));
+        let Some(schema) = schema else { return Self::fixed(inputs, outputs, Reason::UnknownOperator) };
+        if types().any(is_container) || node.subgraphs().next().is_some() {
+            return Self::fixed(inputs, outputs, Reason::Container);
+        }
+        // The engine has bfloat16 wherever the schema has float16.
+        let wanted = if request.target == Target::Session { DType::F16 } else { request.half };
+        let takes_half = |&variable: &usize| schema.variables[variable].contains(wanted.into());
+        let takes_any = ignores_input_type(node) && takes_half(&0);
+        let variables = data_variables(node, schema, inputs, outputs);
+        let is_data = |param: Option<Param>| param.is_some_and(|it| variables.contains(&it.variable));
+        let role = |(index, value): (usize, &&Value)| match value.ty {
+            // A value of unknown type that shares a type variable with float32 data is float32.
+            FLOAT32 | None if node.input(index).is_some() && is_data(schema.input(index)) => Role::Data,
+            FLOAT32 if !takes_any => Role::Parameter,
+            _ => Role::Any,
+        };
+        let mut ports = Self {
+            roles: inputs.iter().enumerate().map(role).collect(),
+            follows: (0..outputs.len()).map(|index| is_data(schema.output(index))).collect(),
+            obstacle: (!variables.iter().all(takes_half)).then_some(Reason::NoHalfForm(request.half)),
+        };
+        if variables.is_empty() || node.is("BatchNormalization") && node.writes().count() > 1 {
+            ports.obstacle = Some(Reason::NoGain);
+        }
+        if request.target == Target::Session {
+            ports.spare_from_rounding(node, inputs);
+        }
+        ports
+    }
+
+    pub fn fixed(inputs: &[&Value], outputs: &[Option<Type>], obstacle: Reason) -> Self {
+        let role = |value: &&Value| if value.ty == FLOAT32 { Role::Data } else { Role::Any };
+        let follows = outputs.iter().map(|&ty| ty == FLOAT32).collect();
+        Self { roles: inputs.iter().map(role).collect(), follows, obstacle: Some(obstacle) }
+    }
+
+    /// Leaves in float32 what our engine can take that way.
+    fn spare_from_rounding(&mut self, node: &Node, inputs: &[&Value]) {
+        let is_scaling = node.is("Mul") || node.is("Div");
+        let is_operand = |value: &Value| {
+            value.is_count && is_scaling
+                || value.contents.map_or(value.is_constant, |it| value.is_constant && it.is_vector)
+        };
+        match (node.op_type.as_str(), inputs, &mut self.roles[..]) {
+            ("Add" | "Sub" | "Mul" | "Div" | "Pow", [_, second], [Role::Data, role @ Role::Data])
+                if is_operand(second) =>
+            {
+                *role = Role::Operand;
+            }
+            ("Add" | "Mul", [first, _], [role @ Role::Data, Role::Data]) if is_operand(first) => {
+                *role = Role::Operand
+            }
+            (_, _, roles) => {
+                let parameters = roles.iter_mut().zip(inputs).skip(first_parameter(node));
+                parameters
+                    .filter(|(_, value)| value.is_constant)
+                    .for_each(|(role, _)| *role = Role::Parameter);
+            }
+        }
+    }
+}
+
+/// The type variables that go to half precision with the node.
+fn data_variables(node: &Node, schema: &Schema, inputs: &[&Value], outputs: &[Option<Type>]) -> Vec<usize> {
+    let floats = (0..inputs.len()).filter(|&index| inputs[index].ty == FLOAT32);
+    let mut variables = floats.filter_map(|index| Some(schema.input(index)?.variable));
+    let result = schema.output(0).filter(|_| outputs.first() == Some(&FLOAT32)).map(|param| param.variable);
+    match node.op_type.as_str() {
+        "Cast" | "CastLike" if result.is_some() => variables.chain(result).collect(),
+        // These let data have several types, but runtimes do not.
+        "RMSNormalization" => variables.collect(),
+        "Attention" if node.domain.is_empty() && result.is_some() => {
+            schema.inputs[..3].iter().map(|param| param.variable).collect()
+        }
+        // What these make is cast afterwards, where that is needed.
+        "DequantizeLinear" | "EyeLike" | "RandomNormalLike" | "RandomUniformLike" => Vec::new(),
+        _ if ignores_input_type(node) => Vec::new(),
+        // Other float32 inputs are parameters of data that is not float32.
+        _ if outputs.first().is_none_or(|&ty| ty != FLOAT32) => {
+            let is_the_data = |&variable: &usize| schema.inputs[0].variable == variable;
+            variables.next().filter(is_the_data).into_iter().collect()
+        }
+        _ => variables.next().filter(|&variable| Some(variable) == result).into_iter().collect(),
+    }
+}
+
+fn ignores_input_type(node: &Node) -> bool {
+    match node.op_type.as_str() {
+        "Shape" | "Size" | "Cast" => true,
+        "EyeLike" | "RandomNormalLike" | "RandomUniformLike" => {
+            type_attribute(&node.op_type).is_some_and(|name| node.attributes.contains_key(name))
+        }
+        _ => false,
+    }
+}
+
+/// The inputs from this index on are parameters, whatever type variable they have.
+fn first_parameter(node: &Node) -> usize {
+    match node.op_type.as_str() {
+        "Conv" | "ConvTranspose" | "Gemm" | "SkipLayerNormalization" => 2,
+        // Its scale sets the type of its result.
+        "RMSNormalization" => usize::MAX,
+        "Clip" => 1,
+        _ if Class::of(node) == Class::Norm => 1,
+        _ => usize::MAX,
+    }
+}

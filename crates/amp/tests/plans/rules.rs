@@ -1,0 +1,131 @@
+//! Which nodes stay in float32, and why.
+
+use halfwise_amp::{Reason, Request, Target};
+use halfwise_graph::DType::{BF16, F16, F32, I64};
+use halfwise_graph::{DType, Initializer, Model};
+
+use crate::net::*;
+
+/// The nodes of `text`, between a product that gives `h` and one that takes `z`.
+fn between_products(text: &str) -> Model {
+    let mut model = net(nodes(&format!("h = MatMul x w; {text}; y = MatMul z w")));
+    for node in model.graph.nodes.iter_mut().filter(|node| node.is("Cast")) {
+        node.attributes.insert("to".into(), if node.outputs[0] == "int" { I64 } else { F32 }.into());
+    }
+    model
+}
+
+fn names(pins: Vec<(String, Reason)>) -> String {
+    pins.into_iter().map(|(name, _)| name).collect::<Vec<_>>().join(" ")
+}
+
+#[track_caller]
+fn assert_pins(half: DType, text: &str, expected: &str) {
+    assert_eq!(names(pinned(&between_products(text), &Request::new(half, Target::Session))), expected);
+}
+
+#[test]
+fn ordinary_arithmetic_between_products_is_half() {
+    let model =
+        between_products("a = Div h two; e = Erf a; c = Cast e; m = Mul h c; s = Softmax m; z = Add s h");
+    assert_eq!(halved(&model), "h a e c m s z y");
+}
+
+#[test]
+fn a_mask_is_followed_to_its_softmax() {
+    for half in [F16, BF16] {
+        assert_pins(half, "k = Sub two x; m = Mul k lowest; s = Add h m; z = Softmax s", "m s z");
+        assert_pins(half, "l = Identity lowest; s = Where flag h l; z = Softmax s", "l s z");
+    }
+}
+
+#[test]
+fn a_huge_bound_does_not_make_huge_results() {
+    assert_pins(F16, "z = Max h lowest", "z");
+    assert_pins(F16, "z = Clip h lowest two", "");
+}
+
+#[test]
+fn weights_that_vanish_stay_wide_in_float16_only() {
+    assert_pins(F16, "z = MatMul h faint", "z");
+    assert_pins(BF16, "z = MatMul h faint", "");
+    assert_pins(F16, "a = Add h faint_b; z = Gemm a w faint_b", "");
+}
+
+#[test]
+fn an_epsilon_is_followed_to_its_division() {
+    assert_pins(F16, "a = Abs h; d = Add a eps; q = Div h d; z = Neg q", "d q");
+    assert_pins(F16, "d = Clip h eps; z = Div h d", "d z");
+}
+
+#[test]
+fn written_out_norms_stay_whole() {
+    let layer_norm = "m = ReduceMean h; c = Sub h m; p = Pow c two; v = ReduceMean p; s = Sqrt v; n = Div c s; z = Mul n b";
+    assert_pins(F16, layer_norm, "m c p v s n");
+    assert_eq!(halved(&between_products(layer_norm)), "h y");
+    assert_pins(
+        F16,
+        "p = Mul h h; v = ReduceMean p; s = Sqrt v; r = Div two s; n = Mul h r; z = Neg n",
+        "p v s r n",
+    );
+}
+
+#[test]
+fn exp_log_and_sums_stay_wide() {
+    assert_pins(F16, "e = Exp h; a = Add e two; l = Log a; z = Neg l", "e a l");
+    assert_pins(F16, "e = Exp h; s = ReduceSum e; z = Div e s", "e s z");
+    assert_pins(F16, "s = Softmax h; z = Log s", "s z");
+    assert_pins(F16, "s = ReduceSum h; z = Div s two", "s z");
+}
+
+#[test]
+fn sizes_and_positions_stay_exact() {
+    assert_pins(F16, "s = Shape h; f = Cast s; m = Mul f two; int = Cast m; z = Reshape h int", "f m");
+    assert_pins(F16, "p = Cast ids; a = MatMul p b; s = Sin a; z = Add h s", "p a s");
+    assert_pins(F16, "s = Shape h; f = Cast s; r = Sqrt f; z = Div h r", "f r");
+    assert_pins(F16, "f = Cast flag; z = Add h f", "");
+}
+
+#[test]
+fn the_need_for_bits_goes_back_to_a_product_or_a_residual_sum() {
+    assert_pins(F16, "s = Sigmoid h; v i = TopK s ids; z = Gather s i", "s v");
+    assert_pins(F16, "a = Tanh h; r = Add a h; i = ArgMax r; z = Gather a i", "r i");
+    assert_pins(F16, "g = Tanh h; z = GridSample h g", "g");
+}
+
+#[test]
+fn a_batch_norm_tells_the_size_of_its_input() {
+    for (variance, expected) in [(1e6, ""), (1e10, "h z"), (1e-9, "h z")] {
+        let mut model = between_products("z = BatchNormalization h b b b variance");
+        model.graph.nodes[1].attributes.insert("epsilon".into(), 1e-12.into());
+        model.graph.initializers.push(Initializer::new("variance", filled(&[4], variance)));
+        assert_eq!(names(pinned(&model, &Request::new(F16, Target::Session))), expected);
+    }
+}
+
+#[test]
+fn hazards_cross_the_edge_of_a_subgraph() {
+    let branch = || body(&[], nodes("m = Mul x lowest"), &[("m", F32)]);
+    let choice = node("mask = If flag").with("then_branch", branch()).with("else_branch", branch());
+    let model =
+        net([vec![choice], nodes("h = MatMul x w; s = Add h mask; p = Softmax s; y = MatMul p w")].concat());
+    assert_eq!(names(pinned(&model, &Request::new(F16, Target::Session))), "m m mask s p");
+}
+
+#[test]
+fn an_overflow_is_followed_until_it_is_normalised() {
+    let model =
+        between_products("r = Add h x; p = Pow r two; s = ReduceMean p; i = Reciprocal s; z = Mul r i");
+    let request = Request { overflowed: ["h".into()].into(), ..Request::new(F16, Target::Session) };
+    assert_eq!(names(pinned(&model, &request)), "h r p s i z");
+    let request = Request { keep_f32: ["h".into()].into(), ..Request::new(F16, Target::Session) };
+    assert_eq!(pinned(&between_products("z = Neg h"), &request), [("h".into(), Reason::Requested)]);
+}
+
+#[test]
+fn reasons_are_plain_words() {
+    let pins = pinned(&between_products("z = Min h lowest"), &Request::new(F16, Target::Session));
+    assert_eq!(pins[0].1.to_string(), "works with a constant that reaches 3.4e38; float16 ends at 6.55e4");
+    let pins = pinned(&net(nodes("y = Conv x w")), &Request::new(BF16, Target::File));
+    assert_eq!(pins[0].1.to_string(), "has no bfloat16 form at this opset");
+}
