@@ -49,11 +49,12 @@ class _Normalise(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, dy: Tensor, _: None) -> tuple[Tensor, Tensor, Tensor, None]:
+    def backward(ctx: Any, dy: Tensor, _is_sound: None) -> tuple[Tensor, Tensor, Tensor, None]:
         x, weight, bias = (tensor.detach() for tensor in ctx.saved_tensors)
         mean, var, eps, axis, training, activation = ctx.arguments
-        dx, dweight, dbias = ops.batch_norm_backward(
-            dy.detach(), x, weight, mean, var, eps, axis, training, activation, bias, out=torch.empty_like(x)
+        dx = torch.empty_like(x)
+        _, dweight, dbias = ops.batch_norm_backward(
+            dy.detach(), x, weight, mean, var, eps, axis, training, activation, bias, out=dx
         )
         return dx, torch.from_numpy(dweight), torch.from_numpy(dbias), None
 
@@ -110,7 +111,8 @@ class _BatchNorm(nn.modules.batchnorm._BatchNorm):
         return y
 
     def extra_repr(self) -> str:
-        return super().extra_repr() + (f", activation={self.activation!r}" if self.activation else "")
+        fused = f", activation={self.activation!r}" if self.activation else ""
+        return f"{super().extra_repr()}{fused}"  # type: ignore[no-untyped-call]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Follow `half()` and `to()` in all but narrowing: a variance may not fit a half type."""
@@ -119,7 +121,7 @@ class _BatchNorm(nn.modules.batchnorm._BatchNorm):
             moved = fn(tensor)
             return tensor.to(moved.device, torch.float32) if moved.dtype in _HALVES else moved
 
-        return super()._apply(keep_wide, recurse)
+        return super()._apply(keep_wide, recurse)  # type: ignore[no-untyped-call]
 
 
 class BatchNorm1d(_BatchNorm, nn.BatchNorm1d):
