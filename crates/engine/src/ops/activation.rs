@@ -1,39 +1,211 @@
 //! Functions of one number.
 
+use std::f64::consts::{FRAC_1_SQRT_2, PI};
+use std::sync::Arc;
+
+use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::activation::{self, Activation};
+use halfwise_kernels::{Cpu, Slice};
 
+use super::elementwise::{Kind, common_dtype, in_any_layout, map};
+use super::numeric::{Numeric, read, wide_dtype, with_wide};
 use crate::Result;
-use crate::operator::{Loader, Operator, Planned, Role, Site};
+use crate::operator::{Io, Loader, Operator, Planned, Role, Site};
 
-pub fn relu(node: &mut Loader) -> Result<Operator> {
-    pointwise(node, Activation::Relu)
+/// A function's forms for the three kinds of type.
+struct Function {
+    /// For float16, bfloat16 and float32. Without it they take the next form, and round once.
+    vector: Option<Activation>,
+    float: Arc<dyn Fn(f64) -> f64 + Send + Sync>,
+    /// Without it, integers are refused.
+    integer: Option<Arc<dyn Fn(i128) -> i128 + Send + Sync>>,
 }
 
-pub fn sigmoid(node: &mut Loader) -> Result<Operator> {
-    pointwise(node, Activation::Sigmoid)
+impl Function {
+    fn new(
+        vector: impl Into<Option<Activation>>,
+        float: impl Fn(f64) -> f64 + Send + Sync + 'static,
+    ) -> Self {
+        Self { vector: vector.into(), float: Arc::new(float), integer: None }
+    }
+
+    fn on_integers(self, integer: impl Fn(i128) -> i128 + Send + Sync + 'static) -> Self {
+        Self { integer: Some(Arc::new(integer)), ..self }
+    }
+
+    /// Takes integers too, and rounds the result towards zero.
+    fn truncating(self) -> Self {
+        let float = self.float.clone();
+        self.on_integers(move |x| float(x as f64) as i128)
+    }
+
+    fn load(self, node: &Loader) -> Result<Operator> {
+        let dtype =
+            common_dtype(node, 0..1, if self.integer.is_some() { Kind::Numbers } else { Kind::Floats })?;
+        if let Some(activation) = self.vector.filter(|_| dtype.is_vectorised()) {
+            return Operator::planned(move |site| Ok(plan(site, activation)));
+        }
+        let function = Arc::new(self);
+        Operator::planned(move |site| {
+            let function = function.clone();
+            Ok(in_any_layout(site, move |io| match (wide_dtype(dtype), &function.integer) {
+                (DType::I64, Some(integer)) => map(io, |x: i64| integer(x.into()) as i64),
+                (DType::U64, Some(integer)) => map(io, |x: u64| integer(x.into()) as u64),
+                _ => map(io, &*function.float),
+            }))
+        })
+    }
 }
 
+/// The step that applies `activation` to the first input, which is float16, bfloat16 or float32.
+pub fn plan(site: &Site, activation: Activation) -> Planned {
+    in_any_layout(site, move |io| activation::forward(io.cpu, activation, io.input(0).into(), io.output(0)))
+        .with_role(Role::Activation(activation))
+}
+
+/// Defines operators from their float attributes, with defaults, and their [`Function`].
+macro_rules! functions {
+    ($($name:ident($($attribute:ident = $default:expr),*) => $function:expr;)*) => {$(
+        pub fn $name(node: &mut Loader) -> Result<Operator> {
+            $(let $attribute = node.float(stringify!($attribute))?.unwrap_or($default);)*
+            $function.load(node)
+        }
+    )*};
+}
+
+functions! {
+    abs() => Function::new(Activation::Abs, f64::abs).on_integers(i128::abs);
+    neg() => Function::new(Activation::Neg, |x| -x).on_integers(|x| -x);
+    sign() => Function::new(Activation::Sign, |x| if x == 0.0 { 0.0 } else { x.signum() }).on_integers(i128::signum);
+    ceil() => Function::new(Activation::Ceil, f64::ceil);
+    floor() => Function::new(Activation::Floor, f64::floor);
+    round() => Function::new(Activation::Round, f64::round_ties_even);
+    reciprocal() => Function::new(Activation::Reciprocal, f64::recip);
+    sqrt() => Function::new(Activation::Sqrt, f64::sqrt);
+    exp() => Function::new(Activation::Exp, f64::exp);
+    expm1() => Function::new(None, f64::exp_m1);
+    log() => Function::new(Activation::Log, f64::ln);
+    log1p() => Function::new(None, f64::ln_1p);
+    erf() => Function::new(Activation::Erf, libm::erf).truncating();
+
+    sin() => Function::new(Activation::Sin, f64::sin);
+    cos() => Function::new(Activation::Cos, f64::cos);
+    tan() => Function::new(None, f64::tan);
+    asin() => Function::new(None, f64::asin);
+    acos() => Function::new(None, f64::acos);
+    atan() => Function::new(None, f64::atan);
+    sinh() => Function::new(None, f64::sinh);
+    cosh() => Function::new(None, f64::cosh);
+    tanh() => Function::new(Activation::Tanh, f64::tanh);
+    asinh() => Function::new(None, libm::asinh);
+    acosh() => Function::new(None, libm::acosh);
+    atanh() => Function::new(None, libm::atanh);
+
+    relu() => Function::new(Activation::Relu, |x| x.greatest(0.0)).on_integers(|x| x.max(0));
+    leaky_relu(alpha = 0.01) =>
+        Function::new(Activation::LeakyRelu { alpha }, move |x| if x < 0.0 { x * f64::from(alpha) } else { x });
+    thresholded_relu(alpha = 1.0) => Function::new(
+        Activation::ThresholdedRelu { threshold: alpha },
+        move |x| if x <= alpha.into() { 0.0 } else { x },
+    );
+    elu(alpha = 1.0) => Function::new(Activation::Elu { alpha }, move |x| exponential_unit(x, alpha, 1.0));
+    celu(alpha = 1.0) => Function::new(Activation::Celu { alpha }, move |x| exponential_unit(x, alpha, alpha));
+    selu(alpha = 1.6732632, gamma = 1.050701) =>
+        Function::new(Activation::Selu { alpha, gamma }, move |x| f64::from(gamma) * exponential_unit(x, alpha, 1.0));
+    sigmoid() => Function::new(Activation::Sigmoid, logistic);
+    hard_sigmoid(alpha = 0.2, beta = 0.5) => Function::new(
+        Activation::HardSigmoid { alpha, beta },
+        move |x| (x * f64::from(alpha) + f64::from(beta)).clamp(0.0, 1.0),
+    );
+    hard_swish() => Function::new(Activation::HardSwish, |x| gated(x, (x / 6.0 + 0.5).clamp(0.0, 1.0)));
+    swish(alpha = 1.0) => Function::new(
+        if alpha == 1.0 { Activation::Silu } else { Activation::Swish { beta: alpha } },
+        move |x| gated(x, logistic(x * f64::from(alpha))),
+    );
+    mish() => Function::new(Activation::Mish, |x| gated(x, ln_1p_exp(x).tanh()));
+    softplus() => Function::new(Activation::Softplus { beta: 1.0, threshold: 20.0 }, ln_1p_exp);
+    softsign() =>
+        Function::new(Activation::Softsign, |x| if x.is_infinite() { x.signum() } else { x / (1.0 + x.abs()) });
+    shrink(lambd = 0.5, bias = 0.0) => Function::new(
+        Activation::Shrink { lambda: lambd, bias },
+        move |x| shrunk(x, lambd.into(), bias.into()),
+    ).truncating();
+}
+
+pub fn gelu(node: &mut Loader) -> Result<Operator> {
+    let function = if node.choice("approximate", &[("none", false), ("tanh", true)])? {
+        let inner = |x: f64| (2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3));
+        Function::new(Activation::GeluTanh, move |x| gated(x, logistic(2.0 * inner(x))))
+    } else {
+        Function::new(Activation::Gelu, |x| gated(x, libm::erfc(-x * FRAC_1_SQRT_2) / 2.0))
+    };
+    function.load(node)
+}
+
+fn exponential_unit(x: f64, depth: f32, width: f32) -> f64 {
+    if x < 0.0 { f64::from(depth) * (x / f64::from(width)).exp_m1() } else { x }
+}
+
+fn logistic(x: f64) -> f64 {
+    x.min(0.0).exp() / (1.0 + (-x.abs()).exp())
+}
+
+fn ln_1p_exp(x: f64) -> f64 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
+}
+
+/// `x · gate`, where a shut gate stops even infinity.
+fn gated(x: f64, gate: f64) -> f64 {
+    if gate == 0.0 { gate.copysign(x) } else { x * gate }
+}
+
+fn shrunk(x: f64, lambda: f64, bias: f64) -> f64 {
+    match x {
+        _ if x < -lambda => x + bias,
+        _ if x <= lambda => 0.0,
+        _ => x - bias,
+    }
+}
+
+/// Bounds that are computed at run time are read then, so that a new value needs no new plan.
 pub fn clip(node: &mut Loader) -> Result<Operator> {
-    node.vector_dtype(0)?;
-    let (min, max) = (node.setting_or_attribute(1, "min")?, node.setting_or_attribute(2, "max")?);
+    let dtype = common_dtype(node, 0..1, Kind::Numbers)?;
+    let attributes = [node.float("min")?, node.float("max")?].map(|bound| bound.map(Tensor::scalar));
     Operator::planned(move |site| {
-        let min = site.scalar(&min, "min")?.unwrap_or(f32::NEG_INFINITY);
-        let max = site.scalar(&max, "max")?.unwrap_or(f32::INFINITY);
-        Ok(plan(site, Activation::Clip { min, max }))
+        let inputs = [site.optional(1), site.optional(2)];
+        for (input, name) in inputs.iter().zip(["min", "max"]) {
+            let len = input.map_or(1, |input| input.len());
+            ensure!(len == 1, "{name} must be one value, but has {len}");
+        }
+        let known = [0, 1].map(|side| inputs[side].map_or(&attributes[side], |input| &input.known).clone());
+        if dtype.is_vectorised() && inputs.iter().flatten().all(|input| input.known.is_some()) {
+            let [min, max] = bounds(site.cpu, known.each_ref().map(|bound| bound.as_ref().map(Tensor::data)));
+            return Ok(plan(site, Activation::Clip { min, max }));
+        }
+        Ok(in_any_layout(site, move |io| {
+            clamp(
+                io,
+                [0, 1].map(|side| io.optional_input(side + 1).or(known[side].as_ref().map(Tensor::data))),
+            );
+        }))
     })
 }
 
-fn pointwise(node: &mut Loader, activation: Activation) -> Result<Operator> {
-    node.vector_dtype(0)?;
-    Operator::planned(move |site| Ok(plan(site, activation)))
+fn clamp(io: &mut Io, given: [Option<Slice>; 2]) {
+    let input = io.input(0);
+    if input.dtype().is_vectorised() {
+        let [min, max] = bounds(io.cpu, given);
+        return activation::forward(io.cpu, Activation::Clip { min, max }, input.into(), io.output(0));
+    }
+    with_wide!(input.dtype(), T => {
+        let [min, max] = bounds::<T>(io.cpu, given);
+        map(io, |x: T| x.greatest(min).least(max));
+    });
 }
 
-fn plan(site: &Site, activation: Activation) -> Planned {
-    let input = site.input(0);
-    Planned::run([&input.shape], move |io| {
-        activation::forward(io.cpu, activation, io.input(0).into(), io.output(0));
-        Ok(())
-    })
-    .in_layout(input.layout, [0])
-    .with_role(Role::Activation(activation))
+/// A bound that is absent or NaN bounds nothing.
+fn bounds<T: Numeric>(cpu: &Cpu, [min, max]: [Option<Slice>; 2]) -> [T; 2] {
+    let value =
+        |bound: Option<Slice>| bound.map(|bound| read::<T>(cpu, bound)[0]).filter(|value| !value.is_nan());
+    [value(min).unwrap_or(T::LOWEST), value(max).unwrap_or(T::HIGHEST)]
 }

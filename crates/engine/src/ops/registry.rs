@@ -1,11 +1,16 @@
 //! Every operator that the engine runs, by domain and family.
 
+use halfwise_kernels::binary::{Arithmetic, Comparison};
+use halfwise_kernels::reduce::Reducer;
+
 use super::*;
 
 type Family = &'static [(&'static str, Load)];
 
-pub(super) const DOMAINS: &[(&str, &[Family])] =
-    &[("", &[PRODUCTS, POOLS, NORMS, ELEMENTWISE, SHAPES, MOVES, INDICES, SOURCES])];
+pub(super) const DOMAINS: &[(&str, &[Family])] = &[(
+    "",
+    &[PRODUCTS, POOLS, NORMS, ELEMENTWISE, REDUCTIONS, LOGIC, FUNCTIONS, SHAPES, MOVES, INDICES, SOURCES],
+)];
 
 const PRODUCTS: Family = &[("Conv", conv::conv), ("Gemm", matmul::gemm), ("MatMul", matmul::matmul)];
 
@@ -23,14 +28,95 @@ const NORMS: Family = &[
 ];
 
 const ELEMENTWISE: Family = &[
-    ("Add", arithmetic::add),
+    ("Add", |node| arithmetic::arithmetic(node, Arithmetic::Add)),
+    ("Div", |node| arithmetic::arithmetic(node, Arithmetic::Div)),
+    ("Max", |node| arithmetic::arithmetic(node, Arithmetic::Max)),
+    ("Mean", arithmetic::mean),
+    ("Min", |node| arithmetic::arithmetic(node, Arithmetic::Min)),
+    ("Mod", arithmetic::modulo),
+    ("Mul", |node| arithmetic::arithmetic(node, Arithmetic::Mul)),
+    ("PRelu", arithmetic::prelu),
+    ("Pow", arithmetic::pow),
+    ("Sub", |node| arithmetic::arithmetic(node, Arithmetic::Sub)),
+    ("Sum", |node| arithmetic::arithmetic(node, Arithmetic::Add)),
     ("Cast", cast::cast),
+];
+
+const FUNCTIONS: Family = &[
+    ("Abs", activation::abs),
+    ("Acos", activation::acos),
+    ("Acosh", activation::acosh),
+    ("Asin", activation::asin),
+    ("Asinh", activation::asinh),
+    ("Atan", activation::atan),
+    ("Atanh", activation::atanh),
+    ("Ceil", activation::ceil),
+    ("Celu", activation::celu),
     ("Clip", activation::clip),
-    ("Div", arithmetic::div),
-    ("Mul", arithmetic::mul),
+    ("Cos", activation::cos),
+    ("Cosh", activation::cosh),
+    ("Elu", activation::elu),
+    ("Erf", activation::erf),
+    ("Exp", activation::exp),
+    ("Expm1", activation::expm1),
+    ("Floor", activation::floor),
+    ("Gelu", activation::gelu),
+    ("HardSigmoid", activation::hard_sigmoid),
+    ("HardSwish", activation::hard_swish),
+    ("LeakyRelu", activation::leaky_relu),
+    ("Log", activation::log),
+    ("Log1p", activation::log1p),
+    ("Mish", activation::mish),
+    ("Neg", activation::neg),
+    ("Reciprocal", activation::reciprocal),
     ("Relu", activation::relu),
+    ("Round", activation::round),
+    ("Selu", activation::selu),
+    ("Shrink", activation::shrink),
     ("Sigmoid", activation::sigmoid),
-    ("Sub", arithmetic::sub),
+    ("Sign", activation::sign),
+    ("Sin", activation::sin),
+    ("Sinh", activation::sinh),
+    ("Softplus", activation::softplus),
+    ("Softsign", activation::softsign),
+    ("Sqrt", activation::sqrt),
+    ("Swish", activation::swish),
+    ("Tan", activation::tan),
+    ("Tanh", activation::tanh),
+    ("ThresholdedRelu", activation::thresholded_relu),
+];
+
+const LOGIC: Family = &[
+    ("And", |node| logic::connective(node, |a, b| a & b)),
+    ("BitShift", logic::bit_shift),
+    ("BitwiseAnd", |node| logic::bitwise(node, |a, b| a & b)),
+    ("BitwiseNot", logic::bitwise_not),
+    ("BitwiseOr", |node| logic::bitwise(node, |a, b| a | b)),
+    ("BitwiseXor", |node| logic::bitwise(node, |a, b| a ^ b)),
+    ("Equal", |node| logic::compare(node, Comparison::Equal)),
+    ("Greater", |node| logic::compare(node, Comparison::Greater)),
+    ("GreaterOrEqual", |node| logic::compare(node, Comparison::GreaterEqual)),
+    ("IsInf", logic::is_inf),
+    ("IsNaN", logic::is_nan),
+    ("Less", |node| logic::compare(node, Comparison::Less)),
+    ("LessOrEqual", |node| logic::compare(node, Comparison::LessEqual)),
+    ("Not", logic::not),
+    ("Or", |node| logic::connective(node, |a, b| a | b)),
+    ("Where", logic::select),
+    ("Xor", |node| logic::connective(node, |a, b| a ^ b)),
+];
+
+const REDUCTIONS: Family = &[
+    ("ReduceL1", |node| reduce::reduce(node, Reducer::L1)),
+    ("ReduceL2", |node| reduce::reduce(node, Reducer::L2)),
+    ("ReduceLogSum", |node| reduce::reduce(node, Reducer::LogSum)),
+    ("ReduceLogSumExp", |node| reduce::reduce(node, Reducer::LogSumExp)),
+    ("ReduceMax", |node| reduce::reduce(node, Reducer::Max)),
+    ("ReduceMean", |node| reduce::reduce(node, Reducer::Mean)),
+    ("ReduceMin", |node| reduce::reduce(node, Reducer::Min)),
+    ("ReduceProd", |node| reduce::reduce(node, Reducer::Product)),
+    ("ReduceSum", |node| reduce::reduce(node, Reducer::Sum)),
+    ("ReduceSumSquare", |node| reduce::reduce(node, Reducer::SumSquare)),
 ];
 
 const SHAPES: Family = &[

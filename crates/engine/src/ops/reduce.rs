@@ -1,0 +1,135 @@
+//! The Reduce operators.
+
+use halfwise_graph::DType;
+use halfwise_kernels::reduce::{Pass, Reducer, Reduction};
+use halfwise_kernels::{Cpu, Slice, SliceMut, cast};
+
+use super::elementwise::{Kind, common_dtype};
+use super::numeric::{Numeric, read, with_wide};
+use crate::Result;
+use crate::operator::{Layout, Loader, Operator, Planned, Site, axis_index};
+
+pub fn reduce(node: &mut Loader, reducer: Reducer) -> Result<Operator> {
+    let kind = if matches!(reducer, Reducer::Max | Reducer::Min) { Kind::Any } else { Kind::Numbers };
+    common_dtype(node, 0..1, kind)?;
+    let axes = node.setting_or_attribute(1, "axes")?;
+    let keeps_axes = node.int("keepdims")? != Some(0);
+    let none_means_all = !node.flag("noop_with_empty_axes")?;
+    Operator::planned(move |site| {
+        let (rank, axes) = (site.shape(0).len(), site.values::<i64>(&axes).unwrap_or_default());
+        let mut reduced = vec![axes.is_empty() && none_means_all; rank];
+        for axis in axes {
+            reduced[axis_index(axis, rank)?] = true;
+        }
+        plan(site, reducer, &reduced, keeps_axes)
+    })
+}
+
+fn plan(site: &Site, reducer: Reducer, reduced: &[bool], keeps_axes: bool) -> Result<Planned> {
+    let input = site.input(0);
+    let Reduced { shape, input_layout, layout } = Reduced::new(site, reduced, keeps_axes);
+    let Some(reduction) = Reduction::new(&input_layout.arrange(&input.shape), &input_layout.arrange(reduced))
+    else {
+        bail!("the result {shape:?} is too large")
+    };
+    let divides_by_zero = reducer == Reducer::Mean && reduction.count() == 0 && !input.dtype.is_float();
+    let planned = Planned::run([shape], move |io| {
+        ensure!(!divides_by_zero, "the mean of no integers is undefined");
+        run(io.cpu, &reduction, reducer, io.input(0), io.output(0));
+        Ok(())
+    });
+    Ok(Planned { layout, input_layouts: vec![(0, input_layout)], ..planned })
+}
+
+/// What is left of the first input when some axes are reduced, and the layouts that spare a copy.
+pub struct Reduced {
+    pub shape: Vec<usize>,
+    pub input_layout: Layout,
+    pub layout: Layout,
+}
+
+impl Reduced {
+    pub fn new(site: &Site, reduced: &[bool], keeps_axes: bool) -> Self {
+        let input = site.input(0);
+        let remains = |axis: &usize| keeps_axes || !reduced[*axis];
+        let axes: Vec<usize> = (0..reduced.len()).filter(remains).collect();
+        let shape = axes.iter().map(|&axis| if reduced[axis] { 1 } else { input.shape[axis] }).collect();
+        let stored: Vec<usize> = input.layout.order(reduced.len()).into_iter().filter(remains).collect();
+        match [input.layout, Layout::Plain].into_iter().find(|layout| layout.arrange(&axes) == stored) {
+            Some(layout) => Self { shape, input_layout: input.layout, layout },
+            None => Self { shape, input_layout: Layout::Plain, layout: Layout::Plain },
+        }
+    }
+}
+
+/// Reduces elements of any type.
+pub fn run(cpu: &Cpu, reduction: &Reduction, reducer: Reducer, input: Slice, output: SliceMut) {
+    let dtype = input.dtype();
+    if dtype.is_vectorised() {
+        return reduction.run(cpu, reducer, input, output);
+    }
+    let mut totals = match reducer {
+        Reducer::L2 => plain::<f64>(reduction, Reducer::SumSquare, &read(cpu, input)),
+        Reducer::LogSum => plain::<f64>(reduction, Reducer::Sum, &read(cpu, input)),
+        Reducer::LogSumExp => log_sum_exp(reduction, &read(cpu, input)),
+        // Saturating gives the extreme of no integers its own type's limit.
+        _ => {
+            let saturate = matches!(reducer, Reducer::Max | Reducer::Min) && dtype != DType::F64;
+            return with_wide!(dtype, T => {
+                cast::cast(cpu, plain::<T>(reduction, reducer, &read(cpu, input))[..].into(), output, saturate)
+            });
+        }
+    };
+    match reducer {
+        Reducer::L2 => totals.iter_mut().for_each(|total| *total = total.sqrt()),
+        Reducer::LogSum => totals.iter_mut().for_each(|total| *total = total.ln()),
+        _ => {}
+    }
+    cast::cast(cpu, totals[..].into(), output, false);
+}
+
+/// The reducers that are exact on integers.
+fn plain<T: Numeric>(reduction: &Reduction, reducer: Reducer, values: &[T]) -> Vec<T> {
+    let sum_of = |term: fn(T) -> T| {
+        fold(reduction, &values.iter().copied().map(term).collect::<Vec<_>>(), T::ZERO, T::plus)
+    };
+    match reducer {
+        Reducer::Max => fold(reduction, values, T::LOWEST, T::greatest),
+        Reducer::Min => fold(reduction, values, T::HIGHEST, T::least),
+        Reducer::Product => fold(reduction, values, T::ONE, T::times),
+        Reducer::Sum => fold(reduction, values, T::ZERO, T::plus),
+        Reducer::L1 => sum_of(T::magnitude),
+        Reducer::SumSquare => sum_of(|x| x.times(x)),
+        Reducer::Mean => {
+            let count = cast::scalar(reduction.count() as u64, false);
+            plain(reduction, Reducer::Sum, values).into_iter().map(|sum| sum.over(count)).collect()
+        }
+        Reducer::L2 | Reducer::LogSum | Reducer::LogSumExp => unreachable!("these are computed in float64"),
+    }
+}
+
+fn log_sum_exp(reduction: &Reduction, values: &[f64]) -> Vec<f64> {
+    let maxima = plain(reduction, Reducer::Max, values).into_iter();
+    let shifts: Vec<f64> = maxima.map(|max| if max.is_finite() { max } else { 0.0 }).collect();
+    let mut terms = Vec::with_capacity(values.len());
+    reduction.spread().for_each_run::<2>(0..values.len(), |run| {
+        let shift = |step: usize| shifts[run.offsets[1] + step * run.steps[1]];
+        terms.extend((0..run.len).map(|step| (values[run.start + step] - shift(step)).exp()));
+    });
+    plain(reduction, Reducer::Sum, &terms).iter().zip(&shifts).map(|(sum, shift)| sum.ln() + shift).collect()
+}
+
+fn fold<T: Copy>(reduction: &Reduction, values: &[T], neutral: T, join: impl Fn(T, T) -> T) -> Vec<T> {
+    let fold_once = |pass: Pass, values: &[T]| {
+        let mut totals = vec![neutral; pass.output_len()];
+        for (row, totals) in totals.chunks_mut(pass.inner).enumerate() {
+            let (start, rows) = pass.source(row);
+            for values in values[start..].chunks(pass.inner).take(rows) {
+                totals.iter_mut().zip(values).for_each(|(total, &value)| *total = join(*total, value));
+            }
+        }
+        totals
+    };
+    let passes = reduction.passes();
+    passes[1..].iter().fold(fold_once(passes[0], values), |totals, &pass| fold_once(pass, &totals))
+}
