@@ -31,6 +31,13 @@ impl Value {
             Self::Sequence(sequence) => ValueRef::Sequence(sequence),
         }
     }
+
+    pub(crate) fn into_tensor(self) -> Result<Tensor> {
+        match self {
+            Self::Tensor(tensor) => Ok(tensor),
+            Self::Sequence(_) => bail!("a {} was given where a tensor is needed", self.view().ty()),
+        }
+    }
 }
 
 impl From<Tensor> for Value {

@@ -82,7 +82,7 @@ impl Graph {
     }
 
     /// The names that this graph reads from the scopes around it, in order, with repeats.
-    pub(crate) fn free_names(&self) -> Vec<&str> {
+    pub fn free_names(&self) -> Vec<&str> {
         let defined: HashSet<&str> = self.definitions().collect();
         let outputs = self.outputs.iter().map(|output| output.name.as_str());
         let read = self.nodes.iter().flat_map(Node::reads).chain(outputs);

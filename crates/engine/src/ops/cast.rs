@@ -29,3 +29,16 @@ pub fn cast(node: &mut Loader) -> Result<Operator> {
         Ok(planned.in_layout(input.layout, [0]))
     })
 }
+
+pub fn bit_cast(node: &mut Loader) -> Result<Operator> {
+    node.attribute("to");
+    let (from, to) = (node.dtype(0)?, node.output_dtype(0)?);
+    ensure!(from.size() == to.size(), "{from} and {to} are not equally wide");
+    Operator::planned(|site| {
+        let planned = Planned::run([site.shape(0)], |io| {
+            io.output(0).bytes().copy_from_slice(io.input(0).bytes());
+            Ok(())
+        });
+        Ok(planned.in_layout(site.input(0).layout, [0]))
+    })
+}

@@ -1,7 +1,7 @@
 //! Tensors made from a few numbers.
 
 use halfwise_graph::{Attribute, DType, Element, Tensor};
-use halfwise_kernels::cast;
+use halfwise_kernels::{Cpu, SliceMut, cast};
 
 use super::movement::{fill, lengths};
 use crate::Result;
@@ -51,14 +51,18 @@ fn bounds<T: Element>(site: &Site, [start, limit, delta]: &[Setting; 3]) -> Resu
 
 /// A vector whose elements are `value` of their indices, cast to its type.
 fn counted<T: Element>(len: usize, value: impl Fn(usize) -> T + Send + Sync + 'static) -> Planned {
-    const BLOCK: usize = 1024;
     Planned::run([[len]], move |io| {
-        let mut output = io.output(0);
-        for start in (0..len).step_by(BLOCK) {
-            let range = start..len.min(start + BLOCK);
-            let values: Vec<T> = range.clone().map(&value).collect();
-            cast::cast(io.cpu, values[..].into(), output.range(range), false);
-        }
+        fill_with(io.cpu, io.output(0), &value);
         Ok(())
     })
+}
+
+/// Sets each element in turn to `value` of its index, cast to the output's type.
+pub fn fill_with<T: Element>(cpu: &Cpu, mut output: SliceMut, mut value: impl FnMut(usize) -> T) {
+    const BLOCK: usize = 1024;
+    for start in (0..output.len()).step_by(BLOCK) {
+        let range = start..output.len().min(start + BLOCK);
+        let values: Vec<T> = range.clone().map(&mut value).collect();
+        cast::cast(cpu, values[..].into(), output.range(range), false);
+    }
 }

@@ -7,10 +7,27 @@ use super::*;
 
 type Family = &'static [(&'static str, Load)];
 
-pub(super) const DOMAINS: &[(&str, &[Family])] = &[(
-    "",
-    &[PRODUCTS, POOLS, NORMS, ELEMENTWISE, REDUCTIONS, LOGIC, FUNCTIONS, SHAPES, MOVES, INDICES, SOURCES],
-)];
+pub(super) const DOMAINS: &[(&str, &[Family])] = &[
+    (
+        "",
+        &[
+            PRODUCTS,
+            POOLS,
+            NORMS,
+            ELEMENTWISE,
+            REDUCTIONS,
+            LOGIC,
+            FUNCTIONS,
+            SHAPES,
+            MOVES,
+            INDICES,
+            SOURCES,
+            SEQUENCES,
+            CONTROL,
+        ],
+    ),
+    ("ai.onnx.ml", &[FEATURES]),
+];
 
 const PRODUCTS: Family = &[("Conv", conv::conv), ("Gemm", matmul::gemm), ("MatMul", matmul::matmul)];
 
@@ -120,6 +137,7 @@ const REDUCTIONS: Family = &[
 ];
 
 const SHAPES: Family = &[
+    ("BitCast", cast::bit_cast),
     ("CastLike", cast::cast_like),
     ("Flatten", reshape::flatten),
     ("Identity", reshape::identity),
@@ -143,10 +161,59 @@ const MOVES: Family = &[
     ("Transpose", movement::rearrange::transpose),
 ];
 
-const INDICES: Family = &[("Gather", index::gather::gather)];
+const INDICES: Family = &[
+    ("Compress", index::select::compress),
+    ("EyeLike", index::mask::eye_like),
+    ("Gather", index::gather::gather),
+    ("GatherElements", index::gather::gather_elements),
+    ("GatherND", index::gather::gather_nd),
+    ("NonZero", index::select::non_zero),
+    ("OneHot", index::mask::one_hot),
+    ("ReverseSequence", index::gather::reverse_sequence),
+    ("Scatter", index::scatter::scatter_elements),
+    ("ScatterElements", index::scatter::scatter_elements),
+    ("ScatterND", index::scatter::scatter_nd),
+    ("TensorScatter", index::scatter::tensor_scatter),
+    ("TfIdfVectorizer", ngrams::tf_idf_vectorizer),
+    ("Trilu", index::mask::trilu),
+    ("Unique", index::select::unique),
+];
 
 const SOURCES: Family = &[
+    ("Bernoulli", random::bernoulli),
     ("ConstantOfShape", generate::constant_of_shape),
     ("Dropout", random::dropout),
+    ("Multinomial", random::multinomial),
+    ("RandomNormal", random::normal),
+    ("RandomNormalLike", random::normal),
+    ("RandomUniform", random::uniform),
+    ("RandomUniformLike", random::uniform),
     ("Range", generate::range),
+];
+
+const SEQUENCES: Family = &[
+    ("ConcatFromSequence", sequence::concat),
+    ("OptionalGetElement", reshape::identity),
+    ("OptionalHasElement", reshape::optional_has_element),
+    ("SequenceAt", sequence::at),
+    ("SequenceConstruct", sequence::construct),
+    ("SequenceEmpty", sequence::empty),
+    ("SequenceErase", sequence::erase),
+    ("SequenceInsert", sequence::insert),
+    ("SequenceLength", sequence::length),
+    ("SplitToSequence", sequence::split),
+];
+
+const CONTROL: Family = &[
+    ("If", control::branch),
+    ("Loop", control::repeat),
+    ("Scan", control::scan::scan),
+    ("SequenceMap", control::sequence_map),
+];
+
+const FEATURES: Family = &[
+    ("ArrayFeatureExtractor", features::array_feature_extractor),
+    ("Binarizer", features::binarizer),
+    ("Normalizer", features::normalizer),
+    ("Scaler", features::scaler),
 ];

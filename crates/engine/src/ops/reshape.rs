@@ -1,12 +1,26 @@
 //! Operators that read or change a shape, and move no element.
 
-use halfwise_graph::{Tensor, element_count};
+use halfwise_graph::{Bool, Tensor, Type, element_count};
 
+use super::eager;
 use crate::Result;
 use crate::operator::{Fact, Layout, Loader, Operator, Planned, axis_index, distinct_axes};
 
-pub fn identity(_: &mut Loader) -> Result<Operator> {
+pub fn identity(node: &mut Loader) -> Result<Operator> {
+    if let Type::Sequence(_) = node.input_type(0)? {
+        return Operator::eager(|_, inputs| Ok(vec![eager::value(inputs, 0)?.to_value()]));
+    }
     Operator::planned(|site| Ok(Planned::alias(site.shape(0)).in_layout(site.input(0).layout, [0])))
+}
+
+/// Optional values are refused, so an input that is given always holds something.
+pub fn optional_has_element(node: &mut Loader) -> Result<Operator> {
+    let is_given = node.has_input(0);
+    if is_given {
+        node.input_type(0)?;
+        node.taken.push(0);
+    }
+    Operator::planned(move |_| Ok(Planned::known(Tensor::scalar(Bool::from(is_given)))))
 }
 
 pub fn shape(node: &mut Loader) -> Result<Operator> {

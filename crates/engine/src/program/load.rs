@@ -24,7 +24,6 @@ pub(crate) fn load<'a>(graph: &'a Graph, captures: &[&'a str], outer: Scope<'a>)
     let names = fed.iter().map(|input| &*input.name).chain(captures.iter().copied());
     let inputs: Vec<(String, Type)> =
         names.map(|name| Ok((name.to_owned(), outer.type_of(name)?))).collect::<Result<_>>()?;
-    // A capture that the graph's own input hides is there for a sibling graph.
     builder.registers.extend(captures.iter().copied().zip(fed.len()..));
     for (register, input) in fed.iter().enumerate() {
         builder.constants.remove(&*input.name);

@@ -1,7 +1,7 @@
 //! A loaded graph, ready to run.
 
 mod instruction;
-mod load;
+pub(crate) mod load;
 mod stage;
 
 use std::collections::HashMap;
@@ -44,6 +44,10 @@ impl Program {
         let scope =
             Scope { options: &options, opsets: &model.opsets, types: &types, constants: &HashMap::new() };
         options.cpu.install(|| load::load(&model.graph, &[], scope))
+    }
+
+    pub(crate) fn input_count(&self) -> usize {
+        self.inputs.len()
     }
 
     pub fn run(&self, inputs: &[ValueRef]) -> Result<Vec<Value>> {

@@ -2,10 +2,12 @@
 
 use halfwise_kernels::{Cpu, Slice, SliceMut, with_bits};
 
+use super::addressing::{Elements, Tuples};
 use super::{check_indices, positions};
 use crate::Result;
 use crate::operator::{Layout, Loader, Operator, Planned, axis_index};
-use crate::ops::movement::{Selection, copy_run, for_each_band, spliced};
+use crate::ops::eager::elements;
+use crate::ops::movement::{Selection, copy_run, for_each_band, lengths, spliced};
 
 pub fn gather(node: &mut Loader) -> Result<Operator> {
     check_indices(node, 1)?;
@@ -22,6 +24,58 @@ pub fn gather(node: &mut Loader) -> Result<Operator> {
         let run = data.shape[axis + 1..].iter().product();
         Ok(Planned::run([spliced(&data.shape, axis, &indices.shape)], move |io| {
             take(io.cpu, io.input(0), len, run, &positions(io.input(1), &[len])?, io.output(0));
+            Ok(())
+        }))
+    })
+}
+
+pub fn gather_elements(node: &mut Loader) -> Result<Operator> {
+    check_indices(node, 1)?;
+    let axis = node.int("axis")?.unwrap_or(0);
+    Operator::planned(move |site| {
+        let addressing = Elements::new(site.shape(0), site.shape(1), axis)?;
+        Ok(Planned::run([site.shape(1)], move |io| {
+            let (data, positions) = (io.input(0), addressing.positions(io.input(1))?);
+            take(io.cpu, data, data.len(), 1, &positions, io.output(0));
+            Ok(())
+        }))
+    })
+}
+
+pub fn gather_nd(node: &mut Loader) -> Result<Operator> {
+    check_indices(node, 1)?;
+    let batch_axes = lengths(&[node.int("batch_dims")?.unwrap_or(0)], "batch_dims")?[0];
+    Operator::planned(move |site| {
+        let addressing = Tuples::new(site.shape(0), site.shape(1), batch_axes)?;
+        Ok(Planned::run([addressing.shape.clone()], move |io| {
+            let (data, run, positions) = (io.input(0), addressing.run, addressing.positions(io.input(1))?);
+            take(io.cpu, data, data.len() / run, run, &positions, io.output(0));
+            Ok(())
+        }))
+    })
+}
+
+pub fn reverse_sequence(node: &mut Loader) -> Result<Operator> {
+    let axes = [node.int("batch_axis")?.unwrap_or(1), node.int("time_axis")?.unwrap_or(0)];
+    ensure!(matches!(axes, [0, 1] | [1, 0]), "batch_axis and time_axis are {axes:?}, but must be 0 and 1");
+    Operator::planned(move |site| {
+        let shape = site.shape(0);
+        ensure!(shape.len() >= 2, "the input {shape:?} must have at least 2 axes");
+        let [batch, steps] = axes.map(|axis| shape[axis as usize]);
+        let [batch_stride, step_stride] = axes.map(|axis| if axis == 0 { shape[1] } else { 1 });
+        ensure!(site.shape(1) == [batch], "the lengths {:?} do not fit a batch of {batch}", site.shape(1));
+        let run = shape[2..].iter().product();
+        Ok(Planned::run([shape], move |io| {
+            let mut positions: Vec<usize> = (0..batch * steps).collect();
+            for (sample, len) in elements::<i64>(io.cpu, io.input(1)).into_iter().enumerate() {
+                ensure!(
+                    (0..=steps as i64).contains(&len),
+                    "the length {len} is out of range for {steps} steps"
+                );
+                let (len, at) = (len as usize, |step| sample * batch_stride + step * step_stride);
+                (0..len / 2).for_each(|step| positions.swap(at(step), at(len - 1 - step)));
+            }
+            take(io.cpu, io.input(0), batch * steps, run, &positions, io.output(0));
             Ok(())
         }))
     })

@@ -1,14 +1,19 @@
 //! Operators that move elements to or from places that another tensor names.
 
+mod addressing;
 pub mod gather;
+pub mod mask;
+pub mod scatter;
+pub mod select;
 
-use halfwise_kernels::{DType, Slice};
+use halfwise_kernels::{Cpu, DType, Slice};
 
+use super::eager::elements;
 use crate::Result;
 use crate::operator::Loader;
 
 /// Fails unless the input holds indices.
-fn check_indices(node: &Loader, input: usize) -> Result<()> {
+pub fn check_indices(node: &Loader, input: usize) -> Result<()> {
     let dtype = node.dtype(input)?;
     ensure!(matches!(dtype, DType::I32 | DType::I64), "the indices are {dtype}, but must be int32 or int64");
     Ok(())
@@ -23,11 +28,19 @@ pub fn position(index: i64, len: usize) -> Result<usize> {
 }
 
 /// Resolves `indices` into axes of the lengths `lens`, which repeat.
-fn positions(indices: Slice, lens: &[usize]) -> Result<Vec<usize>> {
+pub fn positions(indices: Slice, lens: &[usize]) -> Result<Vec<usize>> {
     let mut lens = lens.iter().cycle();
     let mut resolve = |index: i64| position(index, lens.next().copied().unwrap_or(0));
     match indices.dtype() {
         DType::I32 => indices.typed::<i32>().iter().map(|&index| resolve(index.into())).collect(),
         _ => indices.typed::<i64>().iter().map(|&index| resolve(index)).collect(),
+    }
+}
+
+/// Integers of any type, exactly.
+fn integers(cpu: &Cpu, values: Slice) -> Vec<i128> {
+    match values.dtype() {
+        DType::U64 => values.typed::<u64>().iter().map(|&value| value.into()).collect(),
+        _ => elements::<i64>(cpu, values).into_iter().map(i128::from).collect(),
     }
 }

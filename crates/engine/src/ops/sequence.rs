@@ -1,0 +1,134 @@
+//! Lists of tensors.
+
+use halfwise_graph::{Tensor, TensorView};
+use halfwise_kernels::{Cpu, Slice};
+
+use super::eager::{Inputs, elements, optional_scalar, optional_tensor, sequence, tensor};
+use super::index::position;
+use super::movement::concat::{interleave, joined_shape, same_dtype};
+use super::movement::slice::pieces;
+use super::movement::{lengths, spliced};
+use crate::operator::{Fact, Layout, Loader, Operator, axis_index};
+use crate::{Result, Sequence, Value};
+
+pub fn empty(node: &mut Loader) -> Result<Operator> {
+    // Type inference has read it.
+    node.attribute("dtype");
+    let dtype = node.output_dtype(0)?;
+    Operator::eager(move |_, _| Ok(vec![Value::Sequence(Sequence { dtype, tensors: Vec::new() })]))
+}
+
+pub fn construct(node: &mut Loader) -> Result<Operator> {
+    let dtype = node.output_dtype(0)?;
+    Operator::eager(move |_, inputs| {
+        let tensors = (0..inputs.len()).map(|index| tensor(inputs, index).map(TensorView::to_tensor));
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        same_dtype(tensors.iter().map(Tensor::dtype))?;
+        Ok(vec![Value::Sequence(Sequence { dtype, tensors })])
+    })
+}
+
+pub fn length(_: &mut Loader) -> Result<Operator> {
+    Operator::eager(|_, inputs| Ok(vec![Tensor::scalar(sequence(inputs, 0)?.tensors.len() as i64).into()]))
+}
+
+pub fn at(_: &mut Loader) -> Result<Operator> {
+    Operator::eager(|cpu, inputs| Ok(vec![sequence(inputs, 0)?.tensors[chosen(cpu, inputs)?].clone().into()]))
+}
+
+pub fn erase(_: &mut Loader) -> Result<Operator> {
+    Operator::eager(|cpu, inputs| {
+        let mut sequence = sequence(inputs, 0)?.clone();
+        sequence.tensors.remove(chosen(cpu, inputs)?);
+        Ok(vec![Value::Sequence(sequence)])
+    })
+}
+
+/// The place in the first input that the second names, which by default is the last.
+fn chosen(cpu: &Cpu, inputs: &Inputs) -> Result<usize> {
+    position(optional_scalar(cpu, inputs, 1, "position")?.unwrap_or(-1), sequence(inputs, 0)?.tensors.len())
+}
+
+pub fn insert(node: &mut Loader) -> Result<Operator> {
+    same_dtype([node.dtype(0)?, node.dtype(1)?])?;
+    Operator::eager(|cpu, inputs| {
+        let mut sequence = sequence(inputs, 0)?.clone();
+        let len = sequence.tensors.len();
+        let index = optional_scalar::<i64>(cpu, inputs, 2, "position")?.filter(|&index| index != len as i64);
+        let index = index.map_or(Ok(len), |index| position(index, len))?;
+        sequence.tensors.insert(index, tensor(inputs, 1)?.to_tensor());
+        Ok(vec![Value::Sequence(sequence)])
+    })
+}
+
+pub fn split(node: &mut Loader) -> Result<Operator> {
+    let axis = node.int("axis")?.unwrap_or(0);
+    let keeps_axis = node.int("keepdims")? != Some(0) || node.has_input(1);
+    Operator::eager(move |cpu, inputs| {
+        let input = tensor(inputs, 0)?;
+        let axis = axis_index(axis, input.shape().len())?;
+        let len = input.shape()[axis];
+        let given = optional_tensor(inputs, 1)?;
+        let mut sizes =
+            given.map_or(Ok(vec![1]), |sizes| lengths(&elements(cpu, sizes.data()), "the sizes"))?;
+        if given.is_none_or(|sizes| sizes.shape().is_empty()) {
+            let size = sizes[0];
+            ensure!(size > 0, "the size of the parts must not be zero");
+            sizes = (0..len).step_by(size).map(|start| size.min(len - start)).collect();
+        }
+        let tensors = cut(cpu, input, axis, &sizes, keeps_axis)?;
+        Ok(vec![Value::Sequence(Sequence { dtype: input.dtype(), tensors })])
+    })
+}
+
+/// Copies of the parts of `input` along `axis`. Unless `keeps_axis`, the sizes are all 1.
+pub fn cut(
+    cpu: &Cpu,
+    input: TensorView,
+    axis: usize,
+    sizes: &[usize],
+    keeps_axis: bool,
+) -> Result<Vec<Tensor>> {
+    let mut parts = Vec::new();
+    for (piece, &size) in pieces(&Fact::unknown(input.dtype(), input.shape()), axis, sizes)?.iter().zip(sizes)
+    {
+        let shape = spliced(input.shape(), axis, &[size][..keeps_axis.into()]);
+        let mut part = Tensor::zeros(input.dtype(), &shape)?;
+        piece.view(Layout::Plain).copy(cpu, input.data(), part.data_mut());
+        parts.push(part);
+    }
+    Ok(parts)
+}
+
+pub fn concat(node: &mut Loader) -> Result<Operator> {
+    let Some(axis) = node.int("axis")? else { bail!("the attribute \"axis\" is missing") };
+    let adds_axis = node.flag("new_axis")?;
+    Operator::eager(move |cpu, inputs| {
+        let tensors = &sequence(inputs, 0)?.tensors;
+        ensure!(!tensors.is_empty(), "the sequence is empty");
+        Ok(vec![if adds_axis { stack(cpu, tensors, axis) } else { join(cpu, tensors, axis) }?.into()])
+    })
+}
+
+/// One or more tensors of one type and shape, along a new axis.
+pub fn stack(cpu: &Cpu, tensors: &[Tensor], axis: i64) -> Result<Tensor> {
+    let mut shape = tensors[0].shape().to_vec();
+    if let Some(other) = tensors.iter().find(|tensor| tensor.shape() != shape) {
+        bail!("the shapes {shape:?} and {:?} cannot be stacked", other.shape())
+    }
+    let axis = axis_index(axis, shape.len() + 1)?;
+    shape.insert(axis, tensors.len());
+    interleaved(cpu, tensors, axis, &shape)
+}
+
+fn join(cpu: &Cpu, tensors: &[Tensor], axis: i64) -> Result<Tensor> {
+    let (axis, shape) = joined_shape(&tensors.iter().map(Tensor::shape).collect::<Vec<_>>(), axis)?;
+    interleaved(cpu, tensors, axis, &shape)
+}
+
+fn interleaved(cpu: &Cpu, tensors: &[Tensor], axis: usize, shape: &[usize]) -> Result<Tensor> {
+    let mut output = Tensor::zeros(tensors[0].dtype(), shape)?;
+    let inputs: Vec<Slice> = tensors.iter().map(Tensor::data).collect();
+    interleave(cpu, &inputs, shape[..axis].iter().product(), output.data_mut());
+    Ok(output)
+}
