@@ -16,6 +16,7 @@ mod matmul;
 mod movement;
 mod ngrams;
 mod numeric;
+mod packing;
 mod pool;
 mod random;
 mod reduce;

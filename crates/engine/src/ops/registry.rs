@@ -153,12 +153,14 @@ const MOVES: Family = &[
     ("Concat", movement::concat::concat),
     ("DepthToSpace", movement::rearrange::depth_to_space),
     ("Expand", movement::rearrange::expand),
+    ("Pack", packing::pack),
     ("Pad", movement::pad::pad),
     ("Slice", movement::slice::slice),
     ("SpaceToDepth", movement::rearrange::space_to_depth),
     ("Split", movement::slice::split),
     ("Tile", movement::rearrange::tile),
     ("Transpose", movement::rearrange::transpose),
+    ("Unpack", packing::unpack),
 ];
 
 const INDICES: Family = &[
