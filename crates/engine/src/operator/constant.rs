@@ -1,6 +1,7 @@
 //! Values that are known when a model is loaded.
 
-use std::sync::{Arc, OnceLock};
+use std::any::Any;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::{Cpu, cast};
@@ -15,17 +16,40 @@ pub(crate) struct Constant {
     pub source: Tensor,
     pub dtype: DType,
     converted: Arc<OnceLock<Tensor>>,
+    /// Every packed form of `source` so far, each with its type and key.
+    packed: Arc<Mutex<Vec<Box<dyn Any + Send>>>>,
 }
 
 impl Constant {
     pub fn new(source: Tensor) -> Self {
-        Self { dtype: source.dtype(), source, converted: Arc::default() }
+        Self { dtype: source.dtype(), source, converted: Arc::default(), packed: Arc::default() }
     }
 
     /// This constant rounded to a half type, if that can be put off too.
     pub fn narrowed(&self, dtype: DType) -> Option<Self> {
-        (self.dtype == DType::F32 && dtype.is_half())
-            .then(|| Self { dtype, ..Self::new(self.source.clone()) })
+        (self.dtype == DType::F32 && dtype.is_half()).then(|| Self {
+            dtype,
+            converted: Arc::default(),
+            ..self.clone()
+        })
+    }
+
+    /// What `pack` makes of this constant. Nodes that give the same `key` share one copy, so weights
+    /// that are tied, or read by both branches of an `If`, are packed and stored once.
+    pub fn packed<K, T>(&self, key: K, pack: impl FnOnce() -> T) -> Arc<T>
+    where
+        K: PartialEq + Send + 'static,
+        T: Send + Sync + 'static,
+    {
+        let (key, mut forms) = ((self.dtype, key), self.packed.lock().expect("packing does not panic"));
+        let mut alike = forms.iter().filter_map(|form| form.downcast_ref::<((DType, K), Arc<T>)>());
+        if let Some((_, form)) = alike.find(|(other, _)| *other == key) {
+            return form.clone();
+        }
+        let form = Arc::new(pack());
+        self.source.release_pages();
+        forms.push(Box::new((key, form.clone())));
+        form
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -44,5 +68,21 @@ impl Constant {
         cast::cast(cpu, self.source.data(), converted.data_mut(), false);
         self.source.release_pages();
         Ok(self.converted.get_or_init(|| converted).clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packs_once_for_each_type_and_key() {
+        let weights = Constant::new(Tensor::vector(&[1f32, 2.0]));
+        let half = || weights.narrowed(DType::F16).unwrap();
+        assert_eq!(*weights.packed(false, || 1), 1);
+        assert_eq!(*weights.clone().packed(false, || 2), 1);
+        assert_eq!(*weights.packed(true, || 3), 3);
+        assert_eq!(*half().packed(false, || 4), 4);
+        assert_eq!(*half().packed(false, || 5), 4);
     }
 }

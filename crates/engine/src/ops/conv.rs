@@ -60,9 +60,10 @@ fn pack(node: &mut Loader, geometry: &Geometry) -> Result<Option<(Vec<usize>, Ar
     let algorithm = geometry
         .window(expected, weight.shape())
         .map_or(Algorithm::Direct, |window| choose(&filter, &window));
-    let convolution = Convolution::new(node.cpu(), algorithm, filter, weight.source.data(), weight.dtype);
-    weight.source.release_pages();
-    Ok(Some((weight.shape().to_vec(), Arc::new(convolution))))
+    let convolution = weight.packed((algorithm, filter.groups), || {
+        Convolution::new(node.cpu(), algorithm, filter, weight.source.data(), weight.dtype)
+    });
+    Ok(Some((weight.shape().to_vec(), convolution)))
 }
 
 struct Geometry {

@@ -85,15 +85,16 @@ impl Operands {
         let weights = if is_matrix { node.take_constant(1) } else { None }.map(|weights| {
             let stored = Stored::new(weights.shape(), transposed[1]);
             let [depth, columns] = stored.size;
-            let packed = PackedMatrices::new(
-                node.cpu(),
-                weights.dtype,
-                stored.matrix(weights.source.data(), 0),
-                depth,
-                columns,
-            );
-            weights.source.release_pages();
-            (weights.shape().to_vec(), Arc::new(packed))
+            let packed = weights.packed(transposed[1], || {
+                PackedMatrices::new(
+                    node.cpu(),
+                    weights.dtype,
+                    stored.matrix(weights.source.data(), 0),
+                    depth,
+                    columns,
+                )
+            });
+            (weights.shape().to_vec(), packed)
         });
         Ok(Self { transposed, weights })
     }
