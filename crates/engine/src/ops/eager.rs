@@ -1,8 +1,9 @@
 //! Reading the inputs of an eager operator.
 
 use halfwise_graph::{Element, TensorView};
-use halfwise_kernels::{Cpu, Slice, cast};
+use halfwise_kernels::Cpu;
 
+use super::numeric::read;
 use crate::{Result, Sequence, ValueRef};
 
 pub type Inputs<'a> = [Option<ValueRef<'a>>];
@@ -40,12 +41,5 @@ pub fn optional_scalar<T: Element>(
 /// The one element of `tensor`, cast to `T`. `name` is for the error.
 pub fn scalar<T: Element>(cpu: &Cpu, tensor: TensorView, name: &str) -> Result<T> {
     ensure!(tensor.data().len() == 1, "{name} must be one value, but has the shape {:?}", tensor.shape());
-    Ok(elements(cpu, tensor.data())[0])
-}
-
-/// The elements, cast to `T`.
-pub fn elements<T: Element>(cpu: &Cpu, data: Slice) -> Vec<T> {
-    let mut elements = vec![T::default(); data.len()];
-    cast::cast(cpu, data, (&mut elements[..]).into(), false);
-    elements
+    Ok(read(cpu, tensor.data())[0])
 }

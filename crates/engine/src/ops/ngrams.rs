@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use halfwise_kernels::cast;
 
-use super::eager::elements;
 use super::features::floats;
 use super::movement::lengths;
+use super::numeric::read;
 use crate::Result;
 use crate::operator::{Loader, Operator, Planned};
 
@@ -34,7 +34,7 @@ pub fn tf_idf_vectorizer(node: &mut Loader) -> Result<Operator> {
         let shape = [&site.shape(0)[..site.shape(0).len() - 1], &[width]].concat();
         let (vocabulary, weights) = (vocabulary.clone(), weights.clone().unwrap_or_default());
         Ok(Planned::run([shape], move |io| {
-            let (tokens, output) = (elements::<i64>(io.cpu, io.input(0)), io.output(0));
+            let (tokens, output) = (read::<i64>(io.cpu, io.input(0)), io.output(0));
             let mut counts = vec![0f32; output.len()];
             for (index, row) in counts.chunks_exact_mut(width).enumerate() {
                 vocabulary.count(&tokens[index * len..][..len], row);

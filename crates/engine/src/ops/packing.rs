@@ -2,9 +2,9 @@
 
 use halfwise_graph::DType;
 
-use super::eager::elements;
 use super::generate::fill_with;
 use super::movement::{lengths, spliced};
+use super::numeric::read;
 use crate::Result;
 use crate::operator::{Loader, Operator, Planned, axis_index};
 
@@ -52,7 +52,7 @@ fn along(
 ) -> Planned {
     let (input_len, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
     Planned::run([spliced(shape, axis, &[len])], move |io| {
-        let (input, output) = (elements::<u64>(io.cpu, io.input(0)), io.output(0));
+        let (input, output) = (read::<u64>(io.cpu, io.input(0)), io.output(0));
         let mut lines = vec![0; output.len()];
         for (index, line) in lines.chunks_exact_mut(len).enumerate() {
             let source = input[index / inner * input_len * inner + index % inner..].iter().step_by(inner);

@@ -6,9 +6,10 @@ use fastrand::Rng;
 use halfwise_graph::{Attribute, Bool, DType, Tensor};
 use halfwise_kernels::Cpu;
 
-use super::eager::{Inputs, elements, optional_scalar, tensor};
+use super::eager::{Inputs, optional_scalar, tensor};
 use super::generate::fill_with;
 use super::movement::{fill, lengths};
+use super::numeric::read;
 use super::reshape::identity;
 use crate::Result;
 use crate::operator::{Constant, Loader, Operator, Planned};
@@ -50,8 +51,7 @@ fn independent(
 pub fn bernoulli(node: &mut Loader) -> Result<Operator> {
     random(node, |cpu, inputs, dtype, rng| {
         let input = tensor(inputs, 0)?;
-        let (chances, mut output) =
-            (elements::<f64>(cpu, input.data()), Tensor::zeros(dtype, input.shape())?);
+        let (chances, mut output) = (read::<f64>(cpu, input.data()), Tensor::zeros(dtype, input.shape())?);
         fill_with(cpu, output.data_mut(), |index| Bool::from(rng.f64() < chances[index]));
         Ok(vec![output])
     })
@@ -64,7 +64,7 @@ pub fn multinomial(node: &mut Loader) -> Result<Operator> {
         let &[batch, classes @ (1..)] = input.shape() else {
             bail!("the input {:?} must be a matrix with at least one class", input.shape())
         };
-        let mut cumulative = elements::<f64>(cpu, input.data());
+        let mut cumulative = read::<f64>(cpu, input.data()).into_owned();
         for (index, row) in cumulative.chunks_exact_mut(classes).enumerate() {
             let (largest, mut sum) = (row.iter().copied().fold(f64::NEG_INFINITY, f64::max), 0.0);
             for value in row {
@@ -108,7 +108,7 @@ fn training_dropout(cpu: &Cpu, inputs: &Inputs, dtype: DType, rng: &mut Rng) -> 
     let ratio = if is_training { optional_scalar(cpu, inputs, 1, "ratio")?.unwrap_or(0.5f64) } else { 0.0 };
     ensure!((0.0..1.0).contains(&ratio), "ratio {ratio} must be at least 0 and below 1");
     let input = tensor(inputs, 0)?;
-    let (values, mut output) = (elements::<f64>(cpu, input.data()), Tensor::zeros(dtype, input.shape())?);
+    let (values, mut output) = (read::<f64>(cpu, input.data()), Tensor::zeros(dtype, input.shape())?);
     let mask: Vec<Bool> = values.iter().map(|_| Bool::from(rng.f64() >= ratio)).collect();
     fill_with(cpu, output.data_mut(), |index| {
         values[index] * f64::from(bool::from(mask[index])) / (1.0 - ratio)

@@ -3,11 +3,12 @@
 use halfwise_graph::{Tensor, TensorView};
 use halfwise_kernels::{Cpu, Slice};
 
-use super::eager::{Inputs, elements, optional_scalar, optional_tensor, sequence, tensor};
+use super::eager::{Inputs, optional_scalar, optional_tensor, sequence, tensor};
 use super::index::position;
 use super::movement::concat::{interleave, joined_shape, same_dtype};
 use super::movement::slice::pieces;
 use super::movement::{lengths, spliced};
+use super::numeric::read;
 use crate::operator::{Fact, Layout, Loader, Operator, axis_index};
 use crate::{Result, Sequence, Value};
 
@@ -69,8 +70,7 @@ pub fn split(node: &mut Loader) -> Result<Operator> {
         let axis = axis_index(axis, input.shape().len())?;
         let len = input.shape()[axis];
         let given = optional_tensor(inputs, 1)?;
-        let mut sizes =
-            given.map_or(Ok(vec![1]), |sizes| lengths(&elements(cpu, sizes.data()), "the sizes"))?;
+        let mut sizes = given.map_or(Ok(vec![1]), |sizes| lengths(&read(cpu, sizes.data()), "the sizes"))?;
         if given.is_none_or(|sizes| sizes.shape().is_empty()) {
             let size = sizes[0];
             ensure!(size > 0, "the size of the parts must not be zero");

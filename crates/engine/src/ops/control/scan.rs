@@ -5,7 +5,8 @@ use halfwise_kernels::Cpu;
 
 use super::{Body, collect};
 use crate::operator::{Loader, Operator, axis_index};
-use crate::ops::eager::{Inputs, elements, optional_tensor, tensor};
+use crate::ops::eager::{Inputs, optional_tensor, tensor};
+use crate::ops::numeric::read;
 use crate::ops::sequence::{cut, stack};
 use crate::{Result, Value, ValueRef};
 
@@ -119,8 +120,8 @@ impl Scan {
         let samples = unstack(cpu, arguments.iter().map(|&tensor| (tensor, 0)))?;
         let batch = samples[0].len();
         ensure!(batch > 0, "the batch is empty");
-        let lens = optional_tensor(inputs, 0)?.map(|lens| elements::<i64>(cpu, lens.data()));
-        let given = lens.as_ref().map_or(batch, Vec::len);
+        let lens = optional_tensor(inputs, 0)?.map(|lens| read::<i64>(cpu, lens.data()));
+        let given = lens.as_ref().map_or(batch, |lens| lens.len());
         ensure!(given == batch, "there are {given} lengths for a batch of {batch}");
         let mut collected = vec![Vec::new(); self.body.outputs.len()];
         for sample in 0..batch {

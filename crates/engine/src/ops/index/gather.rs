@@ -6,8 +6,8 @@ use super::addressing::{Elements, Tuples};
 use super::{check_indices, positions};
 use crate::Result;
 use crate::operator::{Layout, Loader, Operator, Planned, axis_index};
-use crate::ops::eager::elements;
 use crate::ops::movement::{Selection, copy_run, for_each_band, lengths, spliced};
+use crate::ops::numeric::read;
 
 pub fn gather(node: &mut Loader) -> Result<Operator> {
     check_indices(node, 1)?;
@@ -67,7 +67,7 @@ pub fn reverse_sequence(node: &mut Loader) -> Result<Operator> {
         let run = shape[2..].iter().product();
         Ok(Planned::run([shape], move |io| {
             let mut positions: Vec<usize> = (0..batch * steps).collect();
-            for (sample, len) in elements::<i64>(io.cpu, io.input(1)).into_iter().enumerate() {
+            for (sample, len) in read::<i64>(io.cpu, io.input(1)).iter().copied().enumerate() {
                 ensure!(
                     (0..=steps as i64).contains(&len),
                     "the length {len} is out of range for {steps} steps"

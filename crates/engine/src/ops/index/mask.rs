@@ -4,9 +4,9 @@ use halfwise_kernels::with_bits;
 
 use crate::Result;
 use crate::operator::{Loader, Operator, Planned, axis_index};
-use crate::ops::eager::elements;
 use crate::ops::generate::fill_with;
 use crate::ops::movement::for_each_band;
+use crate::ops::numeric::read;
 
 pub fn one_hot(node: &mut Loader) -> Result<Operator> {
     let (axis, depth) = (node.int("axis")?.unwrap_or(-1), node.setting(1)?);
@@ -20,7 +20,7 @@ pub fn one_hot(node: &mut Loader) -> Result<Operator> {
         let inner: usize = shape[axis..].iter().product();
         shape.insert(axis, depth as usize);
         Ok(Planned::run([shape], move |io| {
-            let (indices, values) = (elements::<i64>(io.cpu, io.input(0)), io.input(2));
+            let (indices, values) = (read::<i64>(io.cpu, io.input(0)), io.input(2));
             with_bits!(values.dtype(), T => {
                 let (values, output) = (values.bits::<T>(), io.output(0).bits::<T>());
                 output.fill(values[0]);

@@ -8,7 +8,7 @@ pub mod select;
 
 use halfwise_kernels::{Cpu, DType, Slice};
 
-use super::eager::elements;
+use super::numeric::read;
 use crate::Result;
 use crate::operator::Loader;
 
@@ -41,6 +41,6 @@ pub fn positions(indices: Slice, lens: &[usize]) -> Result<Vec<usize>> {
 fn integers(cpu: &Cpu, values: Slice) -> Vec<i128> {
     match values.dtype() {
         DType::U64 => values.typed::<u64>().iter().map(|&value| value.into()).collect(),
-        _ => elements::<i64>(cpu, values).into_iter().map(i128::from).collect(),
+        _ => read::<i64>(cpu, values).iter().copied().map(i128::from).collect(),
     }
 }

@@ -6,9 +6,9 @@ use super::addressing::{Elements, Tuples};
 use super::check_indices;
 use crate::Result;
 use crate::operator::{Loader, Operator, Planned, axis_index};
-use crate::ops::eager::elements;
 use crate::ops::movement::concat::same_dtype;
 use crate::ops::movement::{copy_run, spliced};
+use crate::ops::numeric::read;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Reduction {
@@ -65,8 +65,8 @@ pub fn tensor_scatter(node: &mut Loader) -> Result<Operator> {
         ensure!(given == batch, "there are {given} write indices for a batch of {batch}");
         Ok(plan(cache, 1, None, move |cpu, starts| {
             let mut positions = Vec::with_capacity(batch * rows * len);
-            let starts = starts.map_or_else(|| vec![0i64; batch], |starts| elements(cpu, starts));
-            for (sample, start) in starts.into_iter().enumerate() {
+            let starts = starts.map_or_else(|| vec![0i64; batch].into(), |starts| read(cpu, starts));
+            for (sample, &start) in starts.iter().enumerate() {
                 ensure!(
                     is_circular || (0..=(capacity - len) as i64).contains(&start),
                     "{len} entries at index {start} do not fit a cache of {capacity}"
@@ -127,7 +127,7 @@ fn replace(data: Slice, updates: Slice, positions: &[usize], output: SliceMut) {
 fn reduce(cpu: &Cpu, reduction: Reduction, inputs: [Slice; 2], positions: &[usize], output: SliceMut) {
     let (dtype, run) = (output.dtype(), inputs[1].len() / positions.len());
     if dtype.is_float() {
-        let [data, updates] = inputs.map(|input| elements::<f64>(cpu, input));
+        let [data, updates] = inputs.map(|input| read::<f64>(cpu, input));
         let combine = |a: f64, b: f64| match reduction {
             Reduction::Add | Reduction::Mean => a + b,
             Reduction::Mul => a * b,
@@ -136,7 +136,7 @@ fn reduce(cpu: &Cpu, reduction: Reduction, inputs: [Slice; 2], positions: &[usiz
             Reduction::Max | Reduction::Min => b,
         };
         let divide = (reduction == Reduction::Mean).then_some(|sum, count| sum / count as f64);
-        let totals = accumulate(data, &updates, positions, run, combine, divide);
+        let totals = accumulate(data.into_owned(), &updates, positions, run, combine, divide);
         return cast::cast(cpu, totals[..].into(), output, false);
     }
     let [data, updates] = inputs.map(|input| super::integers(cpu, input));

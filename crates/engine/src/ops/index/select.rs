@@ -8,8 +8,9 @@ use super::gather::take;
 use super::integers;
 use crate::Result;
 use crate::operator::{Loader, Operator, axis_index};
-use crate::ops::eager::{elements, tensor};
+use crate::ops::eager::tensor;
 use crate::ops::movement::spliced;
+use crate::ops::numeric::read;
 
 pub fn non_zero(_: &mut Loader) -> Result<Operator> {
     Operator::eager(|cpu, inputs| {
@@ -67,8 +68,8 @@ pub fn unique(node: &mut Loader) -> Result<Operator> {
 }
 
 fn true_positions(cpu: &Cpu, values: Slice) -> Vec<usize> {
-    let truths = elements::<Bool>(cpu, values).into_iter().enumerate();
-    truths.filter_map(|(position, truth)| bool::from(truth).then_some(position)).collect()
+    let truths = read::<Bool>(cpu, values);
+    truths.iter().enumerate().filter_map(|(position, &truth)| bool::from(truth).then_some(position)).collect()
 }
 
 /// A tensor as a list of its slices along an axis or, without one, of its elements.
@@ -110,6 +111,6 @@ impl<'a> Slices<'a> {
             magnitude if value < 0.0 => -magnitude,
             magnitude => magnitude,
         };
-        Ok(elements(cpu, slices.data()).into_iter().map(key).collect())
+        Ok(read(cpu, slices.data()).iter().copied().map(key).collect())
     }
 }
