@@ -1,0 +1,69 @@
+"""Small ONNX models built in place, and their comparison with ONNX Runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import halfwise
+
+
+def node(op_type, inputs, outputs="y", **attributes):
+    """Make a node whose inputs and outputs are names between spaces. "_" leaves one out."""
+    inputs, outputs = (["" if name == "_" else name for name in names.split()] for names in (inputs, outputs))
+    return helper.make_node(op_type, inputs, outputs, **attributes)
+
+
+def declare(name, value):
+    """Declare an array, or a list of arrays, with its type and rank but no lengths."""
+    if isinstance(value, list):
+        element = helper.np_dtype_to_tensor_dtype(value[0].dtype)
+        return helper.make_tensor_sequence_value_info(name, element, None)
+    element = helper.np_dtype_to_tensor_dtype(value.dtype)
+    return helper.make_tensor_value_info(name, element, [None] * value.ndim)
+
+
+def graph(nodes, feeds, constants=None, outputs=None):
+    """Make a graph that takes arrays like `feeds`. By default it yields the last node's outputs."""
+    names = outputs.split() if outputs else filter(None, nodes[-1].output)
+    return helper.make_graph(
+        nodes,
+        "graph",
+        [declare(name, value) for name, value in feeds.items()],
+        [helper.make_empty_tensor_value_info(name) for name in names],
+        [numpy_helper.from_array(np.asarray(value), name) for name, value in (constants or {}).items()],
+    )
+
+
+def model(nodes, feeds, constants=None, outputs=None, opset=21):
+    opsets = {each.domain: 1 for each in nodes} | {"": opset}
+    imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
+    return helper.make_model(graph(nodes, feeds, constants, outputs), opset_imports=imports, ir_version=10)
+
+
+def run(proto: onnx.ModelProto, feeds, precision="exact"):
+    return halfwise.Session(proto, precision=precision).run(None, feeds)
+
+
+def run_onnxruntime(proto: onnx.ModelProto, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
+
+
+def assert_same(actual, expected, rtol=1e-5, atol=1e-5):
+    """Compare arrays, or nested lists of them, in type, shape and value."""
+    if isinstance(expected, list):
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair, rtol, atol)
+    elif expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected, strict=True)
+    else:
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, atol)
+
+
+def assert_like_onnxruntime(nodes, feeds, constants=None, outputs=None, opset=21, **tolerances):
+    proto = model(nodes, feeds, constants, outputs, opset)
+    assert_same(run(proto, feeds), run_onnxruntime(proto, feeds), **tolerances)
