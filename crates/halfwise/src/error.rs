@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Display};
 use std::io;
+use std::path::Path;
 
-use halfwise_graph::TensorError;
+use halfwise_graph::{Escaped, TensorError};
 use halfwise_kernels::CpuError;
 
 /// The result of anything in halfwise that can fail.
@@ -39,7 +40,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: printable(&message.to_string()) }
+        Self { kind, message: Escaped(&message.to_string()).to_string() }
     }
 
     pub(crate) fn wrong_type(message: impl Display) -> Self {
@@ -48,6 +49,19 @@ impl Error {
 
     pub(crate) fn wrong_value(message: impl Display) -> Self {
         Self::new(ErrorKind::Value, message)
+    }
+
+    pub(crate) fn bad_model(message: impl Display) -> Self {
+        Self::new(ErrorKind::Model, message)
+    }
+
+    pub(crate) fn io(path: &Path, error: &io::Error) -> Self {
+        Self::new(ErrorKind::Io(error.kind()), error).context(path.display())
+    }
+
+    /// Says where it happened: in which file or input.
+    pub(crate) fn context(self, place: impl Display) -> Self {
+        Self::new(self.kind, format!("{place}: {}", self.message))
     }
 }
 
@@ -71,15 +85,8 @@ impl From<CpuError> for Error {
     }
 }
 
-/// Escapes whatever would break a line, steer a terminal or reverse the text after it.
-fn printable(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
+impl From<halfwise_graph::Error> for Error {
+    fn from(error: halfwise_graph::Error) -> Self {
+        Self::new(error.io_kind().map_or(ErrorKind::Model, ErrorKind::Io), error)
     }
-    escaped
 }

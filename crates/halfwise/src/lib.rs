@@ -1,16 +1,30 @@
 //! Half precision for neural networks that is safe and really faster.
+//!
+//! Open a [`Model`] and run it in a [`Session`]. [`data`] reads photos and arrays for it, and [`ops`]
+//! has operators that need no model.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+pub mod data;
 mod dtype;
 mod error;
+mod files;
+mod model;
 pub mod ops;
 mod scalar;
+mod session;
 mod tensor;
+mod value;
 
+// For the command, which prints a model's text too.
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use halfwise_graph::Escaped;
 pub use halfwise_kernels::{Bool, bf16, f16};
+pub use model::{Download, Model, Summary};
 pub use scalar::{Number, cast};
+pub use session::{Hardware, Precision, Session, SessionBuilder, Step};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
+pub use value::{Dim, Value, ValueInfo, ValueRef};

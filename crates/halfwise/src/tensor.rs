@@ -60,6 +60,10 @@ impl Tensor {
     pub(crate) fn from_inner(tensor: graph::Tensor) -> Self {
         Self(tensor.detached())
     }
+
+    pub(crate) fn into_inner(self) -> graph::Tensor {
+        self.0
+    }
 }
 
 impl fmt::Debug for Tensor {

@@ -5,6 +5,7 @@
 
 mod diagnose;
 mod external;
+mod locations;
 mod proto;
 mod read;
 mod save;
@@ -20,6 +21,7 @@ use buffa::{DecodeOptions, Message};
 use bytes::Bytes;
 
 use self::external::DataFiles;
+pub use self::locations::external_files;
 use self::proto::ModelProto;
 pub use self::save::save;
 use crate::{Error, Model, map_file, validate};

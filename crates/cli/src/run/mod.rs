@@ -1,0 +1,119 @@
+//! `halfwise run`
+
+mod classes;
+mod profile;
+mod save;
+mod tensors;
+
+use std::io;
+
+use classes::{Class, Ranker};
+use halfwise::Session;
+use halfwise::data::{self, Sample};
+use profile::Profile;
+use serde::Serialize;
+use tensors::Preview;
+
+use crate::args::{Common, Run};
+use crate::{Failure, Result, terminal};
+
+/// What is printed for one input, or for one row of it.
+#[derive(Serialize)]
+struct Report {
+    /// Absent for seeded inputs.
+    input: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    row: Option<usize>,
+    #[serde(flatten)]
+    answer: Answer,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<Profile>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Answer {
+    Top(Vec<Class>),
+    Outputs(Vec<Preview>),
+}
+
+pub fn run(args: &Run, common: &Common) -> Result<()> {
+    let (job, options) = (&args.job, args.job.photo.options());
+    if let Some(path) = &args.output {
+        save::check_target(path, job)?;
+    }
+    let mut ranker = Ranker::new(args)?;
+    let model = terminal::open_model(&job.model)?;
+    let files = data::samples(&model, &job.inputs, &options)?;
+    let session = common.builder().precision(job.precision).build(&model)?;
+    let seeded = job.inputs.is_empty().then(|| seeded(&session, args)).transpose()?;
+
+    let (mut reports, mut kept) = (Vec::new(), Vec::new());
+    for (index, sample) in seeded.map(Ok).into_iter().chain(files).enumerate() {
+        let sample = sample?;
+        let profiled = args.profile && index == 0;
+        let outcome = run_sample(&session, &sample, &mut ranker, profiled);
+        let (outputs, new_reports) = outcome.map_err(|failure| match sample.path() {
+            Some(path) => Failure::new(format!("{}: {failure}", path.display())),
+            None => failure,
+        })?;
+        if common.json {
+            reports.extend(new_reports);
+        } else {
+            new_reports.iter().try_for_each(Report::print)?;
+        }
+        kept.extend(args.output.is_some().then_some(outputs));
+    }
+    if let Some(path) = &args.output {
+        save::save(path, &kept)?;
+    }
+    if common.json {
+        terminal::print_json(&reports)?;
+    }
+    Ok(())
+}
+
+/// The sample for a run without an INPUT, which makes sense only if the answer does not depend on one.
+fn seeded(session: &Session, args: &Run) -> Result<Sample> {
+    match session.inputs().first() {
+        Some(input) if !args.profile => {
+            Err(Failure::new(format!("no INPUT is given, but input {:?} takes {input}", input.name())))
+        }
+        _ => Ok(Sample::seeded(session.model(), &args.job.photo.options())?),
+    }
+}
+
+fn run_sample(
+    session: &Session,
+    sample: &Sample,
+    ranker: &mut Ranker,
+    profiled: bool,
+) -> Result<(tensors::Named, Vec<Report>)> {
+    let values = session.run(&sample.feeds())?;
+    let mut profile = profiled.then(|| Profile::measure(session, sample)).transpose()?;
+    let outputs = tensors::by_name(session.outputs(), &values);
+    let answers = match ranker.rank(session.model(), sample, &values)? {
+        Some(rows) => rows.into_iter().map(Answer::Top).collect(),
+        None => vec![Answer::Outputs(tensors::previews(&outputs)?)],
+    };
+    let has_rows = answers.len() > 1;
+    let reports = answers.into_iter().enumerate().map(|(row, answer)| Report {
+        input: sample.path().map(|path| path.display().to_string()),
+        row: has_rows.then_some(row),
+        answer,
+        profile: profile.take(),
+    });
+    Ok((outputs, reports.collect()))
+}
+
+impl Report {
+    fn print(&self) -> io::Result<()> {
+        self.profile.iter().try_for_each(Profile::print)?;
+        let row = self.row.map(|row| format!(", row {row}")).unwrap_or_default();
+        terminal::print_line(&format!("{}{row}", self.input.as_deref().unwrap_or("seeded inputs")))?;
+        match &self.answer {
+            Answer::Top(classes) => classes::print(classes),
+            Answer::Outputs(previews) => tensors::print(previews),
+        }
+    }
+}

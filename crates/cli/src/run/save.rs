@@ -1,0 +1,61 @@
+//! `-o OUT.npz`
+
+use std::path::Path;
+
+use halfwise::{Tensor, data};
+
+use super::tensors::Named;
+use crate::args::Job;
+use crate::{Failure, Result};
+
+/// Refuses a target that cannot be written or would replace an input, before any work is done.
+pub fn check_target(path: &Path, job: &Job) -> Result<()> {
+    let real = path.canonicalize().ok();
+    let cause = if path.is_dir() {
+        "it is a folder"
+    } else if path.parent().is_some_and(|folder| folder != "" && !folder.is_dir()) {
+        "its folder does not exist"
+    } else if real.is_some() && !path.is_file() {
+        "it is not a regular file"
+    } else if real.is_some() && job.inputs.iter().chain([&job.model]).any(|it| it.canonicalize().ok() == real)
+    {
+        "it is also read by this run"
+    } else {
+        return Ok(());
+    };
+    Err(Failure::new(format!("cannot write {}: {cause}", path.display())))
+}
+
+/// Saves the outputs of one or more runs, joined along their first axis.
+pub fn save(path: &Path, runs: &[Named]) -> Result<()> {
+    let failed =
+        |cause| Failure::new(format!("cannot write {}: {cause}; run one input at a time", path.display()));
+    let first = &runs[0];
+    if runs.iter().any(|run| !run.iter().map(|it| &it.0).eq(first.iter().map(|it| &it.0))) {
+        return Err(failed("a sequence's length differs between inputs".to_owned()));
+    }
+    let join = |(index, (name, _)): (usize, &(String, Tensor))| {
+        let parts: Vec<_> = runs.iter().map(|run| &run[index].1).collect();
+        match parts.iter().find(|part| part.shape().get(1..) != parts[0].shape().get(1..)) {
+            Some(part) => {
+                Err(failed(format!("output {name:?} is both {:?} and {:?}", parts[0].shape(), part.shape())))
+            }
+            None => concatenate(&parts),
+        }
+    };
+    let joined: Vec<_> = first.iter().enumerate().map(join).collect::<Result<_>>()?;
+    Ok(data::write_npz(path, first.iter().zip(&joined).map(|((name, _), it)| (name.as_str(), it.view())))?)
+}
+
+/// Scalars count as rows of one.
+fn concatenate(parts: &[&Tensor]) -> Result<Tensor> {
+    if let [only] = parts {
+        return Ok((*only).clone());
+    }
+    let rows = parts.iter().map(|part| part.shape().first().unwrap_or(&1)).sum();
+    let shape = [&[rows], parts[0].shape().get(1..).unwrap_or_default()].concat();
+    let mut joined = Tensor::zeros(parts[0].dtype(), &shape)?;
+    let mut rest = joined.view_mut().into_bytes();
+    parts.iter().try_for_each(|part| std::io::Write::write_all(&mut rest, part.view().as_bytes()))?;
+    Ok(joined)
+}

@@ -1,0 +1,133 @@
+//! NumPy's `.npy` and `.npz` files.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::path::Path;
+
+use npyz::{Endianness, NpyHeader, Order};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::files::write_atomically;
+use crate::{DType, Error, Result, Tensor, TensorView, bf16};
+
+pub(super) const NPY_MAGIC: &[u8] = b"\x93NUMPY";
+pub(super) const NPZ_MAGIC: &[u8] = b"PK";
+
+pub(super) fn read_npy(file: File) -> Result<Tensor> {
+    read_array(&mut BufReader::new(file))
+}
+
+pub(super) fn read_npz(file: File) -> Result<Vec<(String, Tensor)>> {
+    let broken = |error| Error::wrong_value(format!("the .npz file is cut off or broken: {error}"));
+    let mut archive = ZipArchive::new(BufReader::new(file)).map_err(broken)?;
+    (0..archive.len())
+        .map(|index| {
+            let mut entry = archive.by_index(index).map_err(broken)?;
+            let file = String::from_utf8_lossy(entry.name_raw()).into_owned();
+            let Some(name) = file.strip_suffix(".npy") else {
+                return Err(Error::wrong_value(format!("it is a zip file that holds {file:?}, not arrays")));
+            };
+            let tensor = read_array(&mut entry).map_err(|error| error.context(format!("array {name:?}")))?;
+            Ok((name.to_owned(), tensor))
+        })
+        .collect()
+}
+
+fn read_array(reader: &mut dyn Read) -> Result<Tensor> {
+    let broken = |error| Error::wrong_value(format!("the array is cut off or broken: {error}"));
+    let header = NpyHeader::from_reader(&mut *reader).map_err(broken)?;
+    let (dtype, endianness) = element_type(&header)?;
+    let mut shape: Vec<_> = header.shape().iter().map(|&len| len.try_into().unwrap_or(usize::MAX)).collect();
+    if header.order() == Order::Fortran {
+        shape.reverse();
+    }
+    let mut tensor = Tensor::zeros(dtype, &shape)?;
+    let bytes = tensor.view_mut().into_bytes();
+    reader.read_exact(bytes).map_err(broken)?;
+    // Reading on to the end is what makes an archive verify its checksum.
+    if reader.read(&mut [0]).map_err(broken)? != 0 {
+        return Err(Error::wrong_value("more data follows the array: save one array to a file"));
+    }
+    if endianness == Endianness::Big {
+        bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
+    if header.order() == Order::Fortran { with_axes_reversed(tensor.view()) } else { Ok(tensor) }
+}
+
+fn element_type(header: &NpyHeader) -> Result<(DType, Endianness)> {
+    if header.uses_pickled_array() {
+        return Err(Error::wrong_type("the array holds pickled Python objects, which are never loaded"));
+    }
+    let stored = header.dtype();
+    if let npyz::DType::Plain(plain) = &stored {
+        let code = format!("{}{}", plain.type_char().to_str(), plain.size_field());
+        if let Some(&dtype) = DType::ALL.iter().find(|&&dtype| type_code(dtype) == code) {
+            return Ok((dtype, plain.endianness()));
+        }
+    }
+    Err(Error::wrong_type(format!("the array has type {}, which is not a real number", stored.descr())))
+}
+
+/// NumPy has no bfloat16; it saves that of `ml_dtypes` as two raw bytes.
+fn type_code(dtype: DType) -> String {
+    let kind = match dtype {
+        DType::Bool => 'b',
+        DType::U8 | DType::U16 | DType::U32 | DType::U64 => 'u',
+        DType::I8 | DType::I16 | DType::I32 | DType::I64 => 'i',
+        DType::F16 | DType::F32 | DType::F64 => 'f',
+        DType::BF16 => 'V',
+    };
+    format!("{kind}{}", dtype.size())
+}
+
+fn with_axes_reversed(source: TensorView) -> Result<Tensor> {
+    let shape: Vec<_> = source.shape().iter().rev().copied().collect();
+    let (size, mut target) = (source.dtype().size(), Tensor::zeros(source.dtype(), &shape)?);
+    for (mut index, element) in target.view_mut().into_bytes().chunks_exact_mut(size).enumerate() {
+        let mut offset = 0;
+        for &len in source.shape() {
+            offset = offset * len + index % len;
+            index /= len;
+        }
+        element.copy_from_slice(&source.as_bytes()[offset * size..][..size]);
+    }
+    Ok(target)
+}
+
+/// Writes named tensors as a NumPy `.npz` file, which appears whole or not at all.
+///
+/// NumPy has no bfloat16, so such a tensor is written as the same values in float32.
+pub fn write_npz<'a>(
+    path: impl AsRef<Path>,
+    tensors: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
+) -> Result<()> {
+    let path = path.as_ref();
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    let written = write_atomically(path, |file| {
+        let mut archive = ZipWriter::new(BufWriter::new(file.as_file_mut()));
+        for (name, tensor) in tensors {
+            archive.start_file(format!("{name}.npy"), options)?;
+            write_array(&mut archive, tensor)?;
+        }
+        archive.finish()?.flush()
+    });
+    written.map_err(|error| Error::io(path, &error))
+}
+
+fn write_array(writer: &mut dyn Write, tensor: TensorView) -> io::Result<()> {
+    if let Ok(elements) = tensor.as_slice::<bf16>() {
+        let wide: Vec<_> = elements.iter().map(|element| element.to_f32()).collect();
+        return write_array(writer, TensorView::new(tensor.shape(), &wide).map_err(io::Error::other)?);
+    }
+    let code = type_code(tensor.dtype());
+    let shape: String = tensor.shape().iter().map(|len| format!("{len}, ")).collect();
+    let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape})}}");
+    // The magic, the version and the length take 10 bytes, and the elements start on a multiple of 64.
+    let len = (10 + header.len() + 1).next_multiple_of(64) - 10;
+    writer.write_all(
+        &[NPY_MAGIC, &[1, 0], &u16::try_from(len).map_err(io::Error::other)?.to_le_bytes()].concat(),
+    )?;
+    writeln!(writer, "{header:0$}", len - 1)?;
+    writer.write_all(tensor.as_bytes())
+}

@@ -1,0 +1,156 @@
+//! From paths to the feeds of one run each.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use image::ImageFormat;
+
+use super::{PhotoOptions, Recipe, conform, npy};
+use crate::session::check_feeds;
+use crate::value::quoted_names;
+use crate::{Error, Model, Result, Tensor, ValueInfo, ValueRef};
+
+/// The inputs of one run.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub(super) path: Option<PathBuf>,
+    pub(super) is_photo: bool,
+    pub(super) tensors: Vec<(String, Tensor)>,
+}
+
+impl Sample {
+    /// The file that it came from, unless it is [seeded](Self::seeded).
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// Whether that file is an image.
+    pub fn is_photo(&self) -> bool {
+        self.is_photo
+    }
+
+    /// What to pass to [`Session::run`](crate::Session::run).
+    pub fn feeds(&self) -> Vec<(&str, ValueRef<'_>)> {
+        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.into())).collect()
+    }
+}
+
+/// Reads images, `.npy` files, `.npz` files keyed by input name, and folders of them, one at a time.
+///
+/// Floats and integers take the width that the model declares, and a missing batch axis is added.
+/// A stack of samples for a model with a fixed batch yields one sample for each batch.
+pub fn samples<'a, P: AsRef<Path>>(
+    model: &'a Model,
+    paths: &[P],
+    options: &'a PhotoOptions,
+) -> Result<impl Iterator<Item = Result<Sample>> + use<'a, P>> {
+    let files: Vec<_> = paths.iter().map(|path| files_at(path.as_ref())).collect::<Result<_>>()?;
+    Ok(files.into_iter().flatten().flat_map(move |path| match read(model, &path, options) {
+        Ok(samples) => samples.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error.context(path.display()))],
+    }))
+}
+
+/// The file itself, or the images and arrays in the folder by name.
+fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
+    let failed = |error| Error::io(path, &error);
+    if !fs::metadata(path).map_err(failed)?.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let entries = fs::read_dir(path).map_err(failed)?.map(|entry| Ok(entry?.path()));
+    let mut files: Vec<_> = entries.collect::<io::Result<_>>().map_err(failed)?;
+    files.retain(|file| is_named_as_input(file) && !file.is_dir());
+    files.sort();
+    if files.is_empty() {
+        return Err(
+            Error::wrong_value("the folder holds no image, .npy or .npz file").context(path.display())
+        );
+    }
+    Ok(files)
+}
+
+/// Images that cannot be read count, so that they are refused rather than passed over in silence.
+fn is_named_as_input(path: &Path) -> bool {
+    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let is_known = ["npy", "npz", "heic"].iter().any(|known| extension == *known);
+    !is_hidden && (is_known || ImageFormat::from_extension(extension).is_some())
+}
+
+fn read(model: &Model, path: &Path, options: &PhotoOptions) -> Result<Vec<Sample>> {
+    let (file, start) = open(path).map_err(|error| Error::new(crate::ErrorKind::Io(error.kind()), error))?;
+    let is_photo = image::guess_format(&start).is_ok();
+    let arrays = if is_photo {
+        let input = only_input(model)?;
+        vec![(input.name().to_owned(), Recipe::new(model, input, options)?.prepare(file, input)?)]
+    } else if start.starts_with(npy::NPY_MAGIC) {
+        vec![(only_input(model)?.name().to_owned(), npy::read_npy(file)?)]
+    } else if start.starts_with(npy::NPZ_MAGIC) {
+        with_lone_array_named(model, npy::read_npz(file)?)?
+    } else if start.is_empty() {
+        return Err(Error::wrong_value("the file is empty"));
+    } else {
+        return Err(Error::wrong_value(
+            "it is not a JPEG, PNG, WebP, GIF or BMP image, nor a .npy or .npz file",
+        ));
+    };
+    let checked = |tensors| {
+        let sample = Sample { path: Some(path.to_owned()), is_photo, tensors };
+        check_feeds(model, &sample.feeds()).map(|()| sample)
+    };
+    batches(model, arrays)?.into_iter().map(checked).collect()
+}
+
+/// The file and its first bytes, which tell its format better than its name does.
+fn open(path: &Path) -> io::Result<(File, Vec<u8>)> {
+    let (mut file, mut start) = (File::open(path)?, Vec::new());
+    (&file).take(32).read_to_end(&mut start)?;
+    file.rewind()?;
+    Ok((file, start))
+}
+
+fn only_input(model: &Model) -> Result<&ValueInfo> {
+    match model.inputs() {
+        [input] => Ok(input),
+        inputs => Err(Error::wrong_value(format!(
+            "it holds one value, but the model's inputs are {}: give a .npz file keyed by input name",
+            quoted_names(inputs)
+        ))),
+    }
+}
+
+/// `numpy.savez(path, x)` calls its array `arr_0`.
+fn with_lone_array_named(model: &Model, mut arrays: Vec<(String, Tensor)>) -> Result<Vec<(String, Tensor)>> {
+    if let [(name, _)] = &mut arrays[..]
+        && name == "arr_0"
+        && model.input(name).is_none()
+    {
+        only_input(model)?.name().clone_into(name);
+    }
+    Ok(arrays)
+}
+
+/// The arrays for each run. One that is not a stack goes into every run.
+fn batches(model: &Model, arrays: Vec<(String, Tensor)>) -> Result<Vec<Vec<(String, Tensor)>>> {
+    let mut stacks = Vec::new();
+    for (name, tensor) in arrays {
+        let pieces = match model.input(&name) {
+            Some(input) => {
+                let tensor = conform::with_batch_axis(conform::to_declared_type(tensor, input)?, input)?;
+                conform::split_stack(tensor, input)?
+            }
+            None => vec![tensor],
+        };
+        stacks.push((name, pieces));
+    }
+    let count = stacks.iter().map(|(_, pieces)| pieces.len()).max().unwrap_or(1);
+    if let Some((name, pieces)) = stacks.iter().find(|(_, pieces)| ![1, count].contains(&pieces.len())) {
+        let cause = format!("array {name:?} holds {} samples, but another holds {count}", pieces.len());
+        return Err(Error::wrong_value(cause));
+    }
+    let batch = |index: usize| {
+        stacks.iter().map(move |(name, pieces)| (name.clone(), pieces[index % pieces.len()].clone()))
+    };
+    Ok((0..count).map(|index| batch(index).collect()).collect())
+}

@@ -1,0 +1,149 @@
+//! Finding a model's files and reading them into a graph.
+
+mod hub;
+mod source;
+mod summary;
+mod timm;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use halfwise_graph as graph;
+pub use hub::Download;
+pub(crate) use hub::Repository;
+use source::{Source, Stamp};
+pub use summary::Summary;
+pub(crate) use timm::Config;
+
+use crate::{Error, ErrorKind, Result, ValueInfo};
+
+/// A model that has been found and checked, and can start any number of [`Session`](crate::Session)s.
+///
+/// It remembers where the weights are, and holds no file open. Clones are cheap.
+#[derive(Clone)]
+pub struct Model(Arc<Opened>);
+
+struct Opened {
+    source: Source,
+    stamps: Vec<Stamp>,
+    from_hub: bool,
+    inputs: Vec<ValueInfo>,
+    optional_inputs: Vec<ValueInfo>,
+    outputs: Vec<ValueInfo>,
+    yields_probabilities: bool,
+}
+
+impl Model {
+    /// Opens one of:
+    ///
+    /// - an ONNX file;
+    /// - a folder with timm's `config.json` and `model.safetensors` for a ResNet or a VGG;
+    /// - `hf:OWNER/REPO`, such a folder on the Hugging Face hub;
+    /// - `hf:OWNER/REPO/PATH.onnx`, an ONNX file there.
+    ///
+    /// Only `hf:` uses the network, and only for files that are not yet cached.
+    pub fn open(name: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with_progress(name, |_| ())
+    }
+
+    /// Like [`open`](Self::open), calling `progress` as each download advances.
+    pub fn open_with_progress(name: impl AsRef<Path>, mut progress: impl FnMut(Download)) -> Result<Self> {
+        match name.as_ref().to_str().and_then(|name| name.strip_prefix("hf:")) {
+            Some(name) => Self::new(Source::download(name, &mut progress)?, true),
+            None => Self::new(Source::local(name.as_ref())?, false),
+        }
+    }
+
+    /// Takes the contents of an ONNX file that has no external data.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
+        Self::new(Source::Bytes(graph::Bytes::from_owner(bytes)), false)
+    }
+
+    fn new(source: Source, from_hub: bool) -> Result<Self> {
+        let stamps = source.stamps()?;
+        let graph = source.read()?.graph;
+        let initialized: HashSet<_> = graph.initializers.iter().map(|it| &*it.name).collect();
+        let inputs = graph.inputs.iter().map(ValueInfo::from_inner);
+        let (optional_inputs, inputs) = inputs.partition(|input| initialized.contains(input.name()));
+        let outputs = graph.outputs.iter().map(ValueInfo::from_inner).collect();
+        let yields_probabilities = yields_probabilities(&graph);
+        let opened =
+            Opened { source, stamps, from_hub, inputs, optional_inputs, outputs, yields_probabilities };
+        Ok(Self(Arc::new(opened)))
+    }
+
+    /// The inputs that must be fed.
+    pub fn inputs(&self) -> &[ValueInfo] {
+        &self.0.inputs
+    }
+
+    /// The inputs that have a value in the file, which feeding them replaces.
+    pub fn optional_inputs(&self) -> &[ValueInfo] {
+        &self.0.optional_inputs
+    }
+
+    /// The outputs, in the order that a run returns them.
+    pub fn outputs(&self) -> &[ValueInfo] {
+        &self.0.outputs
+    }
+
+    pub(crate) fn input(&self, name: &str) -> Option<&ValueInfo> {
+        self.inputs().iter().chain(self.optional_inputs()).find(|input| input.name() == name)
+    }
+
+    /// Reads the graph anew. Its weights are slices of the mapped files.
+    pub(crate) fn read(&self) -> Result<graph::Model> {
+        match self.0.stamps.iter().find(|stamp| !stamp.is_current()) {
+            None => self.0.source.read(),
+            Some(stamp) => {
+                let cause = "the file has changed or gone since the model was opened, and is needed again";
+                Err(Error::new(ErrorKind::Io(std::io::ErrorKind::Other), cause).context(stamp.path.display()))
+            }
+        }
+    }
+
+    pub(crate) fn config(&self) -> Option<&Config> {
+        if let Source::Timm { config, .. } = &self.0.source { Some(config) } else { None }
+    }
+
+    pub(crate) fn is_from_hub(&self) -> bool {
+        self.0.from_hub
+    }
+
+    pub(crate) fn yields_probabilities(&self) -> bool {
+        self.0.yields_probabilities
+    }
+
+    /// Puts the model's file in front of `error`.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        match &self.0.source {
+            Source::Onnx(path) | Source::Timm { weights: path, .. } => error.context(path.display()),
+            Source::Bytes(_) => error,
+        }
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Model");
+        fields.field("inputs", &self.inputs()).field("outputs", &self.outputs()).finish_non_exhaustive()
+    }
+}
+
+/// Whether the first output comes from a Softmax or a Sigmoid, through nodes that keep its values.
+fn yields_probabilities(graph: &graph::Graph) -> bool {
+    const KEEP_VALUES: [&str; 7] =
+        ["Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"];
+    let mut value = graph.outputs.first().map(|output| output.name.as_str());
+    for node in graph.nodes.iter().rev() {
+        if node.writes().next() == value {
+            if !KEEP_VALUES.iter().any(|op_type| node.is(op_type)) {
+                return node.is("Softmax") || node.is("Sigmoid");
+            }
+            value = node.input(0);
+        }
+    }
+    false
+}

@@ -1,0 +1,116 @@
+//! Where a model's graph is read from.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use halfwise_graph::{self as graph, Bytes, map_file, onnx};
+
+use super::hub::{Download, Repository};
+use super::timm::{self, CONFIG_FILE, Config, WEIGHTS_FILE};
+use crate::{Error, Result};
+
+/// Paths are absolute, because they may be read again after the working folder has changed.
+pub(super) enum Source {
+    Onnx(PathBuf),
+    Timm { config: Box<Config>, weights: PathBuf },
+    Bytes(Bytes),
+}
+
+impl Source {
+    pub fn local(path: &Path) -> Result<Self> {
+        let failed = |error| Error::io(path, &error);
+        let is_folder = fs::metadata(path).map_err(failed)?.is_dir();
+        let path = std::path::absolute(path).map_err(failed)?;
+        if is_folder {
+            let config = Box::new(Config::read(&path.join(CONFIG_FILE))?);
+            Ok(Self::Timm { config, weights: path.join(WEIGHTS_FILE) })
+        } else if path.ends_with(CONFIG_FILE) || path.extension().is_some_and(|it| it == "safetensors") {
+            let advice =
+                format!("name the folder that holds {CONFIG_FILE} and {WEIGHTS_FILE}, not one of them");
+            Err(Error::wrong_value(advice).context(path.display()))
+        } else {
+            Ok(Self::Onnx(path))
+        }
+    }
+
+    /// `name` is what follows `hf:`.
+    pub fn download(name: &str, progress: &mut dyn FnMut(Download)) -> Result<Self> {
+        let parts: Vec<_> = name.trim_end_matches('/').splitn(3, '/').collect();
+        let path = match parts[..] {
+            [_, _] => download_timm(&Repository::new(&parts.join("/"))?, progress)?,
+            [_, _, file] if file.to_lowercase().ends_with(".onnx") => {
+                download_onnx(&Repository::new(&parts[..2].join("/"))?, file, progress)?
+            }
+            _ => {
+                let forms = "hf:OWNER/REPO or hf:OWNER/REPO/PATH.onnx";
+                return Err(Error::wrong_value(format!("hf:{name} is not of the form {forms}")));
+            }
+        };
+        Self::local(&path)
+    }
+
+    pub fn read(&self) -> Result<graph::Model> {
+        match self {
+            Self::Onnx(path) => Ok(onnx::load(path)?),
+            Self::Timm { config, weights } => timm::build(config, weights),
+            Self::Bytes(bytes) => Ok(onnx::from_bytes(bytes.clone())?),
+        }
+    }
+
+    /// The present state of every file that [`read`](Self::read) reads.
+    pub fn stamps(&self) -> Result<Vec<Stamp>> {
+        let files = match self {
+            Self::Onnx(path) => {
+                let beside = external_files(path)?.into_keys().map(|file| path.with_file_name(file));
+                beside.chain([path.clone()]).collect()
+            }
+            Self::Timm { weights, .. } => vec![weights.clone()],
+            Self::Bytes(_) => Vec::new(),
+        };
+        Ok(files.into_iter().map(|path| Stamp { state: Stamp::state(&path), path }).collect())
+    }
+}
+
+fn download_timm(repository: &Repository, progress: &mut dyn FnMut(Download)) -> Result<PathBuf> {
+    let config = repository.fetch(CONFIG_FILE, progress, &timm::check_config)?;
+    // An architecture that will be refused is not worth its weights.
+    Config::read(&config)?;
+    repository.fetch(WEIGHTS_FILE, progress, &timm::check_weights)?;
+    Ok(repository.path(""))
+}
+
+fn download_onnx(repository: &Repository, file: &str, progress: &mut dyn FnMut(Download)) -> Result<PathBuf> {
+    let is_model = |path: &Path| map_file(path).and_then(|bytes| onnx::external_files(&bytes)).map(drop);
+    let path = repository.fetch(file, progress, &|path| is_model(path).map_err(|error| error.to_string()))?;
+    let folder = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
+    for (data, needed) in external_files(&path)? {
+        let is_whole = |path: &Path| match fs::metadata(path).map_err(|error| error.to_string())?.len() {
+            len if len < needed => Err(format!("it has {len} bytes, but the model needs {needed}")),
+            _ => Ok(()),
+        };
+        repository.fetch(&format!("{folder}{}", data.trim_start_matches("./")), progress, &is_whole)?;
+    }
+    Ok(path)
+}
+
+fn external_files(model: &Path) -> Result<BTreeMap<String, u64>> {
+    Ok(onnx::external_files(&map_file(model)?).map_err(|error| error.within(model.display()))?)
+}
+
+/// A file's size and time of modification.
+pub(super) struct Stamp {
+    pub path: PathBuf,
+    state: Option<(u64, Option<SystemTime>)>,
+}
+
+impl Stamp {
+    fn state(path: &Path) -> Option<(u64, Option<SystemTime>)> {
+        fs::metadata(path).ok().map(|metadata| (metadata.len(), metadata.modified().ok()))
+    }
+
+    pub fn is_current(&self) -> bool {
+        Self::state(&self.path) == self.state
+    }
+}

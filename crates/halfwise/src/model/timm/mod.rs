@@ -1,0 +1,32 @@
+//! ResNet and VGG in timm's layout, built as ordinary ONNX graphs.
+
+mod config;
+mod network;
+mod resnet;
+mod vgg;
+mod weights;
+
+use std::path::Path;
+
+use config::Architecture;
+pub(crate) use config::Config;
+pub(super) use config::check_config;
+use halfwise_graph as graph;
+use network::Network;
+use weights::Weights;
+pub(super) use weights::check_weights;
+
+use crate::Result;
+
+pub(super) const CONFIG_FILE: &str = "config.json";
+pub(super) const WEIGHTS_FILE: &str = "model.safetensors";
+
+pub(super) fn build(config: &Config, path: &Path) -> Result<graph::Model> {
+    let (mut network, image) = Network::new(config, Weights::open(path)?);
+    let output = match config.architecture {
+        Architecture::ResNet { block, depths } => resnet::build(&mut network, image, block, depths),
+        Architecture::Vgg { depths, batch_norm } => vgg::build(&mut network, image, depths, batch_norm),
+    };
+    let model = output.and_then(|output| network.finish(&output));
+    model.map_err(|error| error.context(format!("{} is not a plain {}", path.display(), config.name)))
+}

@@ -1,0 +1,83 @@
+//! A safetensors file, from which each weight is taken once.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use halfwise_graph::{Bytes, DType, Tensor, map_file};
+use halfwise_kernels::{Isa, convert};
+use safetensors::tensor::TensorInfo;
+use safetensors::{Dtype, SafeTensorError, SafeTensors};
+
+use crate::{Error, Result};
+
+/// A message lists no more names than this.
+const NAMES_SHOWN: usize = 4;
+
+pub(super) struct Weights {
+    data: Bytes,
+    unused: BTreeMap<String, TensorInfo>,
+}
+
+impl Weights {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::parse(map_file(path)?).map_err(|cause| Error::bad_model(cause).context(path.display()))
+    }
+
+    fn parse(file: Bytes) -> Result<Self, String> {
+        let (header_len, header) =
+            SafeTensors::read_metadata(&file).map_err(|error| diagnose(&file, &error))?;
+        let tensors =
+            header.tensors().into_iter().filter(|(name, _)| !name.ends_with(".num_batches_tracked"));
+        let unused = tensors.map(|(name, info)| (name, info.clone())).collect();
+        Ok(Self { data: file.slice(size_of::<u64>() + header_len..), unused })
+    }
+
+    /// The weight `name` in float32, which for a float32 file is a slice of the map.
+    pub fn take(&mut self, name: &str) -> Result<Tensor> {
+        let info = self.unused.remove(name);
+        let info = info.ok_or_else(|| Error::bad_model(format!("the weight {name:?} is missing")))?;
+        let dtype = match info.dtype {
+            Dtype::F32 => DType::F32,
+            Dtype::F16 => DType::F16,
+            Dtype::BF16 => DType::BF16,
+            other => {
+                return Err(Error::bad_model(format!(
+                    "the weight {name:?} is {other}, not F32, F16 or BF16"
+                )));
+            }
+        };
+        let (start, end) = info.data_offsets;
+        let stored = Tensor::from_bytes(dtype, &info.shape, self.data.slice(start..end))?;
+        if dtype == DType::F32 {
+            return Ok(stored);
+        }
+        // As in timm, the network is float32 however its weights were saved. Widening is exact.
+        let mut wide = Tensor::zeros(DType::F32, &info.shape)?;
+        convert::widen(Isa::selected()?, stored.data(), wide.data_mut().typed());
+        stored.release_pages();
+        Ok(wide)
+    }
+
+    pub fn refuse_unused(&self) -> Result<()> {
+        let shown: Vec<_> = self.unused.keys().take(NAMES_SHOWN).map(|name| format!("{name:?}")).collect();
+        let rest = match self.unused.len() - shown.len() {
+            _ if shown.is_empty() => return Ok(()),
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        Err(Error::bad_model(format!("these weights have no place in it: {}{rest}", shown.join(", "))))
+    }
+}
+
+fn diagnose(file: &[u8], error: &SafeTensorError) -> String {
+    if file.starts_with(b"version https://git-lfs") {
+        "it is a Git LFS pointer, not the weights: run `git lfs pull`".to_owned()
+    } else {
+        format!("it is cut off, or not a safetensors file ({error})")
+    }
+}
+
+/// Whether a download is a whole safetensors file.
+pub(crate) fn check_weights(path: &Path) -> Result<(), String> {
+    Weights::parse(map_file(path).map_err(|error| error.to_string())?).map(drop)
+}

@@ -1,0 +1,110 @@
+//! The options of a session.
+
+use std::fmt;
+use std::str::FromStr;
+
+use halfwise_kernels::Cpu;
+
+use super::programs::Programs;
+use crate::{Error, Model, Result, Session};
+
+/// The types in which a session computes. Inputs and outputs keep the types that the model declares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// A float32 model runs in float16 wherever that is safe. One with half-precision nodes keeps its types.
+    #[default]
+    F16,
+    /// The same with bfloat16.
+    BF16,
+    /// Every half-precision value is widened to float32.
+    F32,
+    /// Every node yields exactly the type that the model declares, and nothing is fused.
+    Exact,
+}
+
+impl Precision {
+    const ALL: [Self; 4] = [Self::F16, Self::BF16, Self::F32, Self::Exact];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::F16 => "f16",
+            Self::BF16 => "bf16",
+            Self::F32 => "f32",
+            Self::Exact => "exact",
+        }
+    }
+
+    pub(super) fn inner(self) -> halfwise_amp::Precision {
+        match self {
+            Self::F16 => halfwise_amp::Precision::F16,
+            Self::BF16 => halfwise_amp::Precision::BF16,
+            Self::F32 => halfwise_amp::Precision::F32,
+            Self::Exact => halfwise_amp::Precision::Exact,
+        }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    /// Reads `f16`, `bf16`, `f32` or `exact`.
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|precision| precision.name() == name).ok_or_else(|| {
+            let names = Self::ALL.map(Self::name).join(", ");
+            Error::wrong_value(format!("the precision is {name:?}, but must be one of {names}"))
+        })
+    }
+}
+
+/// What a session runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hardware {
+    /// The instruction set, named as in the `HALFWISE_ISA` environment variable.
+    pub isa: &'static str,
+    /// The number of threads.
+    pub threads: usize,
+}
+
+impl Hardware {
+    pub(super) fn of(cpu: &Cpu) -> Self {
+        Self { isa: cpu.isa().name(), threads: cpu.threads() }
+    }
+}
+
+/// The options of a [`Session`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct SessionBuilder {
+    precision: Precision,
+    threads: Option<usize>,
+}
+
+impl SessionBuilder {
+    /// Sets the types to compute in. The default is [`Precision::F16`].
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Sets the number of threads. The default, `None`, is every core that the process may use.
+    pub fn threads(self, threads: impl Into<Option<usize>>) -> Self {
+        Self { threads: threads.into(), ..self }
+    }
+
+    /// What a session with these options would run on.
+    pub fn hardware(&self) -> Result<Hardware> {
+        Ok(Hardware::of(&Cpu::new(self.threads)?))
+    }
+
+    /// Reads the model's weights and prepares them.
+    pub fn build(&self, model: &Model) -> Result<Session> {
+        Ok(Session { programs: Programs::new(model.clone(), self.precision, Cpu::new(self.threads)?)? })
+    }
+}

@@ -1,0 +1,175 @@
+//! Running a model.
+
+mod builder;
+mod feeds;
+mod programs;
+
+use std::fmt;
+use std::time::Duration;
+
+pub use builder::{Hardware, Precision, SessionBuilder};
+pub(crate) use feeds::check_feeds;
+use halfwise_engine::{self as engine, Program};
+use halfwise_graph as graph;
+use programs::Programs;
+
+use crate::value::quoted_names;
+use crate::{DType, Error, ErrorKind, Model, Result, Tensor, Value, ValueInfo, ValueRef};
+
+/// A model that is ready to run. Threads may share it and run it at the same time.
+///
+/// ```no_run
+/// use halfwise::{DType, Model, Precision, Session, Tensor};
+///
+/// let model = Model::open("hf:timm/resnet50.a1_in1k")?;
+/// let session = Session::builder().precision(Precision::F16).threads(2).build(&model)?;
+/// let image = Tensor::zeros(DType::F32, &[1, 3, 224, 224])?;
+/// let outputs = session.run(&[("image", image.view().into())])?;
+/// let logits: &[f32] = outputs[0].as_tensor()?.as_slice()?;
+/// # Ok::<(), halfwise::Error>(())
+/// ```
+pub struct Session {
+    programs: Programs,
+}
+
+/// The cost of one step of a run. A step is a node, or several that were fused.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// The name of its node.
+    pub name: String,
+    /// What it computes.
+    pub operation: String,
+    /// The shape of its first output.
+    pub shape: Vec<usize>,
+    /// How long it took.
+    pub duration: Duration,
+    /// Its floating-point operations, counting a multiply-add as two, or 0 if they are not counted.
+    pub flops: u64,
+}
+
+impl Session {
+    /// Prepares `model` with the default options.
+    pub fn new(model: &Model) -> Result<Self> {
+        Self::builder().build(model)
+    }
+
+    /// Starts from the default options.
+    pub fn builder() -> SessionBuilder {
+        SessionBuilder::default()
+    }
+
+    /// The model that it runs.
+    pub fn model(&self) -> &Model {
+        &self.programs.model
+    }
+
+    /// The inputs that must be fed.
+    pub fn inputs(&self) -> &[ValueInfo] {
+        self.model().inputs()
+    }
+
+    /// The outputs, in the order that [`run`](Self::run) returns them.
+    pub fn outputs(&self) -> &[ValueInfo] {
+        self.model().outputs()
+    }
+
+    /// What it runs on.
+    pub fn hardware(&self) -> Hardware {
+        Hardware::of(&self.programs.cpu)
+    }
+
+    /// Computes every output from inputs given by name.
+    ///
+    /// The first run that feeds some [optional inputs](Model::optional_inputs) reads the model's file
+    /// again, and fails if it has changed.
+    pub fn run(&self, feeds: &[(&str, ValueRef)]) -> Result<Vec<Value>> {
+        self.execute(feeds, |program, inputs| program.run(inputs)).map(public_values)
+    }
+
+    /// Like [`run`](Self::run), returning the outputs named, in that order.
+    pub fn run_outputs(&self, names: &[&str], feeds: &[(&str, ValueRef)]) -> Result<Vec<Value>> {
+        let position = |name: &&str| {
+            self.outputs().iter().position(|output| output.name() == *name).ok_or_else(|| {
+                let known = quoted_names(self.outputs());
+                Error::wrong_value(format!("the model has no output {name:?}; its outputs are {known}"))
+            })
+        };
+        let positions: Vec<_> = names.iter().map(position).collect::<Result<_>>()?;
+        let outputs = self.run(feeds)?;
+        Ok(positions.into_iter().map(|position| outputs[position].clone()).collect())
+    }
+
+    /// Like [`run`](Self::run), also timing each step. The first run with new shapes is slower than later ones.
+    pub fn profile(&self, feeds: &[(&str, ValueRef)]) -> Result<(Vec<Value>, Vec<Step>)> {
+        let (outputs, steps) = self.execute(feeds, |program, inputs| program.profile(inputs))?;
+        let step = |engine::StepProfile { name, operation, shape, duration, flops }| Step {
+            name,
+            operation,
+            shape,
+            duration,
+            flops,
+        };
+        Ok((public_values(outputs), steps.into_iter().map(step).collect()))
+    }
+
+    fn execute<R>(
+        &self,
+        feeds: &[(&str, ValueRef)],
+        action: impl FnOnce(&Program, &[engine::ValueRef]) -> Result<R, engine::Error>,
+    ) -> Result<R> {
+        check_feeds(self.model(), feeds)?;
+        let declared = self.inputs().iter().chain(self.model().optional_inputs());
+        let fed: Vec<_> =
+            declared.filter_map(|input| Some((input, feeds::find(feeds, input.name())?))).collect();
+        let optional: Vec<_> = fed[self.inputs().len()..].iter().map(|(input, _)| input.name()).collect();
+        let inputs: Vec<_> = fed.iter().map(|&(input, value)| Input::new(input, value)).collect();
+        let inputs: Vec<_> = inputs.iter().map(Input::as_ref).collect();
+        action(&*self.programs.taking(&optional)?, &inputs).map_err(|error| Error::new(ErrorKind::Run, error))
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Session");
+        fields
+            .field("model", self.model())
+            .field("precision", &self.programs.precision)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A feed in the engine's types.
+enum Input<'a> {
+    Tensor(graph::TensorView<'a>),
+    Sequence(engine::Sequence),
+}
+
+impl<'a> Input<'a> {
+    fn new(input: &ValueInfo, value: ValueRef<'a>) -> Self {
+        match value {
+            ValueRef::Tensor(view) => Self::Tensor(view.0),
+            ValueRef::Sequence(tensors) => Self::Sequence(engine::Sequence {
+                dtype: input.dtype().unwrap_or(DType::F32).inner(),
+                tensors: tensors.iter().cloned().map(Tensor::into_inner).collect(),
+            }),
+        }
+    }
+
+    fn as_ref(&self) -> engine::ValueRef<'_> {
+        match self {
+            Self::Tensor(view) => engine::ValueRef::Tensor(*view),
+            Self::Sequence(sequence) => engine::ValueRef::Sequence(sequence),
+        }
+    }
+}
+
+fn public_values(values: Vec<engine::Value>) -> Vec<Value> {
+    let public = |value| match value {
+        engine::Value::Tensor(tensor) => Value::Tensor(Tensor::from_inner(tensor)),
+        engine::Value::Sequence(sequence) => {
+            Value::Sequence(sequence.tensors.into_iter().map(Tensor::from_inner).collect())
+        }
+    };
+    values.into_iter().map(public).collect()
+}
