@@ -284,7 +284,7 @@ fn a_tensor_beyond_the_cache_makes_the_round_trip() {
 }
 
 #[test]
-#[ignore = "slow: about a minute"]
+#[ignore = "slow: takes minutes"]
 fn every_float32_goes_to_the_nearest_half_value() {
     const CHUNK: u32 = 1 << 16;
     for (format, isa) in
