@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import onnx
-from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.descriptor import FieldDescriptor  # type: ignore[import-untyped]
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "crates/graph/src"
@@ -43,6 +43,6 @@ def test_fields_have_their_numbers_and_types() -> None:
 
 
 def test_operator_table_is_current() -> None:
-    script = [sys.executable, ROOT / "scripts/operator_schemas.py"]
+    script = [sys.executable, str(ROOT / "scripts/operator_schemas.py")]
     generated = subprocess.run(script, capture_output=True, check=True, text=True).stdout
     assert set(generated.splitlines()) <= set((SOURCE / "schemas.txt").read_text().splitlines())
