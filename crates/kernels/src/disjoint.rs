@@ -30,6 +30,12 @@ impl<'a> Disjoint<'a> {
         self.dtype
     }
 
+    /// The address of an element, good only for prefetching.
+    #[inline(always)]
+    pub fn address(&self, index: usize) -> *const u8 {
+        self.start.wrapping_add(index * self.dtype.size())
+    }
+
     /// The elements in `range`, as any plain type of their width.
     ///
     /// # Safety

@@ -142,14 +142,17 @@ impl Task<'_, '_, '_> {
                 let mut prefetch = Prefetch::new(next, panels, tiles.len());
                 let sums_stride = panels.count * panel_width(self.isa);
                 for tile in tiles.clone() {
+                    let finishing =
+                        (block + 1 == self.blocks.count).then(|| self.region(tile.clone(), group));
+                    finishing.iter().for_each(|region| destination.prefetch(region));
                     let sums =
                         &mut sums[if kept { (group * rows + tile.start) * GROUP_COLUMNS } else { 0 }..];
                     let left = &left[tile.start * left_stride..];
                     Tile { rows: tile.len(), left, left_stride, sums, sums_stride, accumulate: block > 0 }
                         .multiply(self.isa, panels, &mut prefetch);
-                    if block + 1 == self.blocks.count {
+                    if let Some(region) = finishing {
                         // SAFETY: the grid gives each task a region of its own.
-                        unsafe { destination.finish(sums, sums_stride, &self.region(tile, group)) };
+                        unsafe { destination.finish(sums, sums_stride, &region) };
                     }
                 }
             }

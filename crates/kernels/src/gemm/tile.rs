@@ -1,14 +1,11 @@
 //! The innermost product: a few rows against packed panels, with the sums held in registers.
 
-use crate::simd::{Simd, Vector};
+use crate::aligned::CACHE_LINE;
+use crate::simd::{Simd, TILE_VECTORS, TURN_STEPS, TileSums, TileWalk};
 use crate::{Float, Isa, Slice, with_float, with_simd};
 
 /// The most rows in a tile. Six rows of two vectors, two weights and a broadcast fill 15 registers.
 pub(crate) const TILE_ROWS: usize = 6;
-const TILE_VECTORS: usize = 2;
-/// Steps along the depth for each turn of the loop, and so for each prefetch.
-const UNROLL: usize = 4;
-const CACHE_LINE: usize = 64;
 
 /// Columns in a packed panel.
 pub(crate) fn panel_width(isa: Isa) -> usize {
@@ -36,7 +33,7 @@ pub(crate) struct Prefetch {
 impl Prefetch {
     /// Spreads `next` over `tiles` multiplications by `current`.
     pub fn new(next: Panels, current: Panels, tiles: usize) -> Self {
-        let turns = tiles * current.count * (current.depth / UNROLL);
+        let turns = tiles * current.count * (current.depth / TURN_STEPS);
         let step = next.data.bytes().len().div_ceil(turns.max(1)).min(CACHE_LINE);
         Self { address: next.data.bytes().as_ptr(), step }
     }
@@ -67,8 +64,6 @@ impl Tile<'_> {
         }));
     }
 
-    // Kept out of line, so that no caller's variables compete for the registers.
-    #[inline(never)]
     fn multiply_as<S: Simd, W: Float, const ROWS: usize>(
         &mut self,
         simd: S,
@@ -83,61 +78,28 @@ impl Tile<'_> {
         simd.vectorize(
             #[inline(always)]
             move || {
+                let mut walk = TileWalk {
+                    left,
+                    left_stride,
+                    weights,
+                    ahead: prefetch.address,
+                    ahead_step: prefetch.step,
+                };
                 for panel in 0..panels.count {
+                    walk.left = left;
                     // SAFETY: the three slicings above cover every row, panel and step.
                     unsafe {
-                        let weights = weights.add(panel * depth * width);
-                        let tile = sum_panel::<S, W, ROWS>(simd, left, left_stride, weights, depth, prefetch);
+                        let mut tile = simd.sum_tile::<W, ROWS>(&mut walk, depth / TURN_STEPS);
+                        for _ in 0..depth % TURN_STEPS {
+                            walk.step(simd, &mut tile);
+                        }
                         store_tile(simd, tile, sums.add(panel * width), sums_stride, accumulate);
                     }
                 }
+                prefetch.address = walk.ahead;
             },
         );
     }
-}
-
-type Sums<S, const ROWS: usize> = [[<S as Simd>::Vector; TILE_VECTORS]; ROWS];
-
-/// # Safety
-/// `left` is readable for `ROWS` rows of `depth` values, and `weights` for one panel.
-#[inline(always)]
-unsafe fn sum_panel<S: Simd, W: Float, const ROWS: usize>(
-    simd: S,
-    mut left: *const f32,
-    left_stride: usize,
-    mut weights: *const W,
-    depth: usize,
-    prefetch: &mut Prefetch,
-) -> Sums<S, ROWS> {
-    let mut sums = [[simd.splat(0.0); TILE_VECTORS]; ROWS];
-    macro_rules! step {
-        () => {
-            // SAFETY: this runs `depth` times.
-            unsafe {
-                let row_of_weights = [W::read(simd, weights), W::read(simd, weights.add(S::LANES))];
-                for (row, sums) in sums.iter_mut().enumerate() {
-                    let value = simd.splat(*left.add(row * left_stride));
-                    for (sum, weight) in sums.iter_mut().zip(row_of_weights) {
-                        *sum = value.mul_add(weight, *sum);
-                    }
-                }
-                (left, weights) = (left.add(1), weights.add(TILE_VECTORS * S::LANES));
-            }
-        };
-    }
-    let Prefetch { mut address, step } = *prefetch;
-    for _ in 0..depth / UNROLL {
-        simd.prefetch(address);
-        address = address.wrapping_add(step);
-        for _ in 0..UNROLL {
-            step!();
-        }
-    }
-    for _ in 0..depth % UNROLL {
-        step!();
-    }
-    prefetch.address = address;
-    sums
 }
 
 /// # Safety
@@ -145,7 +107,7 @@ unsafe fn sum_panel<S: Simd, W: Float, const ROWS: usize>(
 #[inline(always)]
 unsafe fn store_tile<S: Simd, const ROWS: usize>(
     simd: S,
-    tile: Sums<S, ROWS>,
+    tile: TileSums<S, ROWS>,
     target: *mut f32,
     stride: usize,
     accumulate: bool,

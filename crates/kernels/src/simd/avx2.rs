@@ -1,11 +1,14 @@
 //! AVX2 with FMA and F16C: x86-64 CPUs since 2013.
 
+mod tile;
+
 use std::arch::x86_64::*;
 use std::ops::{BitAnd, BitOr, Neg, Not};
 
 use half::{bf16, f16};
 
-use super::{Isa, Mask, STREAM_BYTES, Simd, Vector, arithmetic};
+use super::{Isa, Mask, STREAM_BYTES, Simd, TileSums, TileWalk, Vector, arithmetic};
+use crate::Float;
 
 /// Proof that the CPU has AVX2, FMA and F16C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,6 +140,16 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn fence_streams(self) {
         in_registers!(_mm_sfence());
+    }
+
+    #[inline(always)]
+    unsafe fn sum_tile<W: Float, const ROWS: usize>(
+        self,
+        walk: &mut TileWalk<W>,
+        turns: usize,
+    ) -> TileSums<Self, ROWS> {
+        // SAFETY: `self` proves the instructions present, and the rest of the contract is the caller's.
+        unsafe { tile::sum_tile(walk, turns) }
     }
 
     #[inline(always)]

@@ -9,6 +9,7 @@
 mod avx2;
 mod isa;
 mod portable;
+mod tile;
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
@@ -17,6 +18,7 @@ pub use avx2::Avx2;
 use half::{bf16, f16};
 pub use isa::Isa;
 pub use portable::Portable;
+pub use tile::{TILE_VECTORS, TURN_STEPS, TileSums, TileWalk};
 
 use crate::Float;
 
@@ -68,6 +70,28 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Orders this thread's streaming stores before all that follows.
     #[inline(always)]
     fn fence_streams(self) {}
+
+    /// Sums `turns` turns of a matrix product's tile, starting from zero.
+    ///
+    /// # Safety
+    /// `walk` may [step](TileWalk::step) [`TURN_STEPS`] times for each turn.
+    #[inline(always)]
+    unsafe fn sum_tile<W: Float, const ROWS: usize>(
+        self,
+        walk: &mut TileWalk<W>,
+        turns: usize,
+    ) -> TileSums<Self, ROWS> {
+        let mut sums = [[self.splat(0.0); TILE_VECTORS]; ROWS];
+        for _ in 0..turns {
+            self.prefetch(walk.ahead);
+            walk.ahead = walk.ahead.wrapping_add(walk.ahead_step);
+            for _ in 0..TURN_STEPS {
+                // SAFETY: the contract is the caller's.
+                unsafe { walk.step(self, &mut sums) };
+            }
+        }
+        sums
+    }
 
     /// Widens the first `LANES` elements of `source`.
     #[inline(always)]
