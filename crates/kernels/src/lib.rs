@@ -34,6 +34,7 @@ pub mod strided;
 #[cfg(test)]
 mod testing;
 pub mod window;
+mod workers;
 
 pub use aligned::AlignedVec;
 pub use cpu::{Cpu, CpuError};

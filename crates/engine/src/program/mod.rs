@@ -43,7 +43,7 @@ impl Program {
         let types = infer_types(&model)?;
         let scope =
             Scope { options: &options, opsets: &model.opsets, types: &types, constants: &HashMap::new() };
-        options.cpu.install(|| load::load(&model.graph, &[], scope))
+        load::load(&model.graph, &[], scope)
     }
 
     pub(crate) fn input_count(&self) -> usize {
@@ -73,11 +73,8 @@ impl Program {
         let mut registers = Registers { inputs, values: vec![None; self.registers] };
         let spare = || self.workspaces.lock().expect("nothing panics under the lock");
         let mut workspace = spare().pop().unwrap_or_default();
-        let outcome = self.options.cpu.install(|| {
-            let mut stages = self.stages.iter();
-            stages.try_for_each(|stage| {
-                stage.run(&self.options, &mut registers, &mut workspace, profile.as_deref_mut())
-            })
+        let outcome = self.stages.iter().try_for_each(|stage| {
+            stage.run(&self.options, &mut registers, &mut workspace, profile.as_deref_mut())
         });
         spare().push(workspace);
         outcome.map(|()| self.outputs.iter().map(|output| registers.share(output)).collect())
