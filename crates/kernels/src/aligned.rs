@@ -22,6 +22,7 @@ impl<T: Pod> AlignedVec<T> {
     pub fn try_zeroed(len: usize) -> Option<Self> {
         let bytes = len.checked_mul(size_of::<T>())?.checked_add(CACHE_LINE)?;
         let storage = bytemuck::try_zeroed_vec::<u8>(bytes).ok()?;
+        advise_huge_pages(&storage);
         let start = storage.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         Some(Self { storage, start, len, element: PhantomData })
     }
@@ -31,6 +32,22 @@ impl<T: Pod> AlignedVec<T> {
         Self::try_zeroed(len).expect("out of memory")
     }
 }
+
+/// Huge pages make large arrays quicker to fill and to stream. Only whole ones are asked for, so
+/// they add no memory.
+#[cfg(target_os = "linux")]
+fn advise_huge_pages(bytes: &[u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    let len = bytes.len().saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if len > 0 {
+        // SAFETY: the range is inside `bytes`, and this advice changes no contents.
+        unsafe { libc::madvise(bytes[skipped..].as_ptr().cast_mut().cast(), len, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn advise_huge_pages(_: &[u8]) {}
 
 impl<T: Pod> Deref for AlignedVec<T> {
     type Target = [T];

@@ -30,10 +30,13 @@ impl<'a> Disjoint<'a> {
         self.dtype
     }
 
-    /// The address of an element, good only for prefetching.
+    /// The start of `range`, as any plain type of the elements' width. Writing through it takes
+    /// the same care as a [`claim`](Self::claim).
     #[inline(always)]
-    pub fn address(&self, index: usize) -> *const u8 {
-        self.start.wrapping_add(index * self.dtype.size())
+    pub fn pointer<T: bytemuck::Pod>(&self, range: Range<usize>) -> *mut T {
+        assert!(range.start <= range.end && range.end <= self.len);
+        assert!(size_of::<T>() == self.dtype.size() && self.start.cast::<T>().is_aligned());
+        self.start.cast::<T>().wrapping_add(range.start)
     }
 
     /// The elements in `range`, as any plain type of their width.
@@ -43,10 +46,8 @@ impl<'a> Disjoint<'a> {
     #[inline(always)]
     #[expect(clippy::mut_from_ref, reason = "exclusivity is the caller's promise")]
     pub unsafe fn claim<T: bytemuck::Pod>(&self, range: Range<usize>) -> &mut [T] {
-        assert!(range.start <= range.end && range.end <= self.len);
-        assert!(size_of::<T>() == self.dtype.size() && self.start.cast::<T>().is_aligned());
         // SAFETY: the range is aligned and inside the borrowed output, and the caller has it alone.
-        unsafe { std::slice::from_raw_parts_mut(self.start.cast::<T>().add(range.start), range.len()) }
+        unsafe { std::slice::from_raw_parts_mut(self.pointer(range.clone()), range.len()) }
     }
 }
 

@@ -1,11 +1,12 @@
 //! What happens to float32 sums between a kernel's last addition and its one rounding.
 
 use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use crate::activation::Activation;
 use crate::aligned::CACHE_LINE;
 use crate::disjoint::Disjoint;
-use crate::simd::{Simd, Vector, for_each_vector};
+use crate::simd::{Simd, Vector};
 use crate::{Float, Isa, Slice, SliceMut, convert, vectorized, with_float, with_simd};
 
 /// `activation(sum * scale + bias + residual)`, with a scale and a bias for each output channel.
@@ -39,21 +40,18 @@ impl<'a> Destination<'a> {
         Self { isa, epilogue, output: Disjoint::new(output) }
     }
 
-    /// Starts fetching what [`finish`](Self::finish) will touch, while the sums are being made.
+    /// Starts fetching the residual that [`finish`](Self::finish) will add, while the sums are made.
     pub fn prefetch(&self, region: &Region) {
-        let size = self.output.dtype().size();
-        with_simd!(self.isa, simd => for start in region.rows.clone().map(|row| self.span(row, &region.columns).start) {
-            for offset in (0..region.columns.len() * size).step_by(CACHE_LINE) {
-                simd.prefetch(self.output.address(start).wrapping_add(offset));
-                if let Some(residual) = self.epilogue.residual {
-                    simd.prefetch(residual.bytes().as_ptr().wrapping_add(start * size + offset));
-                }
+        let Some(residual) = self.epilogue.residual else { return };
+        for row in region.rows.clone() {
+            for line in residual.range(self.span(row, &region.columns)).bytes().chunks(CACHE_LINE) {
+                with_simd!(self.isa, simd => simd.prefetch(line.as_ptr()));
             }
-        });
+        }
     }
 
     /// Applies the epilogue to `sums`, whose rows are `stride` apart, and stores them. `sums` is
-    /// used as working space.
+    /// used as working space, and has room for whole vectors in every row.
     ///
     /// # Safety
     /// No other task stores to any part of `region`.
@@ -76,92 +74,123 @@ impl<'a> Destination<'a> {
     unsafe fn finish_as<S: Simd, T: Float>(&self, simd: S, sums: &mut [f32], stride: usize, region: &Region) {
         let Epilogue { scale, bias, residual, activation } = self.epilogue;
         let (Region { rows, columns }, width) = (region, region.columns.len());
-        let (scale, bias) = (&scale[columns.clone()], &bias[columns.clone()]);
-        let residual = residual.map(Slice::typed::<T>);
-        let row_of =
-            |row: usize| Row { scale, bias, residual: residual.map(|all| &all[self.span(row, columns)]) };
-        // SAFETY: each row's span is inside the caller's region, and is claimed once.
-        let output_of = |row: usize| unsafe { self.output.claim::<T>(self.span(row, columns)) };
-
-        // A clamp is applied in registers. Any other activation takes a pass over the block.
-        let bounds = match activation {
-            None => [f32::NEG_INFINITY, f32::INFINITY],
-            Some(Activation::Relu) => [0.0, f32::INFINITY],
-            Some(Activation::Clip { min, max }) => [min, max],
-            Some(activation) => {
-                // Rows are packed together on the way, so that the pass has no gaps.
-                for (index, row) in rows.clone().enumerate() {
-                    row_of(row).pack(simd, &mut sums[index * width..], index * (stride - width));
-                }
-                activation.apply(simd.isa(), &mut sums[..rows.len() * width]);
-                for (index, row) in rows.clone().enumerate() {
-                    convert::copy(simd, &sums[index * width..][..width], output_of(row));
-                }
-                return;
-            }
+        let extent = self.span(rows.start, columns).start..self.span(rows.end - 1, columns).end;
+        let sums = &mut sums[..(rows.len() - 1) * stride + width.next_multiple_of(S::LANES)];
+        let block = Block {
+            simd,
+            rows: rows.len(),
+            scale: &scale[columns.clone()],
+            bias: &bias[columns.clone()],
+            sums: sums.as_mut_ptr(),
+            stride,
+            residual: residual.map(|residual| residual.typed::<T>()[extent.clone()].as_ptr()),
+            channels: scale.len(),
         };
-        let bounds = [simd.splat(bounds[0]), simd.splat(bounds[1])];
-        for (index, row) in rows.clone().enumerate() {
-            row_of(row).clamp(simd, &sums[index * stride..], bounds, output_of(row));
+        let output = (self.output.pointer::<T>(extent), scale.len());
+        let bounds = match activation {
+            None => Some(UNBOUNDED),
+            Some(Activation::Relu) => Some([0.0, f32::INFINITY]),
+            Some(Activation::Clip { min, max }) => Some([min, max]),
+            Some(_) => None,
+        };
+        // SAFETY: the slicings above cover every row, and the caller has the region to itself.
+        unsafe {
+            match bounds {
+                Some(bounds) => block.store(bounds, output),
+                None => block.store(UNBOUNDED, (block.sums, stride)),
+            }
+        }
+        // A clamp was applied in registers. Any other activation takes a pass over the block.
+        if let (None, Some(activation)) = (bounds, activation) {
+            activation.apply(simd.isa(), sums);
+            for (sums, row) in sums.chunks(stride).zip(rows.clone()) {
+                // SAFETY: the span is inside the caller's region.
+                convert::copy(simd, &sums[..width], unsafe {
+                    self.output.claim::<T>(self.span(row, columns))
+                });
+            }
         }
     }
 }
 
-/// What is applied to one row of sums. The three are equally long.
-#[derive(Clone, Copy)]
-struct Row<'a, T> {
+const UNBOUNDED: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
+
+/// Rows of sums, as wide as `scale` and `bias`.
+struct Block<'a, S, T> {
+    simd: S,
+    rows: usize,
     scale: &'a [f32],
     bias: &'a [f32],
-    residual: Option<&'a [T]>,
+    sums: *mut f32,
+    stride: usize,
+    /// Its rows are `channels` apart.
+    residual: Option<*const T>,
+    channels: usize,
 }
 
-impl<T: Float> Row<'_, T> {
+impl<S: Simd, T: Float> Block<'_, S, T> {
+    /// Scales, adds, clamps and stores into rows with the given start and stride, which may be the
+    /// sums themselves. It goes down a few columns at a time, with their factors in registers.
+    ///
+    /// # Safety
+    /// Every pointer is valid for its rows, and `sums` for whole vectors in each.
     #[inline(always)]
-    fn clamp<S: Simd>(self, simd: S, sums: &[f32], [min, max]: [S::Vector; 2], output: &mut [T]) {
-        let (len, sums) = (self.scale.len(), &sums[..self.scale.len()]);
-        assert!(
-            output.len() == len && self.bias.len() == len && self.residual.is_none_or(|row| row.len() == len)
-        );
-        let Some(last) = len.checked_sub(S::LANES) else {
-            return simd.store_partial(self.affine(simd, sums, 0..len).at_least(min).at_most(max), output);
-        };
-        macro_rules! each_vector {
-            (|$value:ident, $at:ident| $summed:expr) => {
-                // The last vector overlaps the one before, which is cheaper than a partial one.
-                for $at in (0..len).step_by(S::LANES).map(|at| at.min(last)) {
-                    // SAFETY: every slice is `len` long, and no vector starts after `last`.
-                    unsafe {
-                        let read = |values: &[f32]| values.as_ptr().add($at);
-                        let (scale, bias) = (simd.read_f32(read(self.scale)), simd.read_f32(read(self.bias)));
-                        let $value = simd.read_f32(read(sums)).mul_add(scale, bias);
-                        T::write(simd, $summed.at_least(min).at_most(max), output.as_mut_ptr().add($at));
+    unsafe fn store<O: Float>(&self, bounds: [f32; 2], output: (*mut O, usize)) {
+        let (width, mut column) = (self.scale.len(), 0);
+        // SAFETY: each call is for columns within the width, and the rest is the caller's promise.
+        unsafe {
+            while column + 4 * S::LANES <= width {
+                self.store_columns::<O, 4>(column, S::LANES, bounds, output);
+                column += 4 * S::LANES;
+            }
+            while column + S::LANES <= width {
+                self.store_columns::<O, 1>(column, S::LANES, bounds, output);
+                column += S::LANES;
+            }
+            if column < width {
+                self.store_columns::<O, 1>(column, width - column, bounds, output);
+            }
+        }
+    }
+
+    /// Does `N` vectors from column `first`, of which only `lanes` lanes exist.
+    #[inline(always)]
+    unsafe fn store_columns<O: Float, const N: usize>(
+        &self,
+        first: usize,
+        lanes: usize,
+        [min, max]: [f32; 2],
+        (output, output_stride): (*mut O, usize),
+    ) {
+        let simd = self.simd;
+        let (min, max) = (simd.splat(min), simd.splat(max));
+        let (mut scale, mut bias) = ([min; N], [min; N]);
+        for (index, column) in (0..N).map(|index| (index, first + index * S::LANES)) {
+            scale[index] = simd.load_or(&self.scale[column..][..lanes], 0.0);
+            bias[index] = simd.load_or(&self.bias[column..][..lanes], 0.0);
+        }
+        for row in 0..self.rows {
+            // All loads come first: one that follows a narrowing store may have to wait for it.
+            let mut values = [min; N];
+            for (index, column) in (0..N).map(|index| (index, first + index * S::LANES)) {
+                // SAFETY: as for `store`.
+                unsafe {
+                    values[index] = simd
+                        .read_f32(self.sums.add(row * self.stride + column))
+                        .mul_add(scale[index], bias[index]);
+                    if let Some(residual) = self.residual {
+                        let residual = from_raw_parts(residual.add(row * self.channels + column), lanes);
+                        values[index] = values[index] + simd.load_or(residual, 0.0);
                     }
                 }
-            };
-        }
-        match self.residual {
-            Some(residual) => each_vector!(|value, at| (value + T::read(simd, residual.as_ptr().add(at)))),
-            None => each_vector!(|value, at| value),
-        }
-    }
-
-    /// Moves the row from `sums[offset..]` to the start of `sums`, scaled and with the addends added.
-    #[inline(always)]
-    fn pack<S: Simd>(self, simd: S, sums: &mut [f32], offset: usize) {
-        for_each_vector!(S, self.scale.len(), lanes => {
-            let value = self.affine(simd, &sums[offset..], lanes.clone());
-            simd.store_partial(value, &mut sums[lanes]);
-        });
-    }
-
-    #[inline(always)]
-    fn affine<S: Simd>(self, simd: S, sums: &[f32], lanes: Range<usize>) -> S::Vector {
-        let (scale, bias) =
-            (simd.load_or(&self.scale[lanes.clone()], 0.0), simd.load_or(&self.bias[lanes.clone()], 0.0));
-        let value = simd.load_or(&sums[lanes.clone()], 0.0).mul_add(scale, bias);
-        match self.residual {
-            Some(residual) => value + simd.load_or(&residual[lanes], 0.0),
-            None => value,
+            }
+            for (index, value) in values.into_iter().enumerate() {
+                // SAFETY: as for `store`.
+                let output = unsafe {
+                    from_raw_parts_mut(output.add(row * output_stride + first + index * S::LANES), lanes)
+                };
+                simd.store_partial(value.at_least(min).at_most(max), output);
+            }
         }
     }
 }

@@ -75,7 +75,7 @@ pub struct Hardware {
 
 impl Hardware {
     pub(super) fn of(cpu: &Cpu) -> Self {
-        Self { isa: cpu.isa().name(), threads: cpu.threads() }
+        Self { isa: cpu.isa().name(), threads: cpu.allowed_threads() }
     }
 }
 

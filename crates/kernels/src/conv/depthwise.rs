@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use super::{Call, Filter};
 use crate::epilogue::{Destination, Epilogue, Region};
-use crate::gemm::Matrix;
 use crate::gemm::split::{Cut, Grid};
+use crate::gemm::{LEAST_TASK, Matrix};
 use crate::simd::{Simd, Vector};
 use crate::window::{Axis, Window};
 use crate::{AlignedVec, DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
@@ -49,14 +49,13 @@ impl Weights {
 
     pub fn run(&self, call: Call, epilogue: Epilogue, output: SliceMut) {
         let Call { cpu, filter, window, .. } = call;
-        let [depth, height, _] = &window.axes;
+        let [depth, height, width] = &window.axes;
         let (rows, columns) = (Cut::new(height.output, 1, 32), Cut::new(filter.outputs, BLOCK, usize::MAX));
+        // Cutting as the pointwise layers around it do leaves each thread's values in its own cache.
+        let least = [LEAST_TASK[0].div_ceil(width.output), LEAST_TASK[1]];
         let work = output.len() * (filter.taps + 16);
-        let grid = Grid { products: window.batch * depth.output, rows, columns }.refined(
-            cpu.threads(),
-            work,
-            [7, 128],
-        );
+        let grid =
+            Grid { products: window.batch * depth.output, rows, columns }.refined(cpu.threads(), work, least);
         let destination = Destination::new(cpu.isa(), epilogue, output);
         cpu.for_each(grid.tasks(), |index| {
             let (plane, lines, channels) = grid.task(index);

@@ -9,7 +9,7 @@ use super::{Call, Filter};
 use crate::epilogue::Epilogue;
 use crate::gemm::{Matrix, PackedMatrices, PanelWriter, Products, Right, Sizes};
 use crate::simd::Simd;
-use crate::{Cpu, DType, Float, Isa, Slice, SliceMut, convert, vectorized, with_float};
+use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, convert, vectorized, with_float};
 
 /// One matrix for each group.
 #[derive(Debug)]
@@ -31,7 +31,13 @@ impl Weights {
         let Self(packed) = self;
         let (products, rows) = (call.filter.groups, call.window.output_pixels());
         let sizes = Sizes { products, rows, depth: packed.depth(), columns: packed.columns() };
-        let left = |group, pixels, depth, target: &mut [f32], stride| {
+        let is_pointwise =
+            call.window.axes.iter().all(|axis| (axis.kernel, axis.stride, axis.padding) == (1, 1, [0, 0]));
+        let left = |group: usize, pixels, depth, target: &mut [f32], stride| {
+            if is_pointwise {
+                let patches = Matrix::row_major(call.input, call.filter.inputs).offset(group * sizes.depth);
+                return patches.read(call.cpu.isa(), pixels, depth, target, stride);
+            }
             with_float!(call.input.dtype(), T => vectorized!(call.cpu.isa(), simd => {
                 gather::<_, T>(simd, call, group, pixels, depth, target, stride);
             }));
@@ -42,20 +48,13 @@ impl Weights {
 }
 
 /// The weights of one panel's output channels, as `[taps, channels, panel width]`.
-pub(super) fn read_panel(isa: Isa, filter: &Filter, weights: Slice, panel: &PanelWriter) -> Vec<f32> {
+pub(super) fn read_panel(isa: Isa, filter: &Filter, weights: Slice, panel: &PanelWriter) -> Scratch {
     let (depth, width) = (filter.depth(), panel.width());
-    let mut by_channel = vec![0.0; depth * width];
-    Matrix::row_major(weights, depth).transposed().read(
-        isa,
-        0..depth,
-        panel.columns(),
-        &mut by_channel,
-        width,
-    );
+    let [mut by_tap, mut by_channel] = [0; 2].map(|_| Scratch::new(depth * width));
+    Matrix::row_major(weights, depth).transposed().pack(isa, 0..depth, panel.columns(), &mut by_channel);
     if filter.taps == 1 {
         return by_channel;
     }
-    let mut by_tap = vec![0.0; depth * width];
     for (tap, rows) in by_tap.chunks_exact_mut(depth / filter.taps * width).enumerate() {
         let of_tap = Matrix::row_major(Slice::from(&by_channel[tap * width..]), filter.taps * width);
         of_tap.read(isa, 0..depth / filter.taps, 0..width, rows, width);
@@ -94,10 +93,18 @@ fn gather<S: Simd, T: Float>(
                 }
                 None => &[],
             };
-            for (index, x) in line.xs.enumerate() {
-                let target =
-                    &mut target[(line.first + index) * stride + within.start - part.start..][..within.len()];
-                copy_padded(simd, source, width.position(x, tap_x) * channels as isize + offset, target);
+            let start = |x: usize| width.position(x, tap_x) * channels as isize + offset;
+            let row = |x: usize| (line.first + x - line.xs.start) * stride + within.start - part.start;
+            // Only the pixels at a line's two ends can reach into the padding.
+            let is_inside = |x: &usize| start(*x) >= 0 && start(*x) as usize + within.len() <= source.len();
+            let first = line.xs.clone().find(is_inside).unwrap_or(line.xs.end);
+            let inside = first..(first..line.xs.end).rfind(is_inside).map_or(first, |last| last + 1);
+            for x in (line.xs.start..inside.start).chain(inside.end..line.xs.end) {
+                copy_padded(simd, source, start(x), &mut target[row(x)..][..within.len()]);
+            }
+            if !inside.is_empty() {
+                let runs = Matrix::row_major(source[start(first) as usize..].into(), width.stride * channels);
+                runs.read_rows::<S, T>(simd, [inside.len(), within.len()], &mut target[row(first)..], stride);
             }
         }
     }
@@ -106,9 +113,6 @@ fn gather<S: Simd, T: Float>(
 /// Widens `source[start..]` into `target`, with zeros for whatever lies outside `source`.
 #[inline(always)]
 fn copy_padded<S: Simd, T: Float>(simd: S, source: &[T], start: isize, target: &mut [f32]) {
-    if let Some(source) = source.get(start as usize..).and_then(|rest| rest.get(..target.len())) {
-        return convert::copy(simd, source, target);
-    }
     target.fill(0.0);
     let inside = start.max(0)..(start + target.len() as isize).min(source.len() as isize);
     if !inside.is_empty() {

@@ -69,18 +69,41 @@ impl<'a> Matrix<'a> {
         Panels { data: Slice::from(&room[..count * depth * width]), depth, count }
     }
 
+    /// Widens the first rows and columns of a matrix whose column stride is 1.
     #[inline(always)]
-    fn read_rows<S: Simd, T: Float>(
+    pub(crate) fn read_rows<S: Simd, T: Float>(
         self,
         simd: S,
         [rows, columns]: [usize; 2],
         target: &mut [f32],
         stride: usize,
     ) {
-        for row in 0..rows {
-            let source =
-                &self.data.bytes()[row * self.row_stride * size_of::<T>()..][..columns * size_of::<T>()];
-            widen_bytes::<S, T>(simd, source, &mut target[row * stride..][..columns]);
+        let source = self.data.range(0..(rows - 1) * self.row_stride + columns).bytes();
+        let target = &mut target[..(rows - 1) * stride + columns];
+        if self.row_stride == columns && stride == columns {
+            return widen_bytes::<S, T>(simd, source, target);
+        }
+        if !(S::LANES..=4 * S::LANES).contains(&columns) {
+            for row in 0..rows {
+                let source = &source[row * self.row_stride * size_of::<T>()..][..columns * size_of::<T>()];
+                widen_bytes::<S, T>(simd, source, &mut target[row * stride..][..columns]);
+            }
+            return;
+        }
+        // Short rows go without a loop of their own. Vectors past the end overlap the last.
+        let (source, target, last) = (source.as_ptr().cast::<T>(), target.as_mut_ptr(), columns - S::LANES);
+        macro_rules! copy {
+            ($($column:expr),*) => {
+                for row in 0..rows {
+                    // SAFETY: both slices hold every row, and no vector starts after `last`.
+                    $(unsafe { simd.write_f32(T::read(simd, source.add(row * self.row_stride + $column)), target.add(row * stride + $column)) };)*
+                }
+            };
+        }
+        match columns.div_ceil(S::LANES) {
+            1 | 2 => copy!(0, last),
+            3 => copy!(0, S::LANES, last),
+            _ => copy!(0, S::LANES, 2 * S::LANES, last),
         }
     }
 

@@ -29,6 +29,10 @@ pub(crate) const GROUP_COLUMNS: usize = 64;
 const LEFT_BUDGET: usize = 32 << 10;
 const SUMS_BUDGET: usize = 32 << 10;
 const MAX_TASK_ROWS: usize = 120;
+/// The rows and the columns below which a task's share of reading the other operand starts to tell.
+pub(crate) const LEAST_TASK: [usize; 2] = [48, 128];
+/// Rows whose sums go through the epilogue together.
+const STRIP_ROWS: usize = 4 * TILE_ROWS;
 
 /// The sizes of a batch of `[rows, depth] × [depth, columns]` products.
 #[derive(Clone, Copy, Debug)]
@@ -92,7 +96,7 @@ impl Products<'_, '_> {
         let column_cut = Cut::new(columns, panel_width(cpu.isa()), most_columns);
         let work = output.len().saturating_mul(depth + 16);
         let grid =
-            Grid { products, rows: row_cut, columns: column_cut }.refined(cpu.threads(), work, [48, 128]);
+            Grid { products, rows: row_cut, columns: column_cut }.refined(cpu.threads(), work, LEAST_TASK);
         let destination = Destination::new(cpu.isa(), epilogue, output);
         cpu.for_each(grid.tasks(), |index| {
             let (product, rows, columns) = grid.task(index);
@@ -118,17 +122,19 @@ struct Task<'a, 'b, 'c> {
 impl Task<'_, '_, '_> {
     fn run(&self, destination: &Destination) {
         let rows = self.rows.len();
-        let left_stride = padded_stride(self.blocks.size);
+        let longest = self.blocks.range(0).len();
+        // Short rows are kept dense, so that they can be widened as one.
+        let left_stride = if longest < 256 { longest } else { padded_stride(longest) };
         let mut left = Scratch::new(rows * left_stride);
-        // Sums are kept only between depth blocks. Without those, one tile's room is used over and over.
+        // Sums are kept only between depth blocks. Without those, one strip's room is used over and over.
         let groups = self.columns.len().div_ceil(GROUP_COLUMNS);
         let kept = self.blocks.count > 1;
-        let mut sums = Scratch::new(GROUP_COLUMNS * if kept { groups * rows } else { TILE_ROWS });
+        let mut sums = Scratch::new(GROUP_COLUMNS * if kept { groups * rows } else { STRIP_ROWS });
         let mut packing_room = Scratch::new(match self.products.right {
             Right::Packed(_) => 0,
             Right::Plain(_) => self.blocks.size * GROUP_COLUMNS,
         });
-        let tiles = even_parts(rows, TILE_ROWS);
+        let strips = even_parts(rows, STRIP_ROWS);
         for block in 0..self.blocks.count {
             (self.products.left)(
                 self.product,
@@ -139,16 +145,16 @@ impl Task<'_, '_, '_> {
             );
             for group in 0..groups {
                 let (panels, next) = self.panels(block, group, &mut packing_room);
-                let mut prefetch = Prefetch::new(next, panels, tiles.len());
+                let mut prefetch = Prefetch::new(next, panels, rows.div_ceil(TILE_ROWS));
                 let sums_stride = panels.count * panel_width(self.isa);
-                for tile in tiles.clone() {
+                for strip in strips.clone() {
                     let finishing =
-                        (block + 1 == self.blocks.count).then(|| self.region(tile.clone(), group));
+                        (block + 1 == self.blocks.count).then(|| self.region(strip.clone(), group));
                     finishing.iter().for_each(|region| destination.prefetch(region));
                     let sums =
-                        &mut sums[if kept { (group * rows + tile.start) * GROUP_COLUMNS } else { 0 }..];
-                    let left = &left[tile.start * left_stride..];
-                    Tile { rows: tile.len(), left, left_stride, sums, sums_stride, accumulate: block > 0 }
+                        &mut sums[if kept { (group * rows + strip.start) * GROUP_COLUMNS } else { 0 }..];
+                    let left = &left[strip.start * left_stride..];
+                    Tile { rows: strip.len(), left, left_stride, sums, sums_stride, accumulate: block > 0 }
                         .multiply(self.isa, panels, &mut prefetch);
                     if let Some(region) = finishing {
                         // SAFETY: the grid gives each task a region of its own.
@@ -184,7 +190,7 @@ impl Task<'_, '_, '_> {
         }
     }
 
-    fn region(&self, tile: Range<usize>, group: usize) -> Region {
+    fn region(&self, strip: Range<usize>, group: usize) -> Region {
         let Products { sizes, side_by_side, .. } = *self.products;
         let (row, column) = match side_by_side {
             true => (self.rows.start, self.product * sizes.columns),
@@ -192,7 +198,7 @@ impl Task<'_, '_, '_> {
         };
         let columns = self.group_columns(group);
         Region {
-            rows: row + tile.start..row + tile.end,
+            rows: row + strip.start..row + strip.end,
             columns: column + columns.start..column + columns.end,
         }
     }

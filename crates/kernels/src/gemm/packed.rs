@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Matrix;
 use super::tile::{Panels, panel_width};
 use crate::disjoint::Disjoint;
-use crate::{AlignedVec, Cpu, DType, Isa, Slice, SliceMut, convert, with_float};
+use crate::{AlignedVec, Cpu, DType, Isa, Scratch, Slice, SliceMut, convert, with_float};
 
 /// The deepest block: a tile's rows of it take at most 14 kB of L1.
 const MAX_BLOCK_DEPTH: usize = 576;
@@ -63,8 +63,8 @@ impl PackedMatrices {
     /// Rounds one matrix of `depth` rows to `dtype` and packs it.
     pub fn new(cpu: &Cpu, dtype: DType, source: Matrix, depth: usize, columns: usize) -> Self {
         Self::build(cpu, dtype, [1, depth, columns], |panel| {
-            let mut values = vec![0.0; depth * panel.width()];
-            source.read(cpu.isa(), 0..depth, panel.columns(), &mut values, panel.width());
+            let mut values = Scratch::new(depth * panel.width());
+            source.pack(cpu.isa(), 0..depth, panel.columns(), &mut values);
             panel.store(0, &values);
         })
     }

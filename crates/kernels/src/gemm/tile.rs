@@ -1,5 +1,7 @@
 //! The innermost product: a few rows against packed panels, with the sums held in registers.
 
+use std::ops::Range;
+
 use crate::aligned::CACHE_LINE;
 use crate::simd::{Simd, TILE_VECTORS, TURN_STEPS, TileSums, TileWalk};
 use crate::{Float, Isa, Slice, with_float, with_simd};
@@ -39,7 +41,7 @@ impl Prefetch {
     }
 }
 
-/// Up to [`TILE_ROWS`] rows of a product's left operand and of its sums.
+/// Some rows of a product's left operand and of its sums, which are multiplied a tile at a time.
 pub(crate) struct Tile<'a> {
     pub rows: usize,
     pub left: &'a [f32],
@@ -53,27 +55,34 @@ pub(crate) struct Tile<'a> {
 impl Tile<'_> {
     /// `sums = left × panels`. A sum's bits do not depend on which tile its row is in.
     pub fn multiply(&mut self, isa: Isa, panels: Panels, prefetch: &mut Prefetch) {
-        with_simd!(isa, simd => with_float!(panels.data.dtype(), W => match self.rows {
-            1 => self.multiply_as::<_, W, 1>(simd, panels, prefetch),
-            2 => self.multiply_as::<_, W, 2>(simd, panels, prefetch),
-            3 => self.multiply_as::<_, W, 3>(simd, panels, prefetch),
-            4 => self.multiply_as::<_, W, 4>(simd, panels, prefetch),
-            5 => self.multiply_as::<_, W, 5>(simd, panels, prefetch),
-            TILE_ROWS => self.multiply_as::<_, W, TILE_ROWS>(simd, panels, prefetch),
-            rows => unreachable!("a tile cannot have {rows} rows"),
-        }));
+        // Tiles of nearly equal height are all fast, as a short last one is not: 49 = 4×6 + 5×5.
+        let tiles = self.rows.div_ceil(TILE_ROWS).max(1);
+        let height = self.rows / tiles;
+        let boundary = self.rows % tiles * (height + 1);
+        for (height, rows) in [(height + 1, 0..boundary), (height, boundary..self.rows)] {
+            with_simd!(isa, simd => with_float!(panels.data.dtype(), W => match height {
+                _ if rows.is_empty() => {}
+                1 => self.multiply_as::<_, W, 1>(simd, rows, panels, prefetch),
+                2 => self.multiply_as::<_, W, 2>(simd, rows, panels, prefetch),
+                3 => self.multiply_as::<_, W, 3>(simd, rows, panels, prefetch),
+                4 => self.multiply_as::<_, W, 4>(simd, rows, panels, prefetch),
+                5 => self.multiply_as::<_, W, 5>(simd, rows, panels, prefetch),
+                _ => self.multiply_as::<_, W, TILE_ROWS>(simd, rows, panels, prefetch),
+            }));
+        }
     }
 
     fn multiply_as<S: Simd, W: Float, const ROWS: usize>(
         &mut self,
         simd: S,
+        rows: Range<usize>,
         panels: Panels,
         prefetch: &mut Prefetch,
     ) {
         let (width, depth) = (TILE_VECTORS * S::LANES, panels.depth);
         let weights = panels.data.typed::<W>()[..panels.count * depth * width].as_ptr();
-        let left = self.left[..(ROWS - 1) * self.left_stride + depth].as_ptr();
-        let sums = self.sums[..(ROWS - 1) * self.sums_stride + panels.count * width].as_mut_ptr();
+        let left = self.left[..(rows.end - 1) * self.left_stride + depth].as_ptr();
+        let sums = self.sums[..(rows.end - 1) * self.sums_stride + panels.count * width].as_mut_ptr();
         let Self { left_stride, sums_stride, accumulate, .. } = *self;
         simd.vectorize(
             #[inline(always)]
@@ -85,15 +94,24 @@ impl Tile<'_> {
                     ahead: prefetch.address,
                     ahead_step: prefetch.step,
                 };
-                for panel in 0..panels.count {
-                    walk.left = left;
-                    // SAFETY: the three slicings above cover every row, panel and step.
-                    unsafe {
-                        let mut tile = simd.sum_tile::<W, ROWS>(&mut walk, depth / TURN_STEPS);
-                        for _ in 0..depth % TURN_STEPS {
-                            walk.step(simd, &mut tile);
+                for row in (0..rows.len() / ROWS).map(|tile| rows.start + tile * ROWS) {
+                    walk.weights = weights;
+                    for panel in 0..panels.count {
+                        // SAFETY: the three slicings above cover every row, panel and step.
+                        unsafe {
+                            walk.left = left.add(row * left_stride);
+                            let mut tile = simd.sum_tile::<W, ROWS>(&mut walk, depth / TURN_STEPS);
+                            for _ in 0..depth % TURN_STEPS {
+                                walk.step(simd, &mut tile);
+                            }
+                            store_tile(
+                                simd,
+                                tile,
+                                sums.add(row * sums_stride + panel * width),
+                                sums_stride,
+                                accumulate,
+                            );
                         }
-                        store_tile(simd, tile, sums.add(panel * width), sums_stride, accumulate);
                     }
                 }
                 prefetch.address = walk.ahead;

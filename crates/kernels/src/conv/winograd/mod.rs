@@ -14,7 +14,6 @@ use transform::{Four, Transform, Two, both_ways};
 
 use super::direct::read_panel;
 use super::{Call, Filter};
-use crate::disjoint::even_parts;
 use crate::epilogue::{Destination, Epilogue, Region};
 use crate::gemm::split::{Cut, Grid};
 use crate::gemm::tile::{Prefetch, TILE_ROWS, Tile, panel_width};
@@ -157,7 +156,7 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
     fn pack(isa: Isa, taps: &[f32], panel: &mut PanelWriter) {
         let len = taps.len() / 9;
         let stride = padded_stride(len);
-        let mut transformed = vec![0.0; IN * IN * stride];
+        let mut transformed = Scratch::new(IN * IN * stride);
         vectorized!(isa, simd => Self::transform_filter(simd, taps, &mut transformed, stride));
         for position in 0..IN * IN {
             panel.store(position, &transformed[position * stride..][..len]);
@@ -249,7 +248,7 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
         inputs: &[f32],
         products: &mut [f32],
     ) {
-        let (blocks, tiles) = (DepthBlocks::new(packed.depth()), even_parts(self.tiles.len(), TILE_ROWS));
+        let (blocks, tiles) = (DepthBlocks::new(packed.depth()), self.tiles.len().div_ceil(TILE_ROWS));
         for (position, block) in
             (0..IN * IN).flat_map(|position| (0..blocks.count).map(move |block| (position, block)))
         {
@@ -259,21 +258,15 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
                 (false, true) => packed.panels(position + 1, 0, columns.clone()),
                 (false, false) => packed.panels(0, 0, next.clone()),
             };
-            let mut prefetch = Prefetch::new(next, panels, tiles.len());
-            for rows in tiles.clone() {
-                let mut tile = Tile {
-                    rows: rows.len(),
-                    left: &inputs[position * self.inputs.position
-                        + rows.start * self.inputs.tile
-                        + blocks.range(block).start..],
-                    left_stride: self.inputs.tile,
-                    sums: &mut products
-                        [position * self.products.position + rows.start * self.products.tile..],
-                    sums_stride: self.products.tile,
-                    accumulate: block > 0,
-                };
-                tile.multiply(self.call.cpu.isa(), panels, &mut prefetch);
-            }
+            let mut rows = Tile {
+                rows: self.tiles.len(),
+                left: &inputs[position * self.inputs.position + blocks.range(block).start..],
+                left_stride: self.inputs.tile,
+                sums: &mut products[position * self.products.position..],
+                sums_stride: self.products.tile,
+                accumulate: block > 0,
+            };
+            rows.multiply(self.call.cpu.isa(), panels, &mut Prefetch::new(next, panels, tiles));
         }
     }
 
