@@ -7,6 +7,7 @@
 
 pub mod activation;
 mod aligned;
+pub mod attention;
 pub mod batch_norm;
 pub mod binary;
 pub mod cast;
@@ -24,6 +25,7 @@ pub mod math;
 pub mod operand;
 pub mod pool;
 pub mod reduce;
+pub mod row_norm;
 mod scratch;
 pub mod select;
 pub mod simd;

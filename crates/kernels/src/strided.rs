@@ -1,5 +1,8 @@
 //! Copying a strided view into a dense array: transposing, slicing, reversing and repeating.
 
+mod algebra;
+
+pub use algebra::Matrices;
 use bytemuck::Pod;
 
 use crate::gemm::split::tasks_wanted;
@@ -8,14 +11,14 @@ use crate::{Cpu, Slice, SliceMut, with_bits};
 /// The side of the squares in which a transposition moves, so that it uses whole cache lines.
 const SQUARE: usize = 32;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Axis {
     len: usize,
     stride: isize,
 }
 
 /// Where the elements of a dense output are found in the input.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct View {
     offset: usize,
     /// Outermost first and at least two, with neighbours merged wherever they can be.

@@ -1,0 +1,310 @@
+//! Attention in float32, through the matrix product's tiles.
+//!
+//! A task owns some queries of one head. It packs a block of keys and values, which stays in L2,
+//! and takes the queries past it a tile at a time: their scores never leave L1. Each query keeps a
+//! running maximum and total, by which its sums are rescaled from one block to the next.
+
+use std::ops::Range;
+
+use super::{Adjustment, Attention, Inputs, Scores, Sizes, Source, Zeroed};
+use crate::activation::Activation;
+use crate::binary::Arithmetic;
+use crate::disjoint::Disjoint;
+use crate::gemm::Matrix;
+use crate::gemm::split::{Cut, tasks_wanted};
+use crate::gemm::tile::{Panels, Prefetch, TILE_ROWS, Tile, panel_width};
+use crate::math::exp_nonpositive;
+use crate::simd::{Simd, Vector};
+use crate::softmax::greatest;
+use crate::{Bool, Cpu, Isa, Scratch, Slice, SliceMut, convert, vectorized, with_float};
+
+/// Float32 values of keys and values, and as many of queries and sums, that a task keeps in L2.
+const BUDGET: usize = 32 << 10;
+/// However deep the heads are, fewer rows would not pay for packing.
+const FEWEST_ROWS: usize = 96;
+/// A tile's scores take 12 kB at most.
+const MOST_ROWS: usize = 512;
+/// What a score's exponential costs, in multiply-adds.
+const SOFTMAX_WORK: usize = 32;
+
+pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: SliceMut) {
+    let Sizes { heads, queries, keys, depth, value_depth } = attention.sizes;
+    let most = (BUDGET / (depth + value_depth)).clamp(FEWEST_ROWS, MOST_ROWS);
+    // Blocks and tiles begin at the same places on any number of threads, and so give the same bits.
+    let key_cut = Cut::new(keys, panel_width(cpu.isa()), most);
+    let work = (heads * queries).saturating_mul(keys).saturating_mul(depth + value_depth + SOFTMAX_WORK);
+    let parts = tasks_wanted(cpu.threads(), work).div_ceil(heads);
+    let query_cut =
+        Cut::new(queries, TILE_ROWS, most.min(queries.div_ceil(parts).max(8 * TILE_ROWS) + TILE_ROWS));
+    let output = Disjoint::new(output);
+    cpu.for_each(heads * query_cut.parts, |index| {
+        let head = Head { attention, inputs, isa: cpu.isa(), index: index / query_cut.parts };
+        let queries = query_cut.part(index % query_cut.parts);
+        let (sums, stride) = head.attend(queries.clone(), key_cut);
+        let start = attention.output.row_start(head.index, queries.start);
+        with_float!(output.dtype(), T => vectorized!(head.isa, simd => {
+            for (row, sums) in sums.chunks_exact(stride).enumerate() {
+                let start = start + row * attention.output.row_stride;
+                // SAFETY: the output's matrices are a permutation, and each row belongs to one task.
+                let target = unsafe { output.claim::<T>(start..start + value_depth) };
+                convert::copy(simd, &sums[..value_depth], target);
+            }
+        }));
+    });
+}
+
+pub(super) fn scores(cpu: &Cpu, attention: &Attention, inputs: Inputs, stage: Scores, output: SliceMut) {
+    let Sizes { queries, keys, depth, .. } = attention.sizes;
+    let (isa, width) = (cpu.isa(), keys.next_multiple_of(panel_width(cpu.isa())));
+    cpu.for_each_piece(output, queries * keys, |start, mut output| {
+        let head = Head { attention, inputs, isa, index: start / (queries * keys) };
+        let (mut key_room, mut row) = (Scratch::new(depth * width), Scratch::new(width));
+        let (scaled, seen) = (head.scaled_queries(0..queries), head.seen(0..queries, 0..keys));
+        let panels = head.matrix(&attention.key).pack(isa, 0..depth, 0..seen.end, &mut key_room);
+        for query in 0..queries {
+            let (scores, hidden) = row.split_at_mut(panels.count * panel_width(isa));
+            head.score(&scaled[query * depth..], query..query + 1, 0..seen.end, panels, scores);
+            hidden.fill(f32::NEG_INFINITY);
+            if stage == Scores::Normalised {
+                let mut running = [Running::START];
+                vectorized!(isa, simd => exponentiate(simd, &mut row, &mut running, &mut [0.0]));
+                running[0].finish(attention.zeroed, &mut row);
+            }
+            convert::narrow(isa, &row[..keys], output.range(query * keys..(query + 1) * keys));
+        }
+    });
+}
+
+struct Head<'a> {
+    attention: &'a Attention,
+    inputs: Inputs<'a>,
+    isa: Isa,
+    index: usize,
+}
+
+impl Head<'_> {
+    /// The results of some queries, and the stride of their rows.
+    fn attend(&self, queries: Range<usize>, key_cut: Cut) -> (Scratch, usize) {
+        let Attention { sizes: Sizes { depth, value_depth, .. }, key, value, zeroed, .. } = self.attention;
+        let (isa, width) = (self.isa, panel_width(self.isa));
+        let (stride, most_keys) =
+            (value_depth.next_multiple_of(width), key_cut.longest().next_multiple_of(width));
+        let mut sums = Scratch::new(queries.len() * stride);
+        let scaled = self.scaled_queries(queries.clone());
+        let (mut key_room, mut value_room) =
+            (Scratch::new(depth * most_keys), Scratch::new(most_keys * stride));
+        let mut score_room = Scratch::new(TILE_ROWS * most_keys);
+        let mut running = [Running::START; MOST_ROWS];
+        sums.fill(0.0);
+        let blocks = (0..key_cut.parts).map(|part| self.seen(queries.clone(), key_cut.part(part)));
+        for block in blocks.filter(|block| !block.is_empty()) {
+            let key_panels = self.matrix(key).pack(isa, 0..*depth, block.clone(), &mut key_room);
+            let value_panels = self.matrix(value).pack(isa, block.clone(), 0..*value_depth, &mut value_room);
+            for (tile, sums) in sums.chunks_mut(TILE_ROWS * stride).enumerate() {
+                let rows = tile * TILE_ROWS..tile * TILE_ROWS + sums.len() / stride;
+                let queries = queries.start + rows.start..queries.start + rows.end;
+                let keys = self.seen(queries.clone(), block.clone());
+                if keys.is_empty() {
+                    continue;
+                }
+                let within = keys.start - block.start..keys.end - block.start;
+                let panels = some_panels(key_panels, width, within.start / width..within.end.div_ceil(width));
+                let scores = &mut score_room[..rows.len() * panels.count * width];
+                self.score(&scaled[rows.start * depth..], queries, keys, panels, scores);
+                vectorized!(isa, simd => exponentiate(simd, scores, &mut running[rows.clone()], sums));
+                for panel in 0..value_panels.count {
+                    let data = some_panels(value_panels, width, panel..panel + 1).data;
+                    let data = data.range(within.start * width..within.end * width);
+                    let values = Panels { data, depth: within.len(), count: 1 };
+                    Tile {
+                        rows: rows.len(),
+                        left: scores,
+                        left_stride: panels.count * width,
+                        sums: &mut sums[panel * width..],
+                        sums_stride: stride,
+                        accumulate: true,
+                    }
+                    .multiply(isa, values, &mut Prefetch::new(values, values, 1));
+                }
+            }
+        }
+        vectorized!(isa, _simd => {
+            for (running, sums) in running.iter().zip(sums.chunks_exact_mut(stride)) {
+                running.finish(*zeroed, sums);
+            }
+        });
+        (sums, stride)
+    }
+
+    fn matrix(&self, source: &Source) -> Matrix<'_> {
+        source.matrices.matrix(self.inputs.of(source), self.index)
+    }
+
+    fn scaled_queries(&self, queries: Range<usize>) -> Scratch {
+        let (depth, scale) = (self.attention.sizes.depth, self.attention.scale as f32);
+        let mut scaled = Scratch::new(queries.len() * depth);
+        self.matrix(&self.attention.query).read(self.isa, queries, 0..depth, &mut scaled, depth);
+        vectorized!(self.isa, _simd => multiply(&mut scaled, scale));
+        scaled
+    }
+
+    /// The part of `keys` that holds all that `queries` see of it. Like `keys`, it starts at a panel's edge.
+    fn seen(&self, queries: Range<usize>, keys: Range<usize>) -> Range<usize> {
+        let visible = queries.map(|query| self.visible(query, &keys)).filter(|visible| !visible.is_empty());
+        let all = visible.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end));
+        all.map_or(0..0, |all| all.start - all.start % panel_width(self.isa)..all.end)
+    }
+
+    fn visible(&self, query: usize, keys: &Range<usize>) -> Range<usize> {
+        let Range { start, end } = (self.inputs.visible)(self.index, query);
+        start.clamp(keys.start, keys.end)..end.clamp(keys.start, keys.end)
+    }
+
+    /// Fills `scores` with a row as wide as `panels` for each query, in which all else than a
+    /// visible key is -∞.
+    fn score(
+        &self,
+        scaled: &[f32],
+        queries: Range<usize>,
+        keys: Range<usize>,
+        panels: Panels,
+        scores: &mut [f32],
+    ) {
+        if keys.is_empty() {
+            return;
+        }
+        let (rows, stride) = (queries.len(), scores.len() / queries.len());
+        Tile {
+            rows,
+            left: scaled,
+            left_stride: panels.depth,
+            sums: scores,
+            sums_stride: stride,
+            accumulate: false,
+        }
+        .multiply(self.isa, panels, &mut Prefetch::new(panels, panels, 1));
+        for adjustment in &self.attention.adjustments {
+            self.adjust(adjustment, queries.clone(), keys.clone(), scores);
+        }
+        for (query, row) in queries.zip(scores.chunks_exact_mut(stride)) {
+            let visible = self.visible(query, &keys);
+            row[..visible.start - keys.start].fill(f32::NEG_INFINITY);
+            row[visible.end - keys.start..].fill(f32::NEG_INFINITY);
+        }
+    }
+
+    fn adjust(&self, adjustment: &Adjustment, queries: Range<usize>, keys: Range<usize>, scores: &mut [f32]) {
+        match adjustment {
+            Adjustment::Scale(factor) => vectorized!(self.isa, _simd => multiply(scores, *factor as f32)),
+            Adjustment::Tanh => Activation::Tanh.apply(self.isa, scores),
+            Adjustment::Add(source) => self.combine(Arithmetic::Add, source, queries, keys, scores),
+            Adjustment::Multiply(source) => self.combine(Arithmetic::Mul, source, queries, keys, scores),
+            Adjustment::Replace { mask, when, fill } => {
+                let rows = scores.chunks_exact_mut(scores.len() / queries.len());
+                for (row, mask) in rows.zip(self.rows(mask, queries, keys)) {
+                    vectorized!(self.isa, _simd => replace(row, mask.typed(), *when, *fill));
+                }
+            }
+        }
+    }
+
+    fn combine(
+        &self,
+        op: Arithmetic,
+        source: &Source,
+        queries: Range<usize>,
+        keys: Range<usize>,
+        scores: &mut [f32],
+    ) {
+        let mut operand = Scratch::new(scores.len());
+        let rows = operand.chunks_exact_mut(scores.len() / queries.len());
+        for (row, values) in rows.zip(self.rows(source, queries, keys)) {
+            let (read, rest) = row.split_at_mut(values.len());
+            convert::widen(self.isa, values, read);
+            rest.fill(read[0]);
+        }
+        op.apply(self.isa, scores, &operand);
+    }
+
+    /// For each query, a mask's value for each key, or else one value for all the keys.
+    fn rows(
+        &self,
+        mask: &Source,
+        queries: Range<usize>,
+        keys: Range<usize>,
+    ) -> impl Iterator<Item = Slice<'_>> {
+        let mask = self.matrix(mask);
+        assert!(mask.column_stride <= 1);
+        let keys = if mask.column_stride == 0 { 0..1 } else { keys };
+        queries.map(move |query| mask.offset(query * mask.row_stride).data.range(keys.clone()))
+    }
+}
+
+fn some_panels(panels: Panels, width: usize, which: Range<usize>) -> Panels {
+    let size = panels.depth * width;
+    Panels { data: panels.data.range(which.start * size..which.end * size), count: which.len(), ..panels }
+}
+
+/// A query's greatest score so far, and the sum of the exponentials of its scores less that.
+#[derive(Clone, Copy)]
+struct Running {
+    greatest: f32,
+    total: f32,
+}
+
+impl Running {
+    /// Being finite, it takes a score of -∞ to a weight of zero rather than to NaN.
+    const START: Self = Self { greatest: f32::MIN, total: 0.0 };
+
+    #[inline(always)]
+    fn finish(self, zeroed: Zeroed, sums: &mut [f32]) {
+        match zeroed.covers(self.total.into()) {
+            true => sums.fill(0.0),
+            false => multiply(sums, self.total.recip()),
+        }
+    }
+}
+
+/// Turns a row of scores for each query into weights, and brings its row of `sums` to their scale.
+#[inline(always)]
+fn exponentiate<S: Simd>(simd: S, scores: &mut [f32], running: &mut [Running], sums: &mut [f32]) {
+    let (width, stride) = (scores.len() / running.len(), sums.len() / running.len());
+    // With all the maxima found first, no row's exponentials wait for a reduction.
+    for (row, running) in running.iter_mut().enumerate() {
+        let greatest = greatest(simd, &scores[row * width..][..width]).max(running.greatest);
+        if running.total != 0.0 && greatest != running.greatest {
+            let factor = (running.greatest - greatest).exp();
+            running.total *= factor;
+            multiply(&mut sums[row * stride..][..stride], factor);
+        }
+        running.greatest = greatest;
+    }
+    for (running, row) in running.iter_mut().zip(scores.chunks_exact_mut(width)) {
+        let (mut total, greatest) = (simd.splat(0.0), simd.splat(running.greatest));
+        for lanes in row.chunks_exact_mut(S::LANES) {
+            let weights = exp_nonpositive(simd.load(lanes) - greatest);
+            simd.store(weights, lanes);
+            total = total + weights;
+        }
+        running.total += total.sum();
+    }
+}
+
+#[inline(always)]
+fn multiply(values: &mut [f32], factor: f32) {
+    for value in values {
+        *value *= factor;
+    }
+}
+
+#[inline(always)]
+fn replace(scores: &mut [f32], mask: &[Bool], when: bool, fill: f32) {
+    match *mask {
+        [all] if bool::from(all) == when => scores.fill(fill),
+        _ => {
+            for (score, &mask) in scores.iter_mut().zip(mask) {
+                *score = if bool::from(mask) == when { fill } else { *score };
+            }
+        }
+    }
+}

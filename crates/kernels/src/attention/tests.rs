@@ -1,0 +1,111 @@
+use super::*;
+use crate::Bool;
+use crate::testing::{Array, FLOATS, Random, cpus};
+
+type Visible = fn(usize, usize, usize) -> Range<usize>;
+
+/// Everything, a causal triangle, and a band that leaves some queries with no key.
+const VISIBLE: [Visible; 3] = [
+    |_, _, keys| 0..keys,
+    |head, query, keys| 0..keys.min(query + head + 1),
+    |_, query, keys| keys.min(19 * query)..keys.min(40 * query),
+];
+
+/// Four heads side by side in each token, of which each pair shares its keys and values.
+fn grouped_heads(queries: usize, keys: usize, depth: usize, value_depth: usize) -> Attention {
+    let shared = |depth: usize| Matrices::new(0, &[(2, depth), (2, 0)], [2 * depth, 1]);
+    let own = |depth: usize| Matrices::new(0, &[(4, depth)], [4 * depth, 1]);
+    let mask = |input, strides| Source { input, matrices: Matrices::new(0, &[(4, 0)], strides) };
+    Attention {
+        sizes: Sizes { heads: 4, queries, keys, depth, value_depth },
+        query: Source { input: 0, matrices: own(depth) },
+        key: Source { input: 1, matrices: shared(depth).transposed() },
+        value: Source { input: 2, matrices: shared(value_depth) },
+        output: own(value_depth),
+        scale: (depth as f64).sqrt().recip(),
+        adjustments: vec![
+            Adjustment::Tanh,
+            Adjustment::Scale(4.0),
+            Adjustment::Multiply(mask(3, [1, 0])),
+            Adjustment::Add(mask(3, [keys, 1])),
+            Adjustment::Replace { mask: mask(4, [0, 1]), when: false, fill: f32::NEG_INFINITY },
+        ],
+        zeroed: Zeroed::WhenMasked,
+    }
+}
+
+fn compute(cpu: &Cpu, attention: &Attention, stage: Option<Scores>, inputs: Inputs, output: SliceMut) {
+    match stage {
+        Some(stage) => attention.scores(cpu, inputs, stage, output),
+        None => attention.run(cpu, inputs, output),
+    }
+}
+
+#[test]
+fn matches_float64_on_any_number_of_threads() {
+    let mut random = Random(21);
+    let sizes =
+        [(1, 1, 1, 1), (5, 15, 7, 9), (6, 16, 8, 16), (7, 17, 33, 17), (13, 530, 4, 3), (110, 130, 20, 300)];
+    for (case, (queries, keys, depth, value_depth)) in sizes.into_iter().cycle().take(18).enumerate() {
+        let (attention, dtype) =
+            (grouped_heads(queries, keys, depth, value_depth), FLOATS[(case + case / 6) % 3]);
+        let lens = [4 * queries * depth, 2 * keys * depth, 2 * keys * value_depth, queries * keys];
+        let arrays = lens.map(|len| random.array(dtype, len));
+        let wide = arrays.each_ref().map(Array::to_f64);
+        let mask: Vec<Bool> = (0..keys).map(|_| (!random.bits().is_multiple_of(4)).into()).collect();
+        let slices: Vec<_> = arrays.iter().map(Array::slice).chain([mask[..].into()]).map(Some).collect();
+        let exact: Vec<_> =
+            wide.iter().map(|wide| wide[..].into()).chain([mask[..].into()]).map(Some).collect();
+        let visible = &|head, query| VISIBLE[case / 6](head, query, keys);
+        for stage in [None, Some(Scores::Adjusted), Some(Scores::Normalised)] {
+            let mut expected = vec![0.0; 4 * queries * if stage.is_some() { keys } else { value_depth }];
+            compute(
+                &cpus()[0],
+                &attention,
+                stage,
+                Inputs { slices: &exact, visible },
+                (&mut expected[..]).into(),
+            );
+            // Scores stretch a sum's error fourfold, and the weights of values below 1 add up to 1.
+            let slack = (4.0 * depth as f64 + (keys as f64).sqrt() + 16.0) * f64::from(f32::EPSILON);
+            let expected: Vec<_> = expected.into_iter().map(|value| (value, slack)).collect();
+            for cpu in cpus() {
+                let [many, one] = [cpu.clone(), Cpu::with_isa(cpu.isa(), 1)].map(|cpu| {
+                    let mut output = Array::unwritten(dtype, expected.len());
+                    compute(&cpu, &attention, stage, Inputs { slices: &slices, visible }, output.slice_mut());
+                    output
+                });
+                many.assert_close(&expected, &format!("{} case {case} {stage:?}", cpu.isa()));
+                assert_eq!(many.slice().bytes(), one.slice().bytes());
+            }
+        }
+    }
+}
+
+#[test]
+fn only_the_chosen_undefined_rows_become_zeros() {
+    let dense = |input, columns| Source { input, matrices: Matrices::new(0, &[], [columns, 1]) };
+    let (ones, values, nan) = ([1.0f32; 4], [2.0f32, 4.0], f64::NAN);
+    let (masked, lowest) = (f32::NEG_INFINITY, f32::MIN);
+    let bias = [masked, 0.0, lowest, lowest, masked, masked, f32::NAN, 0.0];
+    let slices = [&ones[..], &values, &bias].map(|values| Some(values.into()));
+    for (zeroed, rest) in
+        [(Zeroed::Never, [nan, nan]), (Zeroed::WhenMasked, [0.0, nan]), (Zeroed::WhenNan, [0.0; 2])]
+    {
+        let attention = Attention {
+            sizes: Sizes { heads: 1, queries: 4, keys: 2, depth: 1, value_depth: 1 },
+            query: dense(0, 1),
+            key: dense(0, 2),
+            value: dense(1, 1),
+            output: dense(0, 1).matrices,
+            scale: 1.0,
+            adjustments: vec![Adjustment::Add(dense(2, 2))],
+            zeroed,
+        };
+        for cpu in cpus() {
+            let mut output = Array::new(DType::F32, &[9.0; 4]);
+            attention.run(&cpu, Inputs { slices: &slices, visible: &|_, _| 0..2 }, output.slice_mut());
+            output.assert_close(&[4.0, 3.0, rest[0], rest[1]].map(|value| (value, 0.0)), cpu.isa().name());
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Layer and RMS normalisation: each row by its own statistics, read and written once.
+
+use crate::disjoint::Disjoint;
+use crate::gemm::split::tasks_wanted;
+use crate::simd::{Simd, Vector, for_each_vector};
+use crate::{Cpu, Float, Scratch, Slice, SliceMut, convert, vectorized, with_float};
+
+/// What normalising an element costs, in multiply-adds of a matrix product.
+const WORK: usize = 24;
+/// Short partial sums keep a long row accurate.
+const PARTIAL_SUM: usize = 2048;
+
+/// `(x − mean) / √(variance + epsilon) · scale + bias` over rows of `len`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RowNorm {
+    pub len: usize,
+    /// If not, the mean is taken to be zero.
+    pub centres: bool,
+    pub epsilon: f32,
+}
+
+/// The operands of a [`RowNorm`], each of any vector type. The scale and the bias have whole rows, which repeat.
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub input: Slice<'a>,
+    pub scale: Option<Slice<'a>>,
+    pub bias: Option<Slice<'a>>,
+}
+
+impl RowNorm {
+    /// `statistics` receives each row's mean and then the inverse of its deviation.
+    pub fn run(self, cpu: &Cpu, operands: Operands, output: SliceMut, statistics: Option<&mut [f32]>) {
+        let (isa, len, input) = (cpu.isa(), self.len, operands.input);
+        assert_eq!(input.len(), output.len());
+        if input.is_empty() {
+            return;
+        }
+        let statistics = statistics.map(|statistics| Disjoint::new(statistics.into()));
+        let rows = (input.len() / len).div_ceil(tasks_wanted(cpu.threads(), input.len() * WORK));
+        cpu.for_each_piece(output, rows * len, |start, mut piece| {
+            let [mut values, mut scale, mut bias] = [len; 3].map(Scratch::new);
+            scale.fill(1.0);
+            bias.fill(0.0);
+            for offset in (0..piece.len()).step_by(len) {
+                let (first, target) = (start + offset, piece.range(offset..offset + len));
+                for (parameter, room) in [(operands.scale, &mut scale), (operands.bias, &mut bias)] {
+                    if let Some(rows) = parameter.filter(|rows| offset == 0 || rows.len() > len) {
+                        convert::widen(isa, rows.range(first % rows.len()..first % rows.len() + len), room);
+                    }
+                }
+                convert::widen(isa, input.range(first..first + len), &mut values);
+                let [mean, factor] = vectorized!(isa, simd => self.measure(simd, &mut values));
+                with_float!(target.dtype(), T => vectorized!(isa, simd => {
+                    write(simd, &values, factor, [&scale, &bias], target.typed::<T>())
+                }));
+                if let Some(statistics) = &statistics {
+                    // SAFETY: each row belongs to one task.
+                    let pair = unsafe { statistics.claim(first / len * 2..first / len * 2 + 2) };
+                    pair.copy_from_slice(&[mean, factor]);
+                }
+            }
+        });
+    }
+
+    /// Centres `values`, and returns what their mean was and what to multiply them by.
+    #[inline(always)]
+    fn measure<S: Simd>(self, simd: S, values: &mut [f32]) -> [f32; 2] {
+        let (count, mut mean) = (values.len() as f32, 0.0);
+        if self.centres {
+            // The second round takes out what rounding left of a mean that dwarfs the deviation.
+            for _ in 0..2 {
+                let rest = sum::<S, false>(simd, values) / count;
+                values.iter_mut().for_each(|value| *value -= rest);
+                mean += rest;
+            }
+        }
+        [mean, (sum::<S, true>(simd, values) / count + self.epsilon).sqrt().recip()]
+    }
+}
+
+#[inline(always)]
+fn sum<S: Simd, const OF_SQUARES: bool>(simd: S, values: &[f32]) -> f32 {
+    /// Independent sums, to hide the latency of an addition.
+    const CHAINS: usize = 4;
+    let mut total = 0.0;
+    for part in values.chunks(PARTIAL_SUM) {
+        let mut sums = [simd.splat(0.0); CHAINS];
+        let groups = part.chunks_exact(CHAINS * S::LANES);
+        for (sum, lanes) in sums.iter_mut().zip(groups.remainder().chunks(S::LANES)) {
+            let value = simd.load_or(lanes, 0.0);
+            *sum = if OF_SQUARES { value * value } else { value };
+        }
+        for group in groups {
+            for (chain, sum) in sums.iter_mut().enumerate() {
+                let value = simd.load(&group[chain * S::LANES..]);
+                *sum = if OF_SQUARES { value.mul_add(value, *sum) } else { value + *sum };
+            }
+        }
+        total += ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum();
+    }
+    total
+}
+
+#[inline(always)]
+fn write<S: Simd, T: Float>(
+    simd: S,
+    values: &[f32],
+    factor: f32,
+    [scale, bias]: [&[f32]; 2],
+    target: &mut [T],
+) {
+    let (values, scale, bias) = (&values[..target.len()], &scale[..target.len()], &bias[..target.len()]);
+    for_each_vector!(S, target.len(), lanes => {
+        let normal = simd.load_or(&values[lanes.clone()], 0.0) * factor;
+        let (scale, bias) = (simd.load_or(&scale[lanes.clone()], 0.0), simd.load_or(&bias[lanes.clone()], 0.0));
+        simd.store_partial(normal.mul_add(scale, bias), &mut target[lanes]);
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DType;
+    use crate::testing::{Array, FLOATS, Random, cpus};
+
+    /// The outputs and the statistics, each with its slack.
+    fn reference(norm: RowNorm, [input, scale, bias]: [Vec<f64>; 3]) -> [Vec<(f64, f64)>; 2] {
+        let (count, loss) = (norm.len as f64, 8.0 * f64::from(f32::EPSILON));
+        let [mut outputs, mut statistics] = [Vec::new(), Vec::new()];
+        for row in input.chunks(norm.len) {
+            let mean = if norm.centres { row.iter().sum::<f64>() / count } else { 0.0 };
+            let variance = row.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / count;
+            let factor = (variance + f64::from(norm.epsilon)).sqrt().recip();
+            statistics.extend([(mean, (mean.abs() + 1.0) * loss), (factor, factor * loss)]);
+            for value in row {
+                let (normal, index) = ((value - mean) * factor, outputs.len());
+                let exact = normal * scale[index % scale.len()] + bias[index % bias.len()];
+                outputs.push((exact, (normal.abs() + 1.0) * loss));
+            }
+        }
+        [outputs, statistics]
+    }
+
+    #[test]
+    fn matches_float64_even_far_from_zero() {
+        let mut random = Random(5);
+        let cases = [1, 7, 8, 9, 31, 32, 33, 2049].into_iter().flat_map(|len| [(len, 0.0), (len, 3000.0)]);
+        for (case, (len, centre)) in cases.cycle().take(96).enumerate() {
+            let norm = RowNorm { len, centres: case < 48, epsilon: 1e-5 };
+            let (from, to) = (FLOATS[case % 3], FLOATS[case / 3 % 3]);
+            let values: Vec<f32> = random.values(12 * len).iter().map(|value| value + centre).collect();
+            let arrays = [Array::new(from, &values), random.array(to, len), random.array(from, 3 * len)];
+            let [outputs, pairs] = reference(norm, arrays.each_ref().map(Array::to_f64));
+            let [input, scale, bias] = arrays.each_ref().map(Array::slice);
+            for cpu in cpus() {
+                let (mut output, mut statistics) =
+                    (Array::unwritten(to, 12 * len), Array::unwritten(DType::F32, 24));
+                let operands = Operands { input, scale: Some(scale), bias: Some(bias) };
+                norm.run(&cpu, operands, output.slice_mut(), Some(statistics.slice_mut().typed()));
+                output.assert_close(&outputs, &format!("{} case {case}", cpu.isa()));
+                statistics.assert_close(&pairs, &format!("{} case {case}", cpu.isa()));
+            }
+        }
+    }
+}
