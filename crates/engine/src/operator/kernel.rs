@@ -2,13 +2,12 @@
 
 use halfwise_graph::Tensor;
 use halfwise_kernels::activation::Activation;
-use halfwise_kernels::binary::Arithmetic;
 use halfwise_kernels::epilogue::Epilogue;
 use halfwise_kernels::strided::View;
 use halfwise_kernels::{Cpu, Slice, SliceMut};
 use smallvec::SmallVec;
 
-use super::Layout;
+use super::{Layout, Role};
 use crate::Result;
 
 /// A node's output shapes, and how to compute the outputs.
@@ -36,21 +35,6 @@ pub(crate) enum Kernel {
 type RunFn = dyn Fn(&mut Io) -> Result<()> + Send + Sync;
 type MultiplyFn = dyn Fn(&mut Io, Epilogue) + Send + Sync;
 
-/// What a kernel does to the elements in memory, where that lets it be fused with its neighbours.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Role {
-    Opaque,
-    Activation(Activation),
-    /// Element `i` of one input times `scale[i % period]`, plus `bias[i % period]`.
-    Affine {
-        input: usize,
-        scale: Vec<f32>,
-        bias: Vec<f32>,
-    },
-    /// Two inputs that are each as long as the output.
-    Elementwise(Arithmetic),
-}
-
 /// A convolution or matrix product, whose epilogue can take over the steps after it.
 pub(crate) struct Product {
     pub multiply: Box<MultiplyFn>,
@@ -60,6 +44,8 @@ pub(crate) struct Product {
     /// The input that is added.
     pub residual: Option<usize>,
     pub activation: Option<Activation>,
+    /// What the sums are, before the epilogue.
+    pub role: Role,
 }
 
 impl Planned {
@@ -89,10 +75,12 @@ impl Planned {
         if view.is_dense() && halfwise_graph::element_count(shape) == Some(input_len) {
             return Self::alias(shape);
         }
-        Self::run([shape], move |io| {
+        let role = Role::Views(vec![view.clone()]);
+        let planned = Self::run([shape], move |io| {
             view.copy(io.cpu, io.input(0), io.output(0));
             Ok(())
-        })
+        });
+        planned.with_role(role)
     }
 
     pub fn known(tensor: Tensor) -> Self {
@@ -106,7 +94,14 @@ impl Planned {
         [scale, bias]: [Vec<f32>; 2],
         multiply: impl Fn(&mut Io, Epilogue) + Send + Sync + 'static,
     ) -> Self {
-        let product = Product { multiply: Box::new(multiply), scale, bias, residual: None, activation: None };
+        let product = Product {
+            multiply: Box::new(multiply),
+            scale,
+            bias,
+            residual: None,
+            activation: None,
+            role: Role::Opaque,
+        };
         let flops = shape.iter().fold(2 * depth as u64, |flops, &len| flops.saturating_mul(len as u64));
         Self { flops, ..Self::new(vec![shape.to_vec()], Kernel::Product(product)) }
     }
@@ -118,7 +113,7 @@ impl Planned {
     }
 
     pub fn with_role(mut self, new_role: Role) -> Self {
-        if let Kernel::Run(_, role) = &mut self.kernel {
+        if let Kernel::Run(_, role) | Kernel::Product(Product { role, .. }) = &mut self.kernel {
             *role = new_role;
         }
         self
@@ -128,7 +123,7 @@ impl Planned {
 impl Kernel {
     pub fn role(&self) -> &Role {
         match self {
-            Self::Run(_, role) => role,
+            Self::Run(_, role) | Self::Product(Product { role, .. }) => role,
             _ => &Role::Opaque,
         }
     }
@@ -139,7 +134,7 @@ impl Kernel {
         }
         match self {
             Self::Run(run, _) => return run(io),
-            Self::Product(Product { multiply, scale, bias, residual, activation }) => {
+            Self::Product(Product { multiply, scale, bias, residual, activation, .. }) => {
                 let residual = residual.map(|index| io.input(index));
                 multiply(io, Epilogue { scale, bias, residual, activation: *activation });
             }

@@ -16,14 +16,16 @@ mod constant;
 mod kernel;
 mod layout;
 mod loader;
+mod role;
 mod site;
 
 use halfwise_kernels::Cpu;
 
 pub(crate) use constant::Constant;
-pub(crate) use kernel::{Io, Kernel, Planned, Product, Role};
+pub(crate) use kernel::{Io, Kernel, Planned, Product};
 pub(crate) use layout::Layout;
 pub(crate) use loader::{Loader, Scope, Setting};
+pub(crate) use role::Role;
 pub(crate) use site::{Fact, Site, axis_index, distinct_axes};
 
 use crate::{Result, Value, ValueRef};

@@ -13,10 +13,10 @@ use crate::Result;
 use crate::operator::{Io, Loader, Operator, Planned, Role, Site};
 
 /// A function's forms for the three kinds of type.
-struct Function {
+pub struct Function {
     /// For float16, bfloat16 and float32. Without it they take the next form, and round once.
-    vector: Option<Activation>,
-    float: Arc<dyn Fn(f64) -> f64 + Send + Sync>,
+    pub vector: Option<Activation>,
+    pub float: Arc<dyn Fn(f64) -> f64 + Send + Sync>,
     /// Without it, integers are refused.
     integer: Option<Arc<dyn Fn(i128) -> i128 + Send + Sync>>,
 }
@@ -39,7 +39,7 @@ impl Function {
         self.on_integers(move |x| float(x as f64) as i128)
     }
 
-    fn load(self, node: &Loader) -> Result<Operator> {
+    pub fn load(self, node: &Loader) -> Result<Operator> {
         let dtype =
             common_dtype(node, 0..1, if self.integer.is_some() { Kind::Numbers } else { Kind::Floats })?;
         if let Some(activation) = self.vector.filter(|_| dtype.is_vectorised()) {
@@ -118,10 +118,7 @@ functions! {
         move |x| (x * f64::from(alpha) + f64::from(beta)).clamp(0.0, 1.0),
     );
     hard_swish() => Function::new(Activation::HardSwish, |x| gated(x, (x / 6.0 + 0.5).clamp(0.0, 1.0)));
-    swish(alpha = 1.0) => Function::new(
-        if alpha == 1.0 { Activation::Silu } else { Activation::Swish { beta: alpha } },
-        move |x| gated(x, logistic(x * f64::from(alpha))),
-    );
+    swish(alpha = 1.0) => Function::swish(alpha);
     mish() => Function::new(Activation::Mish, |x| gated(x, ln_1p_exp(x).tanh()));
     softplus() => Function::new(Activation::Softplus { beta: 1.0, threshold: 20.0 }, ln_1p_exp);
     softsign() =>
@@ -133,13 +130,27 @@ functions! {
 }
 
 pub fn gelu(node: &mut Loader) -> Result<Operator> {
-    let function = if node.choice("approximate", &[("none", false), ("tanh", true)])? {
+    Function::chosen_gelu(node)?.load(node)
+}
+
+/// The functions that also serve as gates.
+impl Function {
+    pub fn swish(alpha: f32) -> Self {
+        let vector = if alpha == 1.0 { Activation::Silu } else { Activation::Swish { beta: alpha } };
+        Self::new(vector, move |x| gated(x, logistic(x * f64::from(alpha))))
+    }
+
+    pub fn gelu(is_approximate: bool) -> Self {
         let inner = |x: f64| (2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3));
-        Function::new(Activation::GeluTanh, move |x| gated(x, logistic(2.0 * inner(x))))
-    } else {
-        Function::new(Activation::Gelu, |x| gated(x, libm::erfc(-x * FRAC_1_SQRT_2) / 2.0))
-    };
-    function.load(node)
+        match is_approximate {
+            true => Self::new(Activation::GeluTanh, move |x| gated(x, logistic(2.0 * inner(x)))),
+            false => Self::new(Activation::Gelu, |x| gated(x, libm::erfc(-x * FRAC_1_SQRT_2) / 2.0)),
+        }
+    }
+
+    pub fn chosen_gelu(node: &mut Loader) -> Result<Self> {
+        node.choice("approximate", &[("none", false), ("tanh", true)]).map(Self::gelu)
+    }
 }
 
 fn exponential_unit(x: f64, depth: f32, width: f32) -> f64 {

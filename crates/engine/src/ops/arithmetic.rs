@@ -92,7 +92,7 @@ fn plan(site: &Site, op: Arithmetic) -> Result<Planned> {
     Ok(match site.inputs.len() {
         1 => Planned::alias(&first.shape).in_layout(first.layout, [0]),
         2 if is_vectorised => {
-            let role = role(site, op, &broadcasting);
+            let role = Role::Arithmetic(op, broadcasting.views());
             let planned = broadcasting.plan(move |io, walk| {
                 binary::arithmetic(io.cpu, op, walk, io.input(0).into(), io.input(1).into(), io.output(0));
                 Ok(())
@@ -150,34 +150,4 @@ fn check_divisors(divisors: Slice) -> Result<()> {
     let has_zero = !dtype.is_float() && with_bits!(dtype, T => divisors.bits::<T>().contains(&0));
     ensure!(!has_zero, "integer division by zero: the {dtype} divisor holds a 0");
     Ok(())
-}
-
-fn role(site: &Site, op: Arithmetic, broadcasting: &Broadcasting) -> Role {
-    let is_whole = |input: usize| broadcasting.walk.operand_len(input) == broadcasting.walk.len();
-    let by_channel = |input: usize| {
-        let repeats = broadcasting.stored[input].iter().rev().skip(1).all(|&len| len == 1);
-        let known = site
-            .input(input)
-            .known
-            .as_ref()
-            .filter(|known| repeats && is_whole(1 - input) && !known.is_empty())?;
-        affine(op, 1 - input, site.elements(known))
-    };
-    let otherwise = if is_whole(0) && is_whole(1) { Role::Elementwise(op) } else { Role::Opaque };
-    by_channel(1).or_else(|| by_channel(0)).unwrap_or(otherwise)
-}
-
-/// The operation between `input` and the other operand's `constants` as a scale and a bias.
-fn affine(op: Arithmetic, input: usize, constants: Vec<f32>) -> Option<Role> {
-    let all = |value: f32| vec![value; constants.len()];
-    let each = |map: fn(f32) -> f32| constants.iter().copied().map(map).collect();
-    let (scale, bias) = match (op, input) {
-        (Arithmetic::Add, _) => (all(1.0), each(|value| value)),
-        (Arithmetic::Sub, 0) => (all(1.0), each(|value| -value)),
-        (Arithmetic::Sub, _) => (all(-1.0), each(|value| value)),
-        (Arithmetic::Mul, _) => (each(|value| value), all(0.0)),
-        (Arithmetic::Div, 0) => (each(f32::recip), all(0.0)),
-        _ => return None,
-    };
-    Some(Role::Affine { input, scale, bias })
 }

@@ -3,7 +3,7 @@
 use halfwise_kernels::cast;
 
 use crate::Result;
-use crate::operator::{Loader, Operator, Planned};
+use crate::operator::{Loader, Operator, Planned, Role};
 
 pub fn cast_like(node: &mut Loader) -> Result<Operator> {
     // Only the second input's type matters, so it need not be computed or kept.
@@ -17,6 +17,7 @@ pub fn cast(node: &mut Loader) -> Result<Operator> {
         node.attribute(name);
     }
     let changes_nothing = node.dtype(0)? == node.output_dtype(0)?;
+    let is_vectorised = node.dtype(0)?.is_vectorised() && node.output_dtype(0)?.is_vectorised();
     Operator::planned(move |site| {
         let input = site.input(0);
         let planned = match changes_nothing {
@@ -26,7 +27,11 @@ pub fn cast(node: &mut Loader) -> Result<Operator> {
                 Ok(())
             }),
         };
-        Ok(planned.in_layout(input.layout, [0]))
+        Ok(planned.in_layout(input.layout, [0]).with_role(if is_vectorised {
+            Role::Cast
+        } else {
+            Role::Opaque
+        }))
     })
 }
 

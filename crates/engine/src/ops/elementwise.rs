@@ -5,6 +5,7 @@ use std::ops::Range;
 use halfwise_graph::{DType, Element};
 use halfwise_kernels::binary::Broadcast;
 use halfwise_kernels::operand::{Stage, for_each_block};
+use halfwise_kernels::strided::View;
 use halfwise_kernels::{Cpu, Slice, SliceMut, cast};
 
 use crate::Result;
@@ -35,6 +36,11 @@ impl Broadcasting {
         };
         let shape = (0..rank).map(|axis| walk.shape()[layout.position(axis, rank)]).collect();
         Ok(Self { shape, layout, stored, walk })
+    }
+
+    /// Which element of each of the `N` inputs goes with each element of the output.
+    pub fn views<const N: usize>(&self) -> [View; N] {
+        std::array::from_fn(|input| View::broadcast(&self.stored[input], self.walk.shape()))
     }
 
     pub fn plan(self, run: impl Fn(&mut Io, &Broadcast) -> Result<()> + Send + Sync + 'static) -> Planned {

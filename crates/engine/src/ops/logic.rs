@@ -4,10 +4,10 @@ use halfwise_graph::DType;
 use halfwise_kernels::binary::{self, Comparison};
 use halfwise_kernels::{Bool, select};
 
-use super::elementwise::{Kind, broadcast, common_dtype, in_any_layout, map, zip};
+use super::elementwise::{Broadcasting, Kind, broadcast, common_dtype, in_any_layout, map, zip};
 use super::numeric::{wide_dtype, with_wide};
 use crate::Result;
-use crate::operator::{Loader, Operator};
+use crate::operator::{Loader, Operator, Role};
 
 pub fn compare(node: &mut Loader, comparison: Comparison) -> Result<Operator> {
     let dtype = common_dtype(node, 0..2, Kind::Any)?;
@@ -35,9 +35,14 @@ pub fn select(node: &mut Loader) -> Result<Operator> {
     common_dtype(node, 0..1, Kind::Bool)?;
     let (yes, no) = (node.dtype(1)?, node.dtype(2)?);
     ensure!(yes == no, "input 1 is {yes}, but input 2 is {no}");
-    broadcast(|io, walk| {
-        select::select(io.cpu, walk, [0, 1, 2].map(|index| io.input(index)), io.output(0));
-        Ok(())
+    Operator::planned(|site| {
+        let broadcasting = Broadcasting::new(site)?;
+        let role = Role::Select(broadcasting.views());
+        let planned = broadcasting.plan(|io, walk| {
+            select::select(io.cpu, walk, [0, 1, 2].map(|index| io.input(index)), io.output(0));
+            Ok(())
+        });
+        Ok(planned.with_role(role))
     })
 }
 
@@ -59,27 +64,29 @@ pub fn not(node: &mut Loader) -> Result<Operator> {
 }
 
 pub fn is_nan(node: &mut Loader) -> Result<Operator> {
-    classify(node, f32::is_nan, f64::is_nan)
+    classify(node, Role::IsNan, f32::is_nan, f64::is_nan)
 }
 
 pub fn is_inf(node: &mut Loader) -> Result<Operator> {
     let mut detects = |name| node.int(name).map(|flag| flag != Some(0));
     let (negative, positive) = (detects("detect_negative")?, detects("detect_positive")?);
     let holds = move |x: f64| (negative & (x == f64::NEG_INFINITY)) | (positive & (x == f64::INFINITY));
-    classify(node, move |x| holds(x.into()), holds)
+    classify(node, Role::Opaque, move |x| holds(x.into()), holds)
 }
 
 fn classify(
     node: &mut Loader,
+    role: Role,
     single: impl Fn(f32) -> bool + Copy + Send + Sync + 'static,
     double: impl Fn(f64) -> bool + Copy + Send + Sync + 'static,
 ) -> Result<Operator> {
     let dtype = common_dtype(node, 0..1, Kind::Floats)?;
     Operator::planned(move |site| {
-        Ok(in_any_layout(site, move |io| match dtype {
+        let planned = in_any_layout(site, move |io| match dtype {
             DType::F64 => map(io, |x| Bool::from(double(x))),
             _ => map(io, |x| Bool::from(single(x))),
-        }))
+        });
+        Ok(planned.with_role(role.clone()))
     })
 }
 

@@ -2,112 +2,114 @@
 
 use std::sync::Arc;
 
-use halfwise_graph::{DType, Tensor};
+use halfwise_graph::{DType, Tensor, element_count};
 use halfwise_kernels::binary::{self, Arithmetic, Broadcast};
 use halfwise_kernels::epilogue::Epilogue;
 use halfwise_kernels::gemm::{self, Matrix, PackedMatrices, Right, Sizes};
-use halfwise_kernels::{Cpu, Slice, SliceMut, cast};
+use halfwise_kernels::strided::View;
+use halfwise_kernels::{Slice, SliceMut, cast};
 
+use super::elementwise::{Kind, common_dtype};
+use super::norm::broadcast_to;
+use super::numeric::{Numeric, read, write};
 use crate::Result;
-use crate::operator::{Io, Loader, Operator, Planned, Setting, Site};
+use crate::operator::{Io, Loader, Operator, Planned, Role, Site};
 
 pub fn matmul(node: &mut Loader) -> Result<Operator> {
     let operands = Operands::load(node, [false, false])?;
     Operator::planned(move |site| {
         let multiplication = operands.plan(site)?;
-        let columns = multiplication.sizes.columns;
-        Ok(multiplication.into_product(1.0, vec![0.0; columns]))
+        if !multiplication.is_vectorised {
+            return Ok(plain(multiplication, [1.0, 0.0], None));
+        }
+        let role = multiplication.role(operands.shapes(site));
+        Ok(multiplication.into_product(1.0, &[0.0]).with_role(role))
     })
 }
 
 pub fn gemm(node: &mut Loader) -> Result<Operator> {
     let (alpha, beta) = (node.float("alpha")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(1.0));
     let transposed = [node.flag("transA")?, node.flag("transB")?];
+    common_dtype(node, 0..if node.has_input(2) { 3 } else { 2 }, Kind::Numbers)?;
     let operands = Operands::load(node, transposed)?;
-    let is_bias = node.constant(2).is_some_and(|addend| matches!(addend.shape(), [] | [_] | [1, _]));
-    let bias = if is_bias { node.setting(2)? } else { Setting::Absent };
     Operator::planned(move |site| {
         let [a, b] = operands.shapes(site);
         ensure!(a.len() == 2 && b.len() == 2, "the inputs {a:?} and {b:?} must be matrices");
-        let multiplication = operands.plan(site)?;
-        let (shape, columns) = (&multiplication.shape, multiplication.sizes.columns);
-        let addend = site
-            .tensor(&bias)
-            .map(Tensor::shape)
-            .or(site.optional(2).map(|addend| &addend.shape[..]))
-            .unwrap_or(&[]);
-        let Some(walk) = Broadcast::new(&[shape, addend]).filter(|walk| walk.shape() == shape) else {
-            bail!("the addend {addend:?} cannot be broadcast to the product {shape:?}")
-        };
-        if site.optional(2).is_some() && beta != 0.0 {
-            return Ok(with_addend(multiplication, alpha, beta, walk));
-        }
-        let bias = site.values::<f32>(&bias).filter(|_| beta != 0.0).unwrap_or(vec![0.0]);
-        Ok(multiplication
-            .into_product(alpha, bias.iter().cycle().take(columns).map(|value| beta * value).collect()))
+        let (multiplication, addend) = (operands.plan(site)?, site.optional(2));
+        let walk =
+            addend.map(|addend| broadcast_to("addend", &addend.shape, &multiplication.shape)).transpose()?;
+        let bias = addend.and_then(|addend| addend.known.as_ref());
+        let bias = bias.filter(|bias| matches!(bias.shape(), [] | [_] | [1, _]));
+        Ok(match (walk.filter(|_| beta != 0.0), bias) {
+            (walk, _) if !multiplication.is_vectorised => plain(multiplication, [alpha, beta], walk),
+            (None, _) => multiplication.into_product(alpha, &[0.0]),
+            (Some(_), Some(bias)) => {
+                let bias: Vec<f32> = site.elements::<f32>(bias).iter().map(|value| beta * value).collect();
+                multiplication.into_product(alpha, &bias)
+            }
+            (Some(walk), None) => with_addend(multiplication, [alpha, beta], walk),
+        })
     })
 }
 
 /// Adds a matrix, or something known only at run time, before the one rounding.
-fn with_addend(multiplication: Multiplication, alpha: f32, beta: f32, walk: Broadcast) -> Planned {
-    let columns = multiplication.sizes.columns;
-    let (scale, bias) = (vec![alpha; columns], vec![0.0; columns]);
-    Planned::run([multiplication.shape.clone()], move |io| {
+fn with_addend(multiplication: Multiplication, [alpha, beta]: [f32; 2], walk: Broadcast) -> Planned {
+    let (columns, flops) = (multiplication.sizes.columns, multiplication.flops());
+    let planned = Planned::run([multiplication.shape.clone()], move |io| {
         let mut product = Tensor::zeros(DType::F32, &multiplication.shape)?;
+        let (scale, bias) = (vec![alpha; columns], vec![0.0; columns]);
         let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation: None };
         multiplication.run(io, epilogue, product.data_mut());
-        let mut addend = vec![0.0f32; io.input(2).len()];
-        cast::cast(io.cpu, io.input(2), (&mut addend[..]).into(), false);
-        addend.iter_mut().for_each(|value| *value *= beta);
-        binary::arithmetic(
-            io.cpu,
-            Arithmetic::Add,
-            &walk,
-            product.data().into(),
-            Slice::from(&addend[..]).into(),
-            io.output(0),
-        );
+        let addend: Vec<f32> = read::<f32>(io.cpu, io.input(2)).iter().map(|value| beta * value).collect();
+        let addend = Slice::from(&addend[..]).into();
+        binary::arithmetic(io.cpu, Arithmetic::Add, &walk, addend, product.data().into(), io.output(0));
         Ok(())
-    })
+    });
+    Planned { flops, ..planned.with_role(Role::AnyTypes) }
 }
 
-struct Operands {
+/// For float64, integers and empty operands. Integers wrap, unless a factor has a fraction.
+fn plain(multiplication: Multiplication, factors: [f32; 2], addend: Option<Broadcast>) -> Planned {
+    let flops = multiplication.flops();
+    let planned = Planned::run([multiplication.shape.clone()], move |io| {
+        let (output, addend) = (io.output(0), addend.as_ref());
+        match output.dtype().is_float() || factors.iter().any(|factor| factor.fract() != 0.0) {
+            true => write(io.cpu, output, |sums| multiplication.run_plain::<f64>(io, factors, addend, sums)),
+            false => write(io.cpu, output, |sums| multiplication.run_plain::<i64>(io, factors, addend, sums)),
+        }
+    });
+    Planned { flops, ..planned }
+}
+
+/// The first two inputs of a node.
+pub struct Operands {
     transposed: [bool; 2],
     /// The shape and packed form of a right operand that is a constant matrix.
     weights: Option<(Vec<usize>, Arc<PackedMatrices>)>,
 }
 
 impl Operands {
-    fn load(node: &mut Loader, transposed: [bool; 2]) -> Result<Self> {
-        node.vector_dtype(0)?;
-        node.vector_dtype(1)?;
-        let is_matrix = node.constant(1).is_some_and(|weights| weights.shape().len() == 2);
-        let weights = if is_matrix { node.take_constant(1) } else { None }.map(|weights| {
+    pub fn load(node: &mut Loader, transposed: [bool; 2]) -> Result<Self> {
+        let is_vectorised = common_dtype(node, 0..2, Kind::Numbers)?.is_vectorised();
+        let is_matrix = node.constant(1).is_some_and(|weights| matches!(weights.shape(), [(1..), (1..)]));
+        let weights = if is_vectorised && is_matrix { node.take_constant(1) } else { None }.map(|weights| {
             let stored = Stored::new(weights.shape(), transposed[1]);
-            let [depth, columns] = stored.size;
-            let packed = weights.packed(transposed[1], || {
-                PackedMatrices::new(
-                    node.cpu(),
-                    weights.dtype,
-                    stored.matrix(weights.source.data(), 0),
-                    depth,
-                    columns,
-                )
-            });
-            (weights.shape().to_vec(), packed)
+            let ([depth, columns], matrix) = (stored.size, stored.matrix(weights.source.data(), 0));
+            let pack = || PackedMatrices::new(node.cpu(), weights.dtype, matrix, depth, columns);
+            (weights.shape().to_vec(), weights.packed(transposed[1], pack))
         });
         Ok(Self { transposed, weights })
     }
 
-    fn shapes<'a>(&'a self, site: &Site<'a>) -> [&'a [usize]; 2] {
+    pub fn shapes<'a>(&'a self, site: &Site<'a>) -> [&'a [usize]; 2] {
         [site.shape(0), self.weights.as_ref().map_or_else(|| site.shape(1), |(shape, _)| shape)]
     }
 
-    fn plan(&self, site: &Site) -> Result<Multiplication> {
+    pub fn plan(&self, site: &Site) -> Result<Multiplication> {
         let [a, b] = self.shapes(site);
         ensure!(!a.is_empty() && !b.is_empty(), "the inputs {a:?} and {b:?} must each have an axis");
         // A vector is one row on the left and one column on the right, and that axis is dropped.
-        let mut left =
+        let left =
             if let [len] = *a { Stored::new(&[1, len], false) } else { Stored::new(a, self.transposed[0]) };
         let right =
             if let [len] = *b { Stored::new(&[len, 1], false) } else { Stored::new(b, self.transposed[1]) };
@@ -116,21 +118,26 @@ impl Operands {
             depth == right_depth,
             "{a:?} cannot be multiplied by {b:?}: {depth} columns meet {right_depth} rows"
         );
-        let Some(batch) = Broadcast::new(&[&a[..a.len().saturating_sub(2)], &b[..b.len().saturating_sub(2)]])
-        else {
+        let Some(batch) = Broadcast::new(&[leading(a), leading(b)]) else {
             bail!("the leading axes of {a:?} and {b:?} cannot be broadcast together")
         };
         let kept = [(a.len() > 1).then_some(rows), (b.len() > 1).then_some(columns)];
-        let shape = batch.shape().iter().copied().chain(kept.into_iter().flatten()).collect();
-        // With one right operand for the whole batch, the left ones are one tall matrix.
-        let sizes = match batch.operand_len(1) {
-            1 => Sizes { products: 1, rows: rows * batch.len(), depth, columns },
-            _ => Sizes { products: batch.len(), rows, depth, columns },
-        };
-        left.size[0] = sizes.rows;
-        let weights = self.weights.as_ref().map(|(_, packed)| packed.clone());
-        Ok(Multiplication { shape, sizes, batch, stored: [left, right], weights })
+        let shape: Vec<usize> = batch.shape().iter().copied().chain(kept.into_iter().flatten()).collect();
+        ensure!(element_count(&shape).is_some(), "the product of {a:?} and {b:?} is too large");
+        Ok(Multiplication {
+            shape,
+            sizes: Sizes { products: batch.len(), rows, depth, columns },
+            batch,
+            stored: [left, right],
+            weights: self.weights.as_ref().map(|(_, packed)| packed.clone()),
+            is_vectorised: site.input(0).dtype.is_vectorised() && !b.contains(&0),
+        })
     }
+}
+
+/// The axes that count an operand's matrices.
+fn leading(shape: &[usize]) -> &[usize] {
+    &shape[..shape.len().saturating_sub(2)]
 }
 
 /// How each matrix of an operand lies in memory.
@@ -157,36 +164,90 @@ impl Stored {
     }
 }
 
-struct Multiplication {
+pub struct Multiplication {
     shape: Vec<usize>,
     sizes: Sizes,
     batch: Broadcast,
     stored: [Stored; 2],
     weights: Option<Arc<PackedMatrices>>,
+    is_vectorised: bool,
 }
 
 impl Multiplication {
-    fn into_product(self, scale: f32, bias: Vec<f32>) -> Planned {
-        Planned::product(
-            &self.shape.clone(),
-            self.sizes.depth,
-            [vec![scale; bias.len()], bias],
-            move |io, epilogue| {
-                let output = io.output(0);
-                self.run(io, epilogue, output);
-            },
-        )
+    pub fn flops(&self) -> u64 {
+        self.shape.iter().fold(2 * self.sizes.depth as u64, |flops, &len| flops.saturating_mul(len as u64))
     }
 
-    fn run(&self, io: &Io, epilogue: Epilogue, output: SliceMut) {
-        let (cpu, operands): (&Cpu, _) = (io.cpu, [io.optional_input(0), io.optional_input(1)]);
-        let matrix = |operand: usize, product: usize| {
-            let mut index = 0;
-            self.batch.for_each_run::<2>(product..product + 1, |run| index = run.offsets[operand]);
-            self.stored[operand].matrix(operands[operand].expect("only packed weights are left out"), index)
+    fn role(&self, shapes: [&[usize]; 2]) -> Role {
+        if self.weights.is_some() || self.shape.contains(&0) {
+            return Role::AnyTypes;
+        }
+        let view = |operand: usize| {
+            let size = &self.stored[operand].size[..];
+            View::broadcast(&[leading(shapes[operand]), size].concat(), &[self.batch.shape(), size].concat())
         };
-        let plain = |product| matrix(1, product);
-        let right = self.weights.as_deref().map_or(Right::Plain(&plain), Right::Packed);
-        gemm::matmul(cpu, self.sizes, &|product| matrix(0, product), right, epilogue, output);
+        Role::MatMul(self.sizes, [0, 1].map(view))
+    }
+
+    /// `bias` has one value, or one for each column.
+    fn into_product(self, scale: f32, bias: &[f32]) -> Planned {
+        let Sizes { depth, columns, .. } = self.sizes;
+        let affine = [vec![scale; columns], bias.iter().copied().cycle().take(columns).collect()];
+        let planned = Planned::product(&self.shape.clone(), depth, affine, move |io, epilogue| {
+            let output = io.output(0);
+            self.run(io, epilogue, output);
+        });
+        planned.with_role(Role::AnyTypes)
+    }
+
+    /// An operand's matrix in one of the products, given all its elements.
+    fn matrix<'a>(&self, operand: usize, data: Slice<'a>, product: usize) -> Matrix<'a> {
+        let mut index = 0;
+        self.batch.for_each_run::<2>(product..product + 1, |run| index = run.offsets[operand]);
+        self.stored[operand].matrix(data, index)
+    }
+
+    pub fn run(&self, io: &Io, epilogue: Epilogue, output: SliceMut) {
+        // With one right operand for the whole batch, the left ones are one tall matrix.
+        let sizes = match self.batch.operand_len(1) {
+            1 => Sizes { products: 1, rows: self.sizes.rows * self.sizes.products, ..self.sizes },
+            _ => self.sizes,
+        };
+        let [left, right] =
+            [0, 1].map(|operand| move |product| self.matrix(operand, io.input(operand), product));
+        let right = self.weights.as_deref().map_or(Right::Plain(&right), Right::Packed);
+        gemm::matmul(io.cpu, sizes, &left, right, epilogue, output);
+    }
+
+    fn run_plain<T: Numeric>(
+        &self,
+        io: &Io,
+        factors: [f32; 2],
+        addend: Option<&Broadcast>,
+        sums: &mut [T],
+    ) -> Result<()> {
+        let (Sizes { rows, depth, columns, .. }, [alpha, beta]) =
+            (self.sizes, factors.map(|factor| cast::scalar(factor, false)));
+        let operands = [0, 1].map(|operand| read::<T>(io.cpu, io.input(operand)));
+        let addends = addend.map(|walk| (walk, read::<T>(io.cpu, io.input(2))));
+        io.cpu.for_each_piece(sums.into(), columns, |start, sums| {
+            let (sums, product, row) = (sums.typed::<T>(), start / columns / rows, start / columns % rows);
+            let [left, right] =
+                [0, 1].map(|operand| self.matrix(operand, operands[operand][..].into(), product));
+            sums.fill(T::ZERO);
+            for step in 0..depth {
+                let factor = left.data.typed::<T>()[row * left.row_stride + step * left.column_stride];
+                let values =
+                    right.data.typed::<T>()[step * right.row_stride..].iter().step_by(right.column_stride);
+                sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum = sum.plus(factor.times(value)));
+            }
+            sums.iter_mut().for_each(|sum| *sum = sum.times(alpha));
+            if let Some((walk, addends)) = &addends {
+                let mut row = vec![T::ZERO; columns];
+                walk.expand(0, addends[..].into(), start, (&mut row[..]).into());
+                sums.iter_mut().zip(row).for_each(|(sum, addend)| *sum = sum.plus(addend.times(beta)));
+            }
+        });
+        Ok(())
     }
 }

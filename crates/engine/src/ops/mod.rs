@@ -2,6 +2,7 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod batch_norm;
 mod cast;
 mod control;
@@ -9,13 +10,15 @@ mod conv;
 mod eager;
 mod elementwise;
 mod features;
+mod gated;
 mod generate;
 mod index;
 mod logic;
 mod matmul;
 mod movement;
 mod ngrams;
-mod numeric;
+mod norm;
+pub(crate) mod numeric;
 mod packing;
 mod pool;
 mod random;

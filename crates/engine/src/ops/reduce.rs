@@ -7,7 +7,7 @@ use halfwise_kernels::{Cpu, Slice, SliceMut, cast};
 use super::elementwise::{Kind, common_dtype};
 use super::numeric::{Numeric, read, with_wide};
 use crate::Result;
-use crate::operator::{Layout, Loader, Operator, Planned, Site, axis_index};
+use crate::operator::{Layout, Loader, Operator, Planned, Role, Site, axis_index};
 
 pub fn reduce(node: &mut Loader, reducer: Reducer) -> Result<Operator> {
     let kind = if matches!(reducer, Reducer::Max | Reducer::Min) { Kind::Any } else { Kind::Numbers };
@@ -33,12 +33,27 @@ fn plan(site: &Site, reducer: Reducer, reduced: &[bool], keeps_axes: bool) -> Re
         bail!("the result {shape:?} is too large")
     };
     let divides_by_zero = reducer == Reducer::Mean && reduction.count() == 0 && !input.dtype.is_float();
+    let is_by_row = reduces_innermost(&input.shape, reduced, input_layout);
+    let role = match reducer {
+        Reducer::Mean if is_by_row && input.dtype.is_vectorised() => Role::Mean { len: reduction.count() },
+        _ => Role::Opaque,
+    };
     let planned = Planned::run([shape], move |io| {
         ensure!(!divides_by_zero, "the mean of no integers is undefined");
         run(io.cpu, &reduction, reducer, io.input(0), io.output(0));
         Ok(())
     });
-    Ok(Planned { layout, input_layouts: vec![(0, input_layout)], ..planned })
+    Ok(Planned { layout, input_layouts: vec![(0, input_layout)], ..planned.with_role(role) })
+}
+
+/// Whether the elements of each result lie together in memory.
+fn reduces_innermost(shape: &[usize], reduced: &[bool], layout: Layout) -> bool {
+    layout
+        .order(shape.len())
+        .into_iter()
+        .filter(|&axis| shape[axis] != 1)
+        .map(|axis| reduced[axis])
+        .is_sorted()
 }
 
 /// What is left of the first input when some axes are reduced, and the layouts that spare a copy.

@@ -14,6 +14,7 @@ pub(super) const DOMAINS: &[(&str, &[Family])] = &[
             PRODUCTS,
             POOLS,
             NORMS,
+            TRANSFORMERS,
             ELEMENTWISE,
             REDUCTIONS,
             LOGIC,
@@ -27,6 +28,7 @@ pub(super) const DOMAINS: &[(&str, &[Family])] = &[
         ],
     ),
     ("ai.onnx.ml", &[FEATURES]),
+    ("com.microsoft", &[MICROSOFT]),
 ];
 
 const PRODUCTS: Family = &[("Conv", conv::conv), ("Gemm", matmul::gemm), ("MatMul", matmul::matmul)];
@@ -40,8 +42,31 @@ const POOLS: Family = &[
 
 const NORMS: Family = &[
     ("BatchNormalization", batch_norm::batch_normalization),
+    ("GroupNormalization", norm::group::group_normalization),
+    ("InstanceNormalization", norm::group::instance_normalization),
+    ("LayerNormalization", norm::row::layer_normalization),
     ("LogSoftmax", softmax::log_softmax),
+    ("LpNormalization", norm::vector::lp_normalization),
+    ("MeanVarianceNormalization", norm::vector::mean_variance_normalization),
+    ("RMSNormalization", norm::row::rms_normalization),
     ("Softmax", softmax::softmax),
+];
+
+const TRANSFORMERS: Family = &[
+    ("Attention", attention::standard::attention),
+    ("GeGLU", gated::geglu),
+    ("LinearAttention", attention::linear::linear_attention),
+    ("RotaryEmbedding", attention::rotary::rotary_embedding),
+    ("SwiGLU", gated::swiglu),
+];
+
+const MICROSOFT: Family = &[
+    ("Attention", attention::microsoft::attention),
+    ("BiasGelu", gated::bias_gelu),
+    ("FastGelu", gated::fast_gelu),
+    ("Gelu", activation::gelu),
+    ("MultiHeadAttention", attention::microsoft::multi_head_attention),
+    ("SkipLayerNormalization", norm::row::skip_layer_normalization),
 ];
 
 const ELEMENTWISE: Family = &[

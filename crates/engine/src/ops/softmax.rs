@@ -2,8 +2,10 @@
 
 use halfwise_kernels::softmax::{self, Form};
 
+use super::norm::vector::in_float64;
+use super::norm::{Array, all_vectorised, reduced};
 use crate::Result;
-use crate::operator::{Loader, Operator, Planned, axis_index};
+use crate::operator::{Loader, Operator, Planned, Role, axis_index};
 
 pub fn softmax(node: &mut Loader) -> Result<Operator> {
     load(node, Form::Probability)
@@ -14,18 +16,35 @@ pub fn log_softmax(node: &mut Loader) -> Result<Operator> {
 }
 
 fn load(node: &mut Loader, form: Form) -> Result<Operator> {
-    node.vector_dtype(0)?;
+    let is_vectorised = all_vectorised(node)?;
     // Before opset 13, the axis and all those after it count as one.
     let flattens = node.opset() < 13;
     let axis = node.int("axis")?.unwrap_or(if flattens { 1 } else { -1 });
     Operator::planned(move |site| {
         let shape = site.shape(0);
         let axis = axis_index(axis, shape.len())?;
+        if !is_vectorised {
+            let groups = reduced(shape, |other| other == axis || (flattens && other > axis));
+            return Ok(in_float64(site, move |logits| plain(logits, &groups, form)));
+        }
         let after: usize = shape[axis + 1..].iter().product();
         let (len, inner) = if flattens { (shape[axis] * after, 1) } else { (shape[axis], after) };
-        Ok(Planned::run([shape], move |io| {
+        let planned = Planned::run([shape], move |io| {
             softmax::softmax(io.cpu, form, len, inner, io.input(0), io.output(0));
             Ok(())
-        }))
+        });
+        let is_by_row = form == Form::Probability && inner == 1;
+        Ok(planned.with_role(if is_by_row { Role::Softmax { len } } else { Role::AnyTypes }))
     })
+}
+
+/// Normalises each of the groups that reducing to the shape `groups` would form.
+pub fn plain(logits: Array, groups: &[usize], form: Form) -> Array {
+    let greatest = logits.fold(groups, f64::NEG_INFINITY, f64::max);
+    let shifted = logits.zip(&greatest, |logit, greatest| logit - greatest);
+    let totals = shifted.fold(groups, 0.0, |total, logit| total + logit.exp());
+    match form {
+        Form::Probability => shifted.zip(&totals, |logit, total| logit.exp() / total),
+        Form::Logarithm => shifted.zip(&totals.map(f64::ln), |logit, log| logit - log),
+    }
 }

@@ -68,7 +68,7 @@ impl Plan {
         let (mut steps, shapes) = trace.finish(outputs)?;
         steps.prune();
         if options.fuse {
-            fuse::fuse(&mut steps);
+            fuse::fuse(&options.cpu, &mut steps);
             steps.prune();
         }
         let slots = Slots::assign(&steps);

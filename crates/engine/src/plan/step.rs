@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use halfwise_graph::{DType, Tensor};
 
-use crate::operator::Kernel;
+use crate::operator::{Kernel, Role};
 
 pub(super) type BufferId = usize;
 
@@ -45,6 +45,20 @@ pub(super) struct Step {
 }
 
 impl Step {
+    pub fn role(&self) -> &Role {
+        self.kernel.role()
+    }
+
+    /// The first input, of a step that has a role.
+    pub fn input(&self) -> BufferId {
+        self.inputs[0].expect("the first input is required")
+    }
+
+    /// The first output, of a step that has a role.
+    pub fn output(&self) -> BufferId {
+        self.outputs[0].expect("the first output is required")
+    }
+
     pub fn reads(&self) -> impl Iterator<Item = BufferId> {
         self.inputs.iter().flatten().copied()
     }

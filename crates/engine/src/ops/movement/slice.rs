@@ -2,7 +2,7 @@
 
 use super::{Selection, lengths};
 use crate::Result;
-use crate::operator::{Fact, Loader, Operator, Planned, axis_index, distinct_axes};
+use crate::operator::{Fact, Loader, Operator, Planned, Role, axis_index, distinct_axes};
 
 pub fn slice(node: &mut Loader) -> Result<Operator> {
     let (starts, ends) = (node.setting_or_attribute(1, "starts")?, node.setting_or_attribute(2, "ends")?);
@@ -59,6 +59,7 @@ pub fn split(node: &mut Loader) -> Result<Operator> {
         let pieces = pieces(input, axis, &sizes)?;
         let shapes = pieces.iter().map(Selection::shape).collect::<Result<Vec<_>>>()?;
         let views: Vec<_> = pieces.iter().map(|piece| piece.view(input.layout)).collect();
+        let role = Role::Views(views.clone());
         let planned = Planned::run(shapes, move |io| {
             for (index, view) in views.iter().enumerate() {
                 if let Some(output) = io.optional_output(index) {
@@ -67,7 +68,7 @@ pub fn split(node: &mut Loader) -> Result<Operator> {
             }
             Ok(())
         });
-        Ok(planned.in_layout(input.layout, [0]))
+        Ok(planned.in_layout(input.layout, [0]).with_role(role))
     })
 }
 

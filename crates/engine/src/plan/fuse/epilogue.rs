@@ -1,14 +1,16 @@
 //! Folding batch norm, biases, a residual and an activation into the product before them.
 
-use halfwise_kernels::activation::Activation;
+use halfwise_kernels::Cpu;
 use halfwise_kernels::binary::Arithmetic;
 
-use super::Readers;
+use super::Links;
+use super::flow::Binary;
 use crate::operator::{Kernel, Product, Role};
-use crate::plan::step::{Buffer, BufferId, Step, Steps};
+use crate::ops::numeric::read;
+use crate::plan::step::{Buffer, Origin, Step, Steps};
 
-pub(super) fn fuse(steps: &mut Steps) {
-    let readers = Readers::new(steps);
+pub(super) fn fuse(cpu: &Cpu, steps: &mut Steps) {
+    let links = Links::new(steps);
     for index in 0..steps.steps.len() {
         let Some(mut head) = steps.steps[index].take_if(|step| matches!(step.kernel, Kernel::Product(_)))
         else {
@@ -16,84 +18,64 @@ pub(super) fn fuse(steps: &mut Steps) {
         };
         // The product moves to the place of the step that it absorbs, where all that step's inputs
         // are ready. The loop meets it again there.
-        let place = absorb_next(&mut head, steps, &readers).unwrap_or(index);
+        let place = absorb_next(cpu, &mut head, steps, &links).unwrap_or(index);
         steps.steps[place] = Some(head);
     }
 }
 
 /// Takes over the step after `head` if it can, and returns that step's place.
-fn absorb_next(head: &mut Step, steps: &mut Steps, readers: &Readers) -> Option<usize> {
-    let sums = head.writes().next()?;
-    let place = match readers.exactly(sums) {
-        Some([next]) => absorb(head, steps.steps[next].as_ref()?, sums, &steps.buffers).then_some(next)?,
-        None => absorb_silu(head, steps, readers, sums)?,
-    };
-    let absorbed = steps.steps[place].take()?;
+fn absorb_next(cpu: &Cpu, head: &mut Step, steps: &mut Steps, links: &Links) -> Option<usize> {
+    let [place] = links.readers(head.output())?;
+    let absorbed = steps.steps[place].take_if(|next| absorb(cpu, head, next, &steps.buffers).is_some())?;
     head.operations.extend(absorbed.operations);
     head.outputs = absorbed.outputs;
     Some(place)
 }
 
-fn absorb(head: &mut Step, next: &Step, sums: BufferId, buffers: &[Buffer]) -> bool {
-    let Kernel::Product(product @ Product { activation: None, .. }) = &mut head.kernel else { return false };
-    let Some(output) = next.writes().next().map(|id| &buffers[id]) else { return false };
-    match next.kernel.role() {
-        Role::Activation(activation) if next.inputs[0] == Some(sums) => {
-            product.activation = Some(*activation);
-            true
-        }
-        Role::Affine { input, scale, bias }
-            if next.inputs[*input] == Some(sums) && product.residual.is_none() =>
+fn absorb(cpu: &Cpu, head: &mut Step, next: &Step, buffers: &[Buffer]) -> Option<()> {
+    let (sums, dtype) = (head.output(), buffers[next.writes().next()?].dtype);
+    let Kernel::Product(product @ Product { activation: None, .. }) = &mut head.kernel else { return None };
+    match (next.role(), product.residual) {
+        // A residual has the output's type.
+        (Role::Activation(activation), residual)
+            if next.input() == sums && (residual.is_none() || dtype == buffers[sums].dtype) =>
         {
-            absorb_affine(product, scale, bias)
+            product.activation = Some(*activation);
         }
-        Role::Elementwise(Arithmetic::Add) if product.residual.is_none() => {
-            let Some(other) = next.reads().find(|&id| id != sums && buffers[id].dtype == output.dtype) else {
-                return false;
-            };
-            product.residual = Some(head.inputs.len());
-            head.inputs.push(Some(other));
-            true
+        (Role::Affine { scale, bias }, None) if next.input() == sums => absorb_affine(product, scale, bias)?,
+        (Role::Arithmetic(..), None) => {
+            let binary = Binary::of(next, sums).filter(|binary| binary.own.is_whole())?;
+            if absorb_constant(cpu, product, binary, buffers).is_none() {
+                let Binary { op: Arithmetic::Add, other, .. } = binary else { return None };
+                (other.is_whole() && buffers[other.id].dtype == dtype).then_some(())?;
+                product.residual = Some(head.inputs.len());
+                head.inputs.push(Some(other.id));
+            }
         }
-        _ => false,
+        _ => return None,
     }
+    Some(())
 }
 
-fn absorb_affine(product: &mut Product, scale: &[f32], bias: &[f32]) -> bool {
-    if !product.scale.len().is_multiple_of(scale.len()) {
-        return false;
-    }
-    let (scale, bias) = (scale.iter().cycle(), bias.iter().cycle());
-    let scales: Vec<f32> =
-        product.scale.iter().zip(scale.clone()).map(|(first, second)| first * second).collect();
-    let biases: Vec<f32> = product
-        .bias
-        .iter()
-        .zip(scale)
-        .zip(bias)
-        .map(|((first, scale), second)| first * scale + second)
-        .collect();
+/// Takes over arithmetic with a constant for each channel.
+fn absorb_constant(cpu: &Cpu, product: &mut Product, binary: Binary, buffers: &[Buffer]) -> Option<()> {
+    let Origin::Known(constants) = &buffers[binary.other.id].origin else { return None };
+    let repeats = binary.other.is_per_column(constants.len(), buffers[binary.output].len());
+    (repeats && constants.len() <= product.scale.len()).then_some(())?;
+    let pair = |&constant: &f64| binary.affine(constant).map(|[scale, bias]| (scale as f32, bias as f32));
+    let (scale, bias): (Vec<f32>, Vec<f32>) =
+        read(cpu, constants.data()).iter().map(pair).collect::<Option<_>>()?;
+    absorb_affine(product, &scale, &bias)
+}
+
+fn absorb_affine(product: &mut Product, scale: &[f32], bias: &[f32]) -> Option<()> {
+    product.scale.len().is_multiple_of(scale.len()).then_some(())?;
+    let (first, second) = (product.scale.iter().zip(&product.bias), scale.iter().zip(bias).cycle());
+    let (scales, biases): (Vec<f32>, Vec<f32>) = first
+        .zip(second)
+        .map(|((scale, bias), (factor, shift))| (scale * factor, bias * factor + shift))
+        .unzip();
     // Infinities do not distribute over a sum.
     let finite = scales.iter().chain(&biases).all(|value| value.is_finite());
-    if finite {
-        (product.scale, product.bias) = (scales, biases);
-    }
-    finite
-}
-
-/// Exporters write SiLU as `x * Sigmoid(x)`.
-fn absorb_silu(head: &mut Step, steps: &mut Steps, readers: &Readers, sums: BufferId) -> Option<usize> {
-    let Kernel::Product(product @ Product { activation: None, .. }) = &mut head.kernel else { return None };
-    let [gate, multiply] = readers.exactly(sums)?;
-    let (sigmoid, gated) = (steps.steps[gate].as_ref()?, steps.steps[multiply].as_ref()?);
-    let is_silu = *sigmoid.kernel.role() == Role::Activation(Activation::Sigmoid)
-        && *gated.kernel.role() == Role::Elementwise(Arithmetic::Mul)
-        && readers.exactly(sigmoid.writes().next()?) == Some([multiply])
-        && (product.residual.is_none()
-            || steps.buffers[gated.writes().next()?].dtype == steps.buffers[sums].dtype);
-    is_silu.then(|| {
-        product.activation = Some(Activation::Silu);
-        head.operations.extend(steps.steps[gate].take().into_iter().flat_map(|step| step.operations));
-        multiply
-    })
+    finite.then(|| (product.scale, product.bias) = (scales, biases))
 }
