@@ -126,18 +126,25 @@ fn plain<T: Numeric>(reduction: &Reduction, reducer: Reducer, values: &[T]) -> V
 fn log_sum_exp(reduction: &Reduction, values: &[f64]) -> Vec<f64> {
     let maxima = plain(reduction, Reducer::Max, values).into_iter();
     let shifts: Vec<f64> = maxima.map(|max| if max.is_finite() { max } else { 0.0 }).collect();
-    let mut terms = Vec::with_capacity(values.len());
-    reduction.spread().for_each_run::<2>(0..values.len(), |run| {
-        let shift = |step: usize| shifts[run.offsets[1] + step * run.steps[1]];
-        terms.extend((0..run.len).map(|step| (values[run.start + step] - shift(step)).exp()));
-    });
+    let mut terms = values.to_vec();
+    subtract_results(reduction, &shifts, &mut terms);
+    terms.iter_mut().for_each(|term| *term = term.exp());
     plain(reduction, Reducer::Sum, &terms).iter().zip(&shifts).map(|(sum, shift)| sum.ln() + shift).collect()
+}
+
+/// Subtracts from each value the result that it goes into.
+pub fn subtract_results(reduction: &Reduction, results: &[f64], values: &mut [f64]) {
+    reduction.spread().for_each_run::<2>(0..values.len(), |run| {
+        for (step, value) in values[run.start..][..run.len].iter_mut().enumerate() {
+            *value -= results[run.offsets[1] + step * run.steps[1]];
+        }
+    });
 }
 
 fn fold<T: Copy>(reduction: &Reduction, values: &[T], neutral: T, join: impl Fn(T, T) -> T) -> Vec<T> {
     let fold_once = |pass: Pass, values: &[T]| {
         let mut totals = vec![neutral; pass.output_len()];
-        for (row, totals) in totals.chunks_mut(pass.inner).enumerate() {
+        for (row, totals) in totals.chunks_mut(pass.inner.max(1)).enumerate() {
             let (start, rows) = pass.source(row);
             for values in values[start..].chunks(pass.inner).take(rows) {
                 totals.iter_mut().zip(values).for_each(|(total, &value)| *total = join(*total, value));

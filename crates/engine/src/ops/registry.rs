@@ -16,6 +16,11 @@ pub(super) const DOMAINS: &[(&str, &[Family])] = &[
             NORMS,
             TRANSFORMERS,
             ELEMENTWISE,
+            SIGNALS,
+            QUANTIZED,
+            LOSSES,
+            ALGEBRA,
+            RANKINGS,
             REDUCTIONS,
             LOGIC,
             FUNCTIONS,
@@ -159,6 +164,43 @@ const REDUCTIONS: Family = &[
     ("ReduceProd", |node| reduce::reduce(node, Reducer::Product)),
     ("ReduceSum", |node| reduce::reduce(node, Reducer::Sum)),
     ("ReduceSumSquare", |node| reduce::reduce(node, Reducer::SumSquare)),
+];
+
+const RANKINGS: Family = &[
+    ("ArgMax", |node| ranking::arg_extreme(node, true)),
+    ("ArgMin", |node| ranking::arg_extreme(node, false)),
+    ("Hardmax", ranking::hardmax),
+    ("TopK", ranking::top_k),
+];
+
+const ALGEBRA: Family = &[
+    ("CumProd", cumulative::product),
+    ("CumSum", cumulative::sum),
+    ("Det", determinant::det),
+    ("Einsum", einsum::einsum),
+    ("LogCumSumExp", cumulative::log_sum_exp),
+];
+
+const LOSSES: Family = &[
+    ("NegativeLogLikelihoodLoss", loss::negative_log_likelihood),
+    ("SoftmaxCrossEntropyLoss", loss::softmax_cross_entropy),
+];
+
+const QUANTIZED: Family = &[
+    ("DequantizeLinear", quantized::linear::dequantize),
+    ("DynamicQuantizeLinear", quantized::linear::dynamic_quantize),
+    ("MatMulInteger", quantized::product::matmul_integer),
+    ("QLinearMatMul", quantized::product::qlinear_matmul),
+    ("QuantizeLinear", quantized::linear::quantize),
+];
+
+const SIGNALS: Family = &[
+    ("BlackmanWindow", signal::tables::blackman),
+    ("DFT", signal::fourier::dft),
+    ("HammingWindow", signal::tables::hamming),
+    ("HannWindow", signal::tables::hann),
+    ("MelWeightMatrix", signal::tables::mel_weight_matrix),
+    ("STFT", signal::fourier::stft),
 ];
 
 const SHAPES: Family = &[

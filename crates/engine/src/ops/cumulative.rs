@@ -1,0 +1,77 @@
+//! Running totals along an axis. Floats accumulate in float64, so a long run does not drift.
+
+use std::f64::consts::LN_2;
+
+use halfwise_graph::Tensor;
+
+use super::elementwise::{Kind, common_dtype};
+use super::lanes::Lanes;
+use super::numeric::{Numeric, read, with_wide, write};
+use crate::Result;
+use crate::operator::{Io, Loader, Operator, Planned, Setting, axis_index};
+
+pub fn sum(node: &mut Loader) -> Result<Operator> {
+    directed(node, |scan, io| with_wide!(io.input(0).dtype(), T => scan.run(io, T::ZERO, T::plus)))
+}
+
+pub fn product(node: &mut Loader) -> Result<Operator> {
+    directed(node, |scan, io| with_wide!(io.input(0).dtype(), T => scan.run(io, T::ONE, T::times)))
+}
+
+pub fn log_sum_exp(node: &mut Loader) -> Result<Operator> {
+    common_dtype(node, 0..1, Kind::Floats)?;
+    let axis = Setting::Fixed(Tensor::scalar(node.int("axis")?.unwrap_or(0)));
+    load(axis, [false; 2], |scan, io| scan.run(io, f64::NEG_INFINITY, log_add_exp))
+}
+
+fn log_add_exp(a: f64, b: f64) -> f64 {
+    // Equal infinities have no difference.
+    if a == b { a + LN_2 } else { a.greatest(b) + (-(a - b).abs()).exp().ln_1p() }
+}
+
+type Run = fn(Scan, &mut Io) -> Result<()>;
+
+fn directed(node: &mut Loader, run: Run) -> Result<Operator> {
+    common_dtype(node, 0..1, Kind::Numbers)?;
+    load(node.setting(1)?, [node.flag("exclusive")?, node.flag("reverse")?], run)
+}
+
+fn load(axis: Setting, [exclusive, reverse]: [bool; 2], run: Run) -> Result<Operator> {
+    Operator::planned(move |site| {
+        let (shape, layout) = (site.shape(0), site.input(0).layout);
+        let axis = axis_index(site.scalar(&axis, "axis")?.unwrap_or(0), shape.len())?;
+        let lanes = Lanes::new(&layout.arrange(shape), layout.position(axis, shape.len()));
+        Ok(Planned::run([shape], move |io| run(Scan { lanes, exclusive, reverse }, io))
+            .in_layout(layout, [0]))
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Scan {
+    lanes: Lanes,
+    /// Whether a total leaves out the element in its own place.
+    exclusive: bool,
+    reverse: bool,
+}
+
+impl Scan {
+    fn run<T: Numeric>(self, io: &mut Io, neutral: T, join: impl Fn(T, T) -> T) -> Result<()> {
+        let (Lanes { len, inner, .. }, input) = (self.lanes, read::<T>(io.cpu, io.input(0)));
+        let mut totals = vec![neutral; inner];
+        write(io.cpu, io.output(0), |output| {
+            for (input, output) in input.chunks(len * inner).zip(output.chunks_mut(len * inner)) {
+                totals.fill(neutral);
+                for step in 0..len {
+                    let start = inner * if self.reverse { len - 1 - step } else { step };
+                    for ((total, &value), result) in
+                        totals.iter_mut().zip(&input[start..]).zip(&mut output[start..])
+                    {
+                        let before = std::mem::replace(total, join(*total, value));
+                        *result = if self.exclusive { before } else { *total };
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+}

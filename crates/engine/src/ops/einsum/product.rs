@@ -1,0 +1,91 @@
+//! A batch of matrix products in any type.
+
+use halfwise_kernels::binary::{self, Arithmetic, Broadcast};
+use halfwise_kernels::epilogue::Epilogue;
+use halfwise_kernels::gemm::{self, Matrix, Right, Sizes};
+use halfwise_kernels::reduce::{Reducer, Reduction};
+use halfwise_kernels::{Cpu, Slice, SliceMut};
+
+use super::intermediate;
+use crate::Result;
+use crate::ops::numeric::{Numeric, read, with_wide, write};
+
+pub struct Product {
+    sizes: Sizes,
+    /// The row and column strides of each operand's matrices.
+    strides: [[usize; 2]; 2],
+    /// Outer and dot products would leave the matrix kernel's tiles nearly empty. They are an
+    /// elementwise product and a sum instead.
+    thin: Option<(Broadcast, Reduction)>,
+}
+
+impl Product {
+    /// Fails if a size overflows.
+    pub fn new([products, rows, depth, columns]: [usize; 4], transposed: [bool; 2]) -> Option<Self> {
+        let strides =
+            |[rows, columns]: [usize; 2], transposed| if transposed { [1, rows] } else { [columns, 1] };
+        let thin = if depth == 1 || (rows == 1 && columns == 1) {
+            let terms = Broadcast::new(&[&[products, rows, 1, depth], &[products, 1, columns, depth]])?;
+            let sum = Reduction::new(terms.shape(), &[false, false, false, true])?;
+            Some((terms, sum))
+        } else {
+            None
+        };
+        let strides = [strides([rows, depth], transposed[0]), strides([depth, columns], transposed[1])];
+        Some(Self { sizes: Sizes { products, rows, depth, columns }, strides, thin })
+    }
+
+    pub fn output_len(&self) -> usize {
+        self.sizes.products * self.sizes.rows * self.sizes.columns
+    }
+
+    pub fn run(&self, cpu: &Cpu, [left, right]: [Slice; 2], output: SliceMut) -> Result<()> {
+        let multiply = |terms, output: SliceMut| {
+            binary::arithmetic(cpu, Arithmetic::Mul, terms, left.into(), right.into(), output);
+        };
+        match &self.thin {
+            _ if !output.dtype().is_vectorised() => {
+                return with_wide!(output.dtype(), T => write(cpu, output, |output| {
+                    self.plain::<T>(&read(cpu, left), &read(cpu, right), output);
+                    Ok(())
+                }));
+            }
+            Some((terms, _)) if self.sizes.depth == 1 => multiply(terms, output),
+            Some((terms, sum)) => {
+                let mut products = intermediate(output.dtype(), terms.len())?;
+                multiply(terms, products.data_mut());
+                sum.run(cpu, Reducer::Sum, products.data(), output);
+            }
+            None => self.tiled(cpu, [left, right], output),
+        }
+        Ok(())
+    }
+
+    fn tiled(&self, cpu: &Cpu, operands: [Slice; 2], output: SliceMut) {
+        let matrix = |side: usize, product: usize| {
+            let (data, [row_stride, column_stride]) = (operands[side], self.strides[side]);
+            Matrix { data, row_stride, column_stride }.offset(product * (data.len() / self.sizes.products))
+        };
+        let [scale, bias] = [1.0, 0.0].map(|value| vec![value; self.sizes.columns]);
+        let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation: None };
+        let right = |product| matrix(1, product);
+        gemm::matmul(cpu, self.sizes, &|product| matrix(0, product), Right::Plain(&right), epilogue, output);
+    }
+
+    fn plain<T: Numeric>(&self, left: &[T], right: &[T], output: &mut [T]) {
+        let (Sizes { rows, depth, columns, .. }, [left_strides, right_strides]) = (self.sizes, self.strides);
+        let operands = left.chunks(rows * depth).zip(right.chunks(depth * columns));
+        output.fill(T::ZERO);
+        for ((left, right), output) in operands.zip(output.chunks_mut(rows * columns)) {
+            for (row, sums) in output.chunks_mut(columns).enumerate() {
+                for level in 0..depth {
+                    let factor = left[row * left_strides[0] + level * left_strides[1]];
+                    let values = right[level * right_strides[0]..].iter().step_by(right_strides[1]);
+                    sums.iter_mut()
+                        .zip(values)
+                        .for_each(|(sum, &value)| *sum = sum.plus(factor.times(value)));
+                }
+            }
+        }
+    }
+}
