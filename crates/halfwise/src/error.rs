@@ -15,6 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    pub(crate) report: Option<Box<crate::Report>>,
 }
 
 /// What kind of failure an [`Error`] is.
@@ -31,6 +32,8 @@ pub enum ErrorKind {
     Model,
     /// The model failed while running.
     Run,
+    /// A conversion could not meet its tolerance, so nothing was written.
+    Tolerance,
 }
 
 impl Error {
@@ -39,8 +42,13 @@ impl Error {
         self.kind
     }
 
+    /// What was measured, if the kind is [`ErrorKind::Tolerance`].
+    pub fn report(&self) -> Option<&crate::Report> {
+        self.report.as_deref()
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: Escaped(&message.to_string()).to_string() }
+        Self { kind, message: Escaped(&message.to_string()).to_string(), report: None }
     }
 
     pub(crate) fn wrong_type(message: impl Display) -> Self {

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod convert;
 pub mod data;
 mod dtype;
 mod error;
@@ -17,9 +18,13 @@ mod session;
 mod tensor;
 mod value;
 
-// For the command, which prints a model's text too.
+pub use convert::{
+    CompareOptions, ConvertOptions, Culprit, Fault, Layer, OutputError, Progress, ProgressHandler, Range,
+    Report, Samples, Size, Status, compare, convert,
+};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
+// For the command, which prints a model's text too.
 #[doc(hidden)]
 pub use halfwise_graph::Escaped;
 pub use halfwise_kernels::{Bool, bf16, f16};
