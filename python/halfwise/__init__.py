@@ -2,8 +2,9 @@
 
 from halfwise import _native, ops
 from halfwise._errors import Error, ModelError, RunError
+from halfwise._session import Session, ValueInfo
 
-__all__ = ["Error", "ModelError", "RunError", "ops", "set_num_threads"]
+__all__ = ["Error", "ModelError", "RunError", "Session", "ValueInfo", "ops", "set_num_threads"]
 __version__ = _native.VERSION
 
 

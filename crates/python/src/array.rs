@@ -1,10 +1,10 @@
 //! NumPy arrays as tensors and back, without copying.
 
 use std::ops::Range;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 
-use halfwise::{DType, TensorView, TensorViewMut};
-use numpy::npyffi::NPY_ARRAY_WRITEABLE;
+use halfwise::{DType, Tensor, TensorView, TensorViewMut};
+use numpy::npyffi::{self, NPY_ARRAY_CARRAY, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::prelude::*;
 use numpy::{PyArrayDescr, PyUntypedArray};
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -97,5 +97,39 @@ impl Array<'_> {
     fn addresses(&self) -> Range<usize> {
         let start = self.bytes.addr().get();
         start..start + self.bytes.len()
+    }
+}
+
+/// Keeps a tensor alive for the array that uses its memory.
+#[pyclass(frozen, module = "halfwise._native")]
+struct Owner {
+    _tensor: Tensor,
+}
+
+/// Hands a tensor's memory over to a new NumPy array.
+pub fn to_numpy(py: Python<'_>, mut tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    let description = from_dtype(py, tensor.dtype())?;
+    let mut shape: Vec<_> = tensor.shape().iter().map(|&len| len as npy_intp).collect();
+    let data = tensor.view_mut().into_bytes().as_mut_ptr();
+    let owner = Bound::new(py, Owner { _tensor: tensor })?;
+    // SAFETY: `data` holds `shape` elements as described. They lie on the heap, where `view_mut` made
+    // them this tensor's alone, until the array lets its owner go. Both calls take over a reference.
+    unsafe {
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+            description.into_dtype_ptr(),
+            shape.len().try_into()?,
+            shape.as_mut_ptr(),
+            ptr::null_mut(),
+            data.cast(),
+            NPY_ARRAY_CARRAY,
+            ptr::null_mut(),
+        );
+        let array = Bound::from_owned_ptr_or_err(py, array)?;
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), owner.into_ptr()) {
+            0 => Ok(array),
+            _ => Err(PyErr::fetch(py)),
+        }
     }
 }

@@ -6,9 +6,14 @@ mod array;
 mod dlpack;
 mod error;
 mod ops;
+mod session;
 
 #[pyo3::pymodule]
 mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use crate::dlpack::relabel_bfloat16;
     #[pymodule_export]
@@ -16,7 +21,15 @@ mod _native {
         activation, activation_backward, amp_cast_type, amp_multicast_types, batch_norm, batch_norm_backward,
         batch_norm_train, binary, binary_output, cast, set_num_threads,
     };
+    #[pymodule_export]
+    use crate::session::Session;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the `halfwise` command and returns its exit status.
+    #[pyfunction]
+    fn main(py: Python, args: Vec<OsString>) -> u8 {
+        py.detach(|| halfwise_cli::main_with_args(args))
+    }
 }

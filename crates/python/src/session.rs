@@ -1,0 +1,112 @@
+//! Running a model.
+
+use std::path::PathBuf;
+
+use halfwise::{Dim, Model, Tensor, Value, ValueInfo, ValueRef};
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyList;
+
+use crate::array::{Array, to_numpy};
+use crate::error::Result;
+use crate::ops::ThreadCount;
+
+/// The name, the element type, whether it is a sequence, and the shape.
+type Declaration<'py> = (String, Option<&'static str>, bool, Vec<Bound<'py, PyAny>>);
+
+#[pyclass(frozen, module = "halfwise._native")]
+pub struct Session(halfwise::Session);
+
+#[derive(FromPyObject)]
+enum Source {
+    Bytes(PyBackedBytes),
+    Name(PathBuf),
+}
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(py: Python, source: Source, precision: &str, threads: Option<ThreadCount>) -> Result<Self> {
+        let builder =
+            halfwise::Session::builder().precision(precision.parse()?).threads(threads.map(|count| count.0));
+        // Checked first, so that a wrong thread count costs no download.
+        builder.hardware()?;
+        let session = py.detach(|| match source {
+            Source::Bytes(bytes) => builder.build(&Model::from_bytes(bytes)?),
+            Source::Name(name) => builder.build(&Model::open(name)?),
+        });
+        Ok(Self(session?))
+    }
+
+    /// The inputs, the optional inputs and the outputs.
+    fn declarations<'py>(&self, py: Python<'py>) -> PyResult<Vec<Vec<Declaration<'py>>>> {
+        let groups = [self.0.inputs(), self.0.model().optional_inputs(), self.0.outputs()];
+        groups.iter().map(|infos| infos.iter().map(|info| declaration(py, info)).collect()).collect()
+    }
+
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        names: Vec<String>,
+        feeds: Vec<(String, Feed)>,
+    ) -> Result<Vec<Bound<'py, PyAny>>> {
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let feeds = feeds
+            .iter()
+            .map(|(name, feed)| Ok((name.as_str(), feed.value()?)))
+            .collect::<Result<Vec<_>>>()?;
+        let outputs = py.detach(|| self.0.run_outputs(&names, &feeds))?;
+        Ok(outputs.into_iter().map(|value| to_python(py, value)).collect::<PyResult<_>>()?)
+    }
+}
+
+enum Feed<'py> {
+    Tensor(Array<'py>),
+    Sequence(Vec<Tensor>),
+}
+
+impl<'py> FromPyObject<'_, 'py> for Feed<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let Ok(list) = object.cast::<PyList>() else { return object.extract().map(Self::Tensor) };
+        let tensors = list.iter().map(|item| Ok(item.extract::<Array>()?.view()?.to_tensor()));
+        tensors.collect::<PyResult<_>>().map(Self::Sequence)
+    }
+}
+
+impl Feed<'_> {
+    fn value(&self) -> Result<ValueRef<'_>> {
+        Ok(match self {
+            Self::Tensor(array) => array.view()?.into(),
+            Self::Sequence(tensors) => ValueRef::Sequence(tensors),
+        })
+    }
+}
+
+fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
+    match value {
+        Value::Tensor(tensor) => to_numpy(py, tensor),
+        Value::Sequence(tensors) => tensors
+            .into_iter()
+            .map(|tensor| to_numpy(py, tensor))
+            .collect::<PyResult<Vec<_>>>()?
+            .into_bound_py_any(py),
+        other => Err(PyTypeError::new_err(format!("Python has no form for the output {other:?}"))),
+    }
+}
+
+fn declaration<'py>(py: Python<'py>, info: &ValueInfo) -> PyResult<Declaration<'py>> {
+    let shape = info.shape().unwrap_or_default().iter().map(|dim| match dim {
+        Dim::Named(name) => name.into_bound_py_any(py),
+        dim => dim.fixed().into_bound_py_any(py),
+    });
+    Ok((
+        info.name().into(),
+        info.dtype().map(|dtype| dtype.name()),
+        info.is_sequence(),
+        shape.collect::<PyResult<_>>()?,
+    ))
+}

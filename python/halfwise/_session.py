@@ -1,0 +1,158 @@
+"""Running a model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+
+from halfwise import _native
+from halfwise._arrays import Array, Input, Out, as_array, as_dtype, as_writable, dense
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+Model: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
+Precision: TypeAlias = Literal["f16", "bf16", "f32", "exact"]
+_ONNX_TYPES = {"float32": "float", "float64": "double", None: "undefined"}
+
+
+@dataclass(frozen=True)
+class ValueInfo:
+    """What a model declares about an input or an output, in the form of onnxruntime's `NodeArg`."""
+
+    name: str
+    type: str
+    """Such as `tensor(float16)` or `seq(tensor(float))`."""
+    shape: list[int | str | None]
+    """Each axis is a length, a name or unknown. The list is empty if no shape is declared."""
+
+
+class Session:
+    """A model that is ready to run. Threads may share it, and it can be pickled.
+
+    `model` is an ONNX file, a timm folder, an `hf:` name, the bytes of an ONNX file or an `onnx.ModelProto`.
+    With `precision` "f16" or "bf16", a float32 model runs in that type wherever that is safe; "f32" widens
+    every half-precision value; "exact" gives every node the type that the model declares. Inputs and
+    outputs always keep their declared types. `threads` is by default every core.
+    """
+
+    def __init__(self, model: Model, precision: Precision = "f16", *, threads: int | None = None) -> None:
+        source = as_source(model)
+        self._native = _native.Session(source, precision, threads)
+        self._open_again = partial(type(self), _from_anywhere(source), precision, threads=threads)
+        self._inputs, self._optional_inputs, self._outputs = self._native.declarations()
+        declared = self._inputs + self._optional_inputs
+        self._types = {name: (dtype, is_sequence) for name, dtype, is_sequence, _ in declared}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._open_again, ()
+
+    def get_inputs(self) -> list[ValueInfo]:
+        """The inputs that must be fed."""
+        return [_value_info(*declaration) for declaration in self._inputs]
+
+    def get_overridable_initializers(self) -> list[ValueInfo]:
+        """The inputs that have a value in the model, which feeding them replaces."""
+        return [_value_info(*declaration) for declaration in self._optional_inputs]
+
+    def get_outputs(self) -> list[ValueInfo]:
+        """The outputs, in the order that `run(None, ...)` returns them."""
+        return [_value_info(*declaration) for declaration in self._outputs]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Input | Sequence[Input]],
+        *,
+        out: Sequence[Out] | None = None,
+    ) -> list[Any]:
+        """Compute the named outputs, or all of them. A sequence, in or out, is a list of arrays.
+
+        `out` has an array or a DLPack tensor for each output, which is filled and returned in its place,
+        or None for a new array.
+        """
+        if isinstance(output_names, str):
+            raise TypeError(
+                f"output_names is the string {output_names!r}, but must be a list of names or None"
+            )
+        if not isinstance(input_feed, Mapping):
+            raise TypeError(
+                f"input_feed is a {type(input_feed).__name__}, but must map input names to arrays"
+            )
+        names = list(output_names or (name for name, *_ in self._outputs))
+        feeds = [(name, self._feed(name, value)) for name, value in input_feed.items()]
+        outputs = self._native.run(names, feeds)
+        return outputs if out is None else _deliver(names, outputs, out)
+
+    def _feed(self, name: str, value: Any) -> Array | list[Array]:
+        dtype, is_sequence = self._types.get(name, (None, False))
+        try:
+            if is_sequence and isinstance(value, list | tuple):
+                return [_tensor(item, dtype) for item in value]
+            return _tensor(value, dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"input {name!r}: {error}") from error
+
+
+def as_source(model: Model) -> str | bytes:
+    """The name or the contents of a model."""
+    if isinstance(model, str | os.PathLike):
+        return os.fsdecode(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if hasattr(model, "SerializeToString"):
+        return model.SerializeToString()
+    raise TypeError(f"the model is a {type(model).__name__}, but must be a path, bytes or an onnx.ModelProto")
+
+
+def _from_anywhere(source: str | bytes) -> str | bytes:
+    """The source as a process in another directory would name it."""
+    return source if isinstance(source, bytes) or source.startswith("hf:") else str(Path(source).absolute())
+
+
+def _value_info(name: str, dtype: str | None, is_sequence: bool, shape: list[int | str | None]) -> ValueInfo:
+    tensor = f"tensor({_ONNX_TYPES.get(dtype, dtype)})"
+    return ValueInfo(name, f"seq({tensor})" if is_sequence else tensor, list(shape))
+
+
+def _tensor(value: Any, dtype: str | None) -> Array:
+    """Python's own numbers and lists take the declared type, unless that would drop a fraction."""
+    array = as_array(value)
+    is_plain = type(value) in (int, float, list, tuple) and array.dtype.kind in "if"
+    if is_plain and dtype is not None and ("float" in dtype or ("int" in dtype and array.dtype.kind == "i")):
+        array = np.array(array.tolist(), dtype)
+    return dense(array)
+
+
+def _deliver(names: Sequence[str], outputs: Sequence[Any], out: Sequence[Out]) -> list[Any]:
+    """Copy outputs into the caller's arrays, once all of those are known to fit."""
+    if not isinstance(out, list | tuple):
+        raise TypeError(f"out is a {type(out).__name__}, but must be a list with an entry for each output")
+    if len(out) != len(outputs):
+        raise ValueError(f"out has {len(out)} entries, but there are {len(outputs)} outputs")
+    entries = list(zip(names, outputs, out, strict=True))
+    copies = [(_target(name, output, given), output) for name, output, given in entries if given is not None]
+    for target, output in copies:
+        target[...] = output
+    return [output if given is None else given for _, output, given in entries]
+
+
+def _target(name: str, output: Array | list[Array], given: Out) -> Array:
+    label = f"out for {name!r}"
+    if isinstance(output, list):
+        raise TypeError(f"{label} must be None, since that output is a sequence")
+    target = as_writable(label, given)
+    if as_dtype(target.dtype) != output.dtype:
+        raise TypeError(f"{label} is {target.dtype}, but must be {output.dtype}")
+    if target.shape != output.shape:
+        raise ValueError(f"{label} has shape {list(target.shape)}, but must have {list(output.shape)}")
+    return target
