@@ -116,9 +116,11 @@ fn softmax_is_applied_once_and_label_files_are_read_as_saved() {
         assert_eq!([&rows[0]["top"][0]["label"], &rows[1]["top"][0]["label"]], ["sí", "no"]);
         assert!((rows[0]["top"][0]["probability"].as_f64().unwrap() - 0.75).abs() < 1e-6);
     }
-    for (labels, cause) in
-        [("a\n\nb", "line 2 is blank"), ("a\nb\nc", "3 labels, but the model has 2 classes")]
-    {
+    for (labels, cause) in [
+        ("\n", "no labels"),
+        ("a\n\nb", "line 2 is blank"),
+        ("a\nb\nc", "3 labels, but the model has 2 classes"),
+    ] {
         sandbox.write("labels.txt", labels);
         sandbox.fails("run scores.onnx x.npz --labels labels.txt", &["labels.txt", cause]);
     }

@@ -23,6 +23,8 @@ fn missing_and_cut_off_models_are_named() {
     sandbox.fails("info net", &["model.safetensors", "cut off"]);
     sandbox.write("net/model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
     sandbox.fails("info net", &["model.safetensors", "Git LFS pointer"]);
+    sandbox.write("net/config.json", "{\"architecture\": \"resnet18\",}");
+    sandbox.fails("info net", &["config.json", "not JSON", "line 1"]);
     fs::remove_file(sandbox.path("net/config.json")).unwrap();
     sandbox.fails("info net", &["config.json"]);
 }

@@ -18,6 +18,7 @@ pub fn read_labels(path: impl AsRef<Path>) -> Result<Vec<String>> {
     let labels: Vec<_> = text.trim_end().split(['\n', '\r']).map(|line| line.trim().to_owned()).collect();
     match labels.iter().position(String::is_empty) {
         None => Ok(labels),
+        Some(_) if labels.len() == 1 => Err(Error::wrong_value("it holds no labels").context(path.display())),
         Some(index) => {
             let cause = format!("line {} is blank, but each line must name one class", index + 1);
             Err(Error::wrong_value(cause).context(path.display()))

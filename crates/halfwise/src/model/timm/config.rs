@@ -42,6 +42,10 @@ impl Architecture {
     }
 }
 
+fn malformed(error: serde_json::Error) -> Error {
+    Error::bad_model(if error.is_data() { error.to_string() } else { format!("it is not JSON: {error}") })
+}
+
 fn unsupported(cause: &str) -> Error {
     Error::bad_model(format!("{cause}; export the model to ONNX to run it"))
 }
@@ -93,7 +97,7 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let mut file: File = serde_json::from_str(text).map_err(Error::bad_model)?;
+        let mut file: File = serde_json::from_str(text).map_err(malformed)?;
         let Some(name) = file.architecture.take() else {
             return Err(unsupported("it has no \"architecture\", so it is not timm's config"));
         };
@@ -101,7 +105,7 @@ impl Config {
         file.refuse_variants()?;
         let training = match file.pretrained_cfg.take() {
             Some(training) => training,
-            None => serde_json::from_str(text).map_err(Error::bad_model)?,
+            None => serde_json::from_str(text).map_err(malformed)?,
         };
         let classes = file.argument("num_classes").or(file.num_classes).or(training.num_classes);
         let classes = classes.unwrap_or(IMAGENET_CLASSES);
@@ -185,5 +189,5 @@ impl Training {
 /// Whether a download is a whole JSON document.
 pub(crate) fn check_config(path: &Path) -> Result<(), String> {
     let text = read_text(path).map_err(|error| error.to_string())?;
-    serde_json::from_str::<Json>(&text).map(drop).map_err(|error| format!("it is not JSON: {error}"))
+    serde_json::from_str::<Json>(&text).map(drop).map_err(|error| malformed(error).to_string())
 }
