@@ -1,10 +1,10 @@
 //! How a tensor's elements map to channels, and how per-channel values reach vector lanes.
 
 use crate::Scratch;
-use crate::simd::{MAX_LANES, Simd, Vector};
+use crate::simd::{MAX_LANES, Vector};
 
 /// Shorter runs of one channel would leave too many lanes idle.
-const MIN_RUN: usize = 32;
+pub(super) const MIN_RUN: usize = 32;
 /// Narrower rows would spend more time between loops than in them.
 const MIN_ROW: usize = 256;
 
@@ -45,17 +45,16 @@ impl<'a, const K: usize> Coefficients<'a, K> {
         let period = layout.channels * layout.inner;
         let width = MIN_ROW.next_multiple_of(period);
         let columns = per_channel.map(|values| {
-            // The padding lets a row's last vector be loaded whole.
+            // The pattern goes on a little, for a vector that reaches into the next row.
             let mut columns = Scratch::new(width + MAX_LANES);
             if layout.inner == 1 {
                 columns[..period].copy_from_slice(values);
             } else {
                 columns.chunks_mut(layout.inner).zip(values).for_each(|(run, &value)| run.fill(value));
             }
-            for repeat in (period..width).step_by(period) {
-                columns.copy_within(..period, repeat);
+            for repeat in (period..width + MAX_LANES).step_by(period) {
+                columns.copy_within(..period.min(width + MAX_LANES - repeat), repeat);
             }
-            columns[width..].fill(0.0);
             columns
         });
         Self::Rows { width, columns }
@@ -65,32 +64,4 @@ impl<'a, const K: usize> Coefficients<'a, K> {
 /// Arithmetic on a vector from each of `I` tensors and `K` coefficients, with `N` results.
 pub(super) trait Formula<const I: usize, const K: usize, const N: usize>: Copy + Sync {
     fn eval<V: Vector>(self, inputs: [V; I], coefficients: [V; K]) -> [V; N];
-}
-
-/// The coefficients of one channel, each in every lane.
-#[inline(always)]
-pub(super) fn splat_each<S: Simd, const K: usize>(
-    simd: S,
-    per_channel: &[&[f32]; K],
-    channel: usize,
-) -> [S::Vector; K] {
-    let mut vectors = [simd.splat(0.0); K];
-    for (vector, values) in vectors.iter_mut().zip(per_channel) {
-        *vector = simd.splat(values[channel]);
-    }
-    vectors
-}
-
-/// The vector at `index` of each slice.
-#[inline(always)]
-pub(super) fn load_each<S: Simd, T: crate::Float, const N: usize>(
-    simd: S,
-    slices: &[&[T]; N],
-    index: usize,
-) -> [S::Vector; N] {
-    let mut vectors = [simd.splat(0.0); N];
-    for (vector, slice) in vectors.iter_mut().zip(slices) {
-        *vector = simd.load_or(&slice[index..], 0.0);
-    }
-    vectors
 }

@@ -1,12 +1,12 @@
 //! Applying a formula with per-channel coefficients to every element.
 
-use super::layout::{Coefficients, Formula, Layout, load_each, splat_each};
-use crate::operand::Operand;
+use std::ops::Range;
+
+use super::layout::{Coefficients, Formula, Layout};
+use super::vectors::{Vectors, blend, load_each, splat_each};
+use crate::operand::{Operand, for_each_block, for_each_piece};
 use crate::simd::Simd;
 use crate::{Cpu, Float, Scratch, Slice, SliceMut, vectorized, with_float};
-
-/// Elements per task.
-const PIECE: usize = 1 << 15;
 
 /// Writes `formula` of the inputs to `output`.
 pub(super) fn map<const I: usize, const K: usize>(
@@ -22,66 +22,86 @@ pub(super) fn map<const I: usize, const K: usize>(
     }
     assert_eq!(output.len(), layout.len());
     let coefficients = Coefficients::new(layout, per_channel);
-    cpu.for_each_piece(output, PIECE, |start, piece| {
-        let (dtype, len) = (piece.dtype(), piece.len());
-        let saved = inputs.iter().any(|input| matches!(input, Operand::Output)).then(|| save(piece.as_slice()));
-        let saved = saved.as_deref().map(|saved| Slice::from_bytes(dtype, bytemuck::cast_slice(saved)));
-        let inputs = inputs.map(|input| match input {
-            Operand::Slice(input) => input.range(start..start + len),
-            Operand::Output => saved.expect("the piece was saved").range(0..len),
+    let write = |range: Range<usize>, previous: Slice, part: SliceMut| {
+        with_float!(part.dtype(), T => {
+            let inputs = inputs.map(|input| input.block(range.clone(), previous).typed::<T>());
+            let (start, part) = (range.start, part.typed::<T>());
+            vectorized!(cpu.isa(), simd => match &coefficients {
+                Coefficients::Runs(per_channel) => map_runs(simd, formula, layout.inner, per_channel, start, inputs, part),
+                Coefficients::Rows { width, columns } => map_rows(simd, formula, *width, columns, start, inputs, part),
+            });
         });
-        with_float!(dtype, T => {
-            let (inputs, piece) = (inputs.map(Slice::typed::<T>), piece.typed::<T>());
-            vectorized!(cpu.isa(), simd => map_piece(simd, layout, formula, &coefficients, start, inputs, piece));
+    };
+    if inputs.iter().any(|input| matches!(input, Operand::Output)) {
+        for_each_block(cpu, output, |range, block, [stage]| {
+            write(range, stage.keep(block.as_slice()), block)
         });
-    });
+    } else {
+        for_each_piece(cpu, output, |range, piece| {
+            write(range, Slice::from_bytes(piece.dtype(), &[]), piece)
+        });
+    }
 }
 
-/// Copies a piece that is about to be overwritten.
-fn save(piece: Slice) -> Scratch {
-    let bytes = piece.bytes();
-    let mut saved = Scratch::new(bytes.len().div_ceil(size_of::<f32>()));
-    bytemuck::cast_slice_mut(&mut saved)[..bytes.len()].copy_from_slice(bytes);
-    saved
-}
-
-/// The last vector of a run or row spills into the next, which then overwrites it.
 #[inline(always)]
-fn map_piece<S: Simd, T: Float, const I: usize, const K: usize>(
+fn map_runs<S: Simd, T: Float, const I: usize, const K: usize>(
     simd: S,
-    layout: Layout,
     formula: impl Formula<I, K, 1>,
-    coefficients: &Coefficients<K>,
+    inner: usize,
+    per_channel: &[&[f32]; K],
     start: usize,
     inputs: [&[T]; I],
     output: &mut [T],
 ) {
-    let mut done = 0;
-    match coefficients {
-        Coefficients::Runs(per_channel) => {
-            let mut channel = start / layout.inner % layout.channels;
-            let mut run = layout.inner - start % layout.inner;
-            while done < output.len() {
-                let vectors = splat_each(simd, per_channel, channel);
-                for index in (done..output.len().min(done + run)).step_by(S::LANES) {
-                    let [result] = formula.eval(load_each(simd, &inputs, index), vectors);
-                    simd.store_partial(result, &mut output[index..]);
-                }
-                (done, run) = (done + run, layout.inner);
-                channel = if channel + 1 == layout.channels { 0 } else { channel + 1 };
-            }
+    let channels = per_channel[0].len();
+    let (mut channel, mut run_end, mut done) = (start / inner % channels, inner - start % inner, 0);
+    let mut current = splat_each(simd, per_channel, channel);
+    while done < output.len() {
+        let count = (run_end.min(output.len()) - done) / S::LANES;
+        let whole = Vectors::new(simd, &inputs, done, count);
+        for (index, target) in whole.indices().zip(output[done..].chunks_exact_mut(S::LANES)) {
+            simd.store(formula.eval(whole.fetch(index), current)[0], target);
         }
-        Coefficients::Rows { width, columns } => {
-            let columns = columns.each_ref().map(|columns| &columns[..]);
-            let mut first = start % width;
-            while done < output.len() {
-                for offset in (0..(width - first).min(output.len() - done)).step_by(S::LANES) {
-                    let vectors = load_each(simd, &columns, first + offset);
-                    let [result] = formula.eval(load_each(simd, &inputs, done + offset), vectors);
-                    simd.store_partial(result, &mut output[done + offset..]);
-                }
-                (done, first) = (done + width - first, 0);
-            }
+        done += count * S::LANES;
+        channel = if channel + 1 == channels { 0 } else { channel + 1 };
+        let next = splat_each(simd, per_channel, channel);
+        // One vector holds the end of this run and the start of the next.
+        if done < run_end.min(output.len()) {
+            let mixed = blend(simd, (run_end - done).min(S::LANES), current, next);
+            simd.store_partial(formula.eval(load_each(simd, &inputs, done), mixed)[0], &mut output[done..]);
+            done += S::LANES;
         }
+        if run_end >= output.len() {
+            break;
+        }
+        (current, run_end) = (next, run_end + inner);
+    }
+}
+
+#[inline(always)]
+fn map_rows<S: Simd, T: Float, const I: usize, const K: usize>(
+    simd: S,
+    formula: impl Formula<I, K, 1>,
+    width: usize,
+    columns: &[Scratch; K],
+    start: usize,
+    inputs: [&[T]; I],
+    output: &mut [T],
+) {
+    let columns = &columns.each_ref().map(|columns| &columns[..]);
+    let (mut column, mut done) = (start % width, 0);
+    while output.len() - done >= S::LANES {
+        let count = (width - column).div_ceil(S::LANES).min((output.len() - done) / S::LANES);
+        let (whole, coefficients) =
+            (Vectors::new(simd, &inputs, done, count), Vectors::new(simd, columns, column, count));
+        for (index, target) in whole.indices().zip(output[done..].chunks_exact_mut(S::LANES)) {
+            simd.store(formula.eval(whole.fetch(index), coefficients.get(index))[0], target);
+        }
+        (column, done) = (column + count * S::LANES, done + count * S::LANES);
+        column = column.checked_sub(width).unwrap_or(column);
+    }
+    if done < output.len() {
+        let [result] = formula.eval(load_each(simd, &inputs, done), load_each(simd, columns, column));
+        simd.store_partial(result, &mut output[done..]);
     }
 }

@@ -10,6 +10,7 @@ mod reduce;
 mod statistics;
 #[cfg(test)]
 mod tests;
+mod vectors;
 
 pub use affine::{Affine, affine, affine_in_place};
 pub use backward::{Forward, Gradients, backward};

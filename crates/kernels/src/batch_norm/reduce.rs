@@ -6,8 +6,9 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::layout::{Coefficients, Formula, Layout, load_each, splat_each};
-use crate::simd::{MAX_LANES, Simd, Vector};
+use super::layout::{Coefficients, Formula, Layout};
+use super::vectors::{Vectors, blend, load_each, splat_each};
+use crate::simd::{Simd, Vector};
 use crate::{Cpu, Float, Scratch, Slice, vectorized, with_float};
 
 /// The most terms that a float32 lane adds up.
@@ -19,17 +20,20 @@ const COLUMNS: usize = 1024;
 /// Limiting the tiles in a column bounds the memory that their partial sums take.
 const MAX_BANDS: usize = 64;
 
-/// Returns each channel's sums of the `N` results of `formula`. The tensor is not empty.
+/// Adds the `N` results of `formula` to their channel's `totals`. The tensor is not empty.
 pub(super) fn reduce<const I: usize, const K: usize, const N: usize>(
     cpu: &Cpu,
     layout: Layout,
     formula: impl Formula<I, K, N>,
     inputs: [Slice; I],
     per_channel: [&[f32]; K],
-) -> Vec<[f64; N]> {
+    totals: &mut [[f64; N]],
+) {
     assert!(inputs.iter().all(|input| input.len() == layout.len()));
     let coefficients = Coefficients::new(layout, per_channel);
-    let tiles = tiles(layout, &coefficients);
+    let mut tiles = tiles(layout, &coefficients);
+    // The pass that follows goes forwards, and finds in the cache what this one read last.
+    tiles.reverse();
     let partials = vec![OnceLock::new(); tiles.len()];
     cpu.for_each(tiles.len(), |index| {
         let tile = &tiles[index];
@@ -43,13 +47,11 @@ pub(super) fn reduce<const I: usize, const K: usize, const N: usize>(
         });
         partials[index].get_or_init(|| sums);
     });
-    let mut totals = vec![[0.0; N]; layout.channels];
     for (tile, sums) in tiles.iter().zip(partials) {
         for ((run, _), sums) in tile.runs().zip(sums.into_inner().expect("every task has run")) {
             totals[run % layout.channels].iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
         }
     }
-    totals
 }
 
 /// Part of a matrix whose rows are `width` long and made of runs of `inner` values of one channel.
@@ -106,11 +108,13 @@ fn sum_runs<S: Simd, T: Float, const I: usize, const K: usize, const N: usize>(
             let coefficients = splat_each(simd, per_channel, channel);
             for block in split(base + run.start..base + run.end, DEPTH * S::LANES) {
                 let mut sums = [simd.splat(0.0); N];
-                for index in block.clone().step_by(S::LANES) {
-                    let terms = formula.eval(load_each(simd, &inputs, index), coefficients);
-                    for (sum, term) in sums.iter_mut().zip(first_lanes(simd, terms, block.end - index)) {
-                        *sum = *sum + term;
-                    }
+                let whole = Vectors::new(simd, &inputs, block.start, block.len() / S::LANES);
+                for index in whole.indices() {
+                    add(&mut sums, formula.eval(whole.fetch(index), coefficients));
+                }
+                if let rest @ 1.. = block.len() % S::LANES {
+                    let terms = formula.eval(load_each(simd, &inputs, block.end - rest), coefficients);
+                    add(&mut sums, blend(simd, rest, terms, [simd.splat(0.0); N]));
                 }
                 for (total, sum) in totals.iter_mut().zip(sums) {
                     *total += f64::from(sum.sum());
@@ -131,40 +135,47 @@ fn sum_rows<S: Simd, T: Float, const I: usize, const K: usize, const N: usize>(
 ) {
     let first = tile.columns.start;
     let columns = columns.each_ref().map(|columns| &columns[first..]);
-    let stride = tile.columns.len().next_multiple_of(S::LANES);
-    let mut sums = Scratch::new(N * stride);
+    // A column's sums lie together, a vector of each.
+    let mut sums = Scratch::new(N * tile.columns.len().next_multiple_of(S::LANES));
     for rows in split(tile.rows.clone(), DEPTH) {
         sums.fill(0.0);
         for row in rows {
             let start = row * tile.width + first;
             let len = tile.columns.len().min(inputs[0].len().saturating_sub(start));
-            for offset in (0..len).step_by(S::LANES) {
+            let count = len / S::LANES;
+            let (whole, coefficients) =
+                (Vectors::new(simd, &inputs, start, count), Vectors::new(simd, &columns, 0, count));
+            for (index, sums) in whole.indices().zip(sums.chunks_exact_mut(N * S::LANES)) {
+                add_to_memory(simd, sums, formula.eval(whole.fetch(index), coefficients.get(index)));
+            }
+            if let rest @ 1.. = len % S::LANES {
+                let done = len - rest;
                 let terms =
-                    formula.eval(load_each(simd, &inputs, start + offset), load_each(simd, &columns, offset));
-                for (which, term) in first_lanes(simd, terms, len - offset).into_iter().enumerate() {
-                    let sum = &mut sums[which * stride + offset..];
-                    simd.store(simd.load(sum) + term, sum);
-                }
+                    formula.eval(load_each(simd, &inputs, start + done), load_each(simd, &columns, done));
+                add_to_memory(simd, &mut sums[N * done..], blend(simd, rest, terms, [simd.splat(0.0); N]));
             }
         }
         for ((_, run), totals) in tile.runs().zip(&mut *totals) {
-            for (total, sums) in totals.iter_mut().zip(sums.chunks_exact(stride)) {
-                *total +=
-                    sums[run.start - first..run.end - first].iter().copied().map(f64::from).sum::<f64>();
+            for column in run.start - first..run.end - first {
+                let (vector, lane) = (column / S::LANES, column % S::LANES);
+                for (which, total) in totals.iter_mut().enumerate() {
+                    *total += f64::from(sums[(vector * N + which) * S::LANES + lane]);
+                }
             }
         }
     }
 }
 
-/// Zeroes all but the first `count` lanes: the others have read past the end of a run or a row.
 #[inline(always)]
-fn first_lanes<S: Simd, const N: usize>(simd: S, mut terms: [S::Vector; N], count: usize) -> [S::Vector; N] {
-    if count < S::LANES {
-        let lanes: [f32; MAX_LANES] = std::array::from_fn(|lane| lane as f32);
-        let kept = simd.load(&lanes).lt(simd.splat(count as f32));
-        for term in &mut terms {
-            *term = Vector::select(kept, *term, simd.splat(0.0));
-        }
+fn add<V: Vector, const N: usize>(sums: &mut [V; N], terms: [V; N]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum = *sum + term;
     }
-    terms
+}
+
+#[inline(always)]
+fn add_to_memory<S: Simd, const N: usize>(simd: S, sums: &mut [f32], terms: [S::Vector; N]) {
+    for (sum, term) in sums.chunks_exact_mut(S::LANES).zip(terms) {
+        simd.store(simd.load(sum) + term, sum);
+    }
 }

@@ -84,7 +84,9 @@ fn moments_about(cpu: &Cpu, layout: Layout, x: Slice, centres: &[f32]) -> Vec<Mo
         let drift = distances / count;
         Moments { drift, var: squares / count - drift * drift }
     };
-    reduce(cpu, layout, Distances, [x], [centres]).into_iter().map(moments).collect()
+    let mut sums = vec![[0.0; 2]; layout.channels];
+    reduce(cpu, layout, Distances, [x], [centres], &mut sums);
+    sums.into_iter().map(moments).collect()
 }
 
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@ use crate::operand::Operand;
 use crate::testing::{Array, FLOATS, Random, cpus, unit_roundoff};
 use crate::{Cpu, DType};
 
-/// Sizes below, at and above a vector, a run, a row and a task.
+/// Sizes below, at and above a vector, a run, a row and a task, and one that splits into groups of channels.
 fn layouts() -> impl Iterator<Item = Layout> {
     let short = [1, 3, 8, 17].into_iter().flat_map(|channels| {
         [1, 2, 7, 31, 32, 33, 49]
@@ -18,6 +18,7 @@ fn layouts() -> impl Iterator<Item = Layout> {
         [2, 2, 40_001],
         [700, 3, 40],
         [9, 300, 9],
+        [2, 49, 2731],
     ];
     short.chain(long).map(|[outer, channels, inner]| Layout { outer, channels, inner })
 }
