@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
-use crate::AlignedVec;
+use crate::{AlignedVec, DType, SliceMut};
 
 thread_local! {
     static SPARE: RefCell<Vec<AlignedVec<f32>>> = const { RefCell::new(Vec::new()) };
@@ -20,6 +20,13 @@ impl Scratch {
     pub fn new(len: usize) -> Self {
         let spare = SPARE.with_borrow_mut(Vec::pop).filter(|buffer| buffer.len() >= len);
         Self { buffer: spare.unwrap_or_else(|| AlignedVec::zeroed(len)), len }
+    }
+
+    /// Lends `work` room for `len` elements of any type.
+    pub fn with<R>(dtype: DType, len: usize, work: impl FnOnce(SliceMut) -> R) -> R {
+        let bytes = len * dtype.size();
+        let mut room = Self::new(bytes.div_ceil(size_of::<f32>()));
+        work(SliceMut::from_bytes(dtype, &mut bytemuck::cast_slice_mut(&mut room)[..bytes]))
     }
 }
 

@@ -18,6 +18,7 @@ mod layout;
 mod loader;
 mod role;
 mod site;
+mod weights;
 
 use halfwise_kernels::Cpu;
 
@@ -27,6 +28,7 @@ pub(crate) use layout::Layout;
 pub(crate) use loader::{Loader, Scope, Setting};
 pub(crate) use role::Role;
 pub(crate) use site::{Fact, Site, axis_index, distinct_axes};
+pub(crate) use weights::{Unpacked, Weights};
 
 use crate::{Result, Value, ValueRef};
 

@@ -153,15 +153,15 @@ impl Function {
     }
 }
 
-fn exponential_unit(x: f64, depth: f32, width: f32) -> f64 {
+pub fn exponential_unit(x: f64, depth: f32, width: f32) -> f64 {
     if x < 0.0 { f64::from(depth) * (x / f64::from(width)).exp_m1() } else { x }
 }
 
-fn logistic(x: f64) -> f64 {
+pub fn logistic(x: f64) -> f64 {
     x.min(0.0).exp() / (1.0 + (-x.abs()).exp())
 }
 
-fn ln_1p_exp(x: f64) -> f64 {
+pub fn ln_1p_exp(x: f64) -> f64 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 

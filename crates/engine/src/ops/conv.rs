@@ -13,6 +13,9 @@ use crate::operator::{Layout, Loader, Operator, Planned};
 const TYPICAL_SIDE: usize = 28;
 
 pub fn conv(node: &mut Loader) -> Result<Operator> {
+    if node.dtype(0)? == halfwise_graph::DType::F64 {
+        return super::convolution::float64::conv(node);
+    }
     node.vector_dtype(0)?;
     node.vector_dtype(1)?;
     let groups = node.int("group")?.unwrap_or(1);

@@ -173,3 +173,13 @@ pub fn write<T: Element>(
     cast::cast(cpu, results.data(), output, false);
     Ok(())
 }
+
+/// Has `compute` write each run of `output` in float64, given its index and zeros, in parallel.
+pub fn write_runs(cpu: &Cpu, output: SliceMut, run: usize, compute: &(dyn Fn(usize, &mut [f64]) + Sync)) {
+    const BATCH: usize = 1 << 13;
+    cpu.for_each_piece(output, BATCH.next_multiple_of(run), |start, piece| {
+        let mut values = vec![0.0; piece.len()];
+        (start / run..).zip(values.chunks_exact_mut(run)).for_each(|(index, values)| compute(index, values));
+        cast::cast(cpu, values[..].into(), piece, false);
+    });
+}

@@ -1,43 +1,76 @@
-//! Pooling.
+//! Pooling, and its inverse.
 
+use halfwise_graph::{DType, element_count};
 use halfwise_kernels::pool::{self, Pooling};
 use halfwise_kernels::window::{Axis, Window};
+use halfwise_kernels::{Cpu, Slice, SliceMut, with_bits};
 
-use super::window::{Sliding, output_shape};
+use super::elementwise::{Kind, common_dtype};
+use super::numeric::{Numeric, read, write, write_runs};
+use super::window::{Sliding, for_each_source, locate, output_shape, size, spatial};
 use crate::Result;
 use crate::operator::{Layout, Loader, Operator, Planned};
 
+#[derive(Clone, Copy)]
+enum Reducing {
+    /// The indices of the maxima, if they are wanted, count the first spatial axis fastest or the last.
+    Max {
+        column_major: bool,
+    },
+    Average {
+        count_padding: bool,
+    },
+    Norm {
+        power: i32,
+    },
+}
+
 pub fn max_pool(node: &mut Loader) -> Result<Operator> {
-    // It orders the indices, which are refused as an output.
-    node.int("storage_order")?;
-    sliding(node, Pooling::Max)
+    let column_major = node.flag("storage_order")?;
+    sliding(node, Reducing::Max { column_major })
 }
 
 pub fn average_pool(node: &mut Loader) -> Result<Operator> {
     let count_padding = node.flag("count_include_pad")?;
-    sliding(node, Pooling::Average { count_padding })
+    sliding(node, Reducing::Average { count_padding })
+}
+
+pub fn lp_pool(node: &mut Loader) -> Result<Operator> {
+    let norm = norm(node)?;
+    sliding(node, norm)
 }
 
 pub fn global_max_pool(node: &mut Loader) -> Result<Operator> {
-    global(node, Pooling::Max)
+    global(node, Reducing::Max { column_major: false })
 }
 
 pub fn global_average_pool(node: &mut Loader) -> Result<Operator> {
-    global(node, Pooling::Average { count_padding: false })
+    global(node, Reducing::Average { count_padding: false })
 }
 
-fn sliding(node: &mut Loader, pooling: Pooling) -> Result<Operator> {
-    node.vector_dtype(0)?;
+pub fn global_lp_pool(node: &mut Loader) -> Result<Operator> {
+    let norm = norm(node)?;
+    global(node, norm)
+}
+
+fn norm(node: &mut Loader) -> Result<Reducing> {
+    Ok(Reducing::Norm { power: size(node, "p", 1)?.unwrap_or(2) as i32 })
+}
+
+fn sliding(node: &mut Loader, reducing: Reducing) -> Result<Operator> {
+    if !matches!((reducing, node.dtype(0)?), (Reducing::Max { .. }, DType::I8 | DType::U8)) {
+        common_dtype(node, 0..1, Kind::Floats)?;
+    }
     let sliding = Sliding { ceil_mode: node.flag("ceil_mode")?, ..Sliding::read(node)? };
     Operator::planned(move |site| {
         let shape = site.shape(0);
         let window = sliding.place(shape, &sliding.kernel)?;
-        Ok(plan(pooling, window, &output_shape(&window, shape[1], shape.len())))
+        Ok(plan(reducing, window, &output_shape(&window, shape[1], shape.len())))
     })
 }
 
-fn global(node: &mut Loader, pooling: Pooling) -> Result<Operator> {
-    node.vector_dtype(0)?;
+fn global(node: &mut Loader, reducing: Reducing) -> Result<Operator> {
+    common_dtype(node, 0..1, Kind::Floats)?;
     Operator::planned(move |site| {
         let shape = site.shape(0);
         let [batch, channels, ref outer @ .., last] = *shape else {
@@ -45,15 +78,152 @@ fn global(node: &mut Loader, pooling: Pooling) -> Result<Operator> {
         };
         let whole = |len: usize| Axis { input: len, kernel: len, ..Axis::UNIT };
         let window = Window::new(batch, &[whole(outer.iter().product()), whole(last)]);
-        Ok(plan(pooling, window, &[&[batch, channels][..], &vec![1; shape.len() - 2]].concat()))
+        Ok(plan(reducing, window, &[&[batch, channels][..], &vec![1; shape.len() - 2]].concat()))
     })
 }
 
-fn plan(pooling: Pooling, window: Window, shape: &[usize]) -> Planned {
+fn plan(reducing: Reducing, window: Window, shape: &[usize]) -> Planned {
     let channels = shape[1];
-    Planned::run([shape], move |io| {
-        pool::pool(io.cpu, pooling, &window, channels, io.input(0), io.output(0));
-        Ok(())
+    Planned::run([shape, shape], move |io| {
+        let pooler = Pooler { cpu: io.cpu, window: &window, channels, input: io.input(0) };
+        if let (Reducing::Max { column_major }, Some(indices)) = (reducing, io.optional_output(1)) {
+            pooler.indices(column_major, indices);
+        }
+        pooler.values(reducing, io.output(0))
     })
     .in_layout(Layout::ChannelsLast, [0])
+}
+
+struct Pooler<'a> {
+    cpu: &'a Cpu,
+    window: &'a Window,
+    channels: usize,
+    input: Slice<'a>,
+}
+
+impl Pooler<'_> {
+    fn values(&self, reducing: Reducing, output: SliceMut) -> Result<()> {
+        let Self { cpu, window, channels, input } = *self;
+        let pooling = match reducing {
+            Reducing::Max { .. } if input.dtype() != DType::F64 => Pooling::Max,
+            Reducing::Average { count_padding } if input.dtype() != DType::F64 => {
+                Pooling::Average { count_padding }
+            }
+            _ => {
+                let input = read::<f64>(cpu, input);
+                write_runs(cpu, output, channels, &|pixel, totals| {
+                    reducing.pixel(window, pixel, &input, totals)
+                });
+                return Ok(());
+            }
+        };
+        if input.dtype().is_vectorised() {
+            pool::pool(cpu, pooling, window, channels, input, output);
+            return Ok(());
+        }
+        write(cpu, output, |output: &mut [f32]| {
+            pool::pool(cpu, pooling, window, channels, read::<f32>(cpu, input)[..].into(), output.into());
+            Ok(())
+        })
+    }
+
+    /// Each window's first maximum or NaN, as an index into the plain input. It is -1 if all is padding.
+    fn indices(&self, column_major: bool, output: SliceMut) {
+        let Self { cpu, window, channels, .. } = *self;
+        let (input, [depth, height, width]) =
+            (read::<f64>(cpu, self.input), window.axes.map(|axis| axis.input));
+        let volume = depth * height * width;
+        write_runs(cpu, output, channels, &|pixel, indices| {
+            for (channel, index) in indices.iter_mut().enumerate() {
+                let mut best: Option<(usize, f64)> = None;
+                for_each_source(window, pixel, |_, source| {
+                    let value = input[source * channels + channel];
+                    if best.is_none_or(|(_, best)| !best.is_nan() && (value > best || value.is_nan())) {
+                        best = Some((source, value));
+                    }
+                });
+                *index = best.map_or(-1.0, |(source, _)| {
+                    let (image, at) = (source / volume, source % volume);
+                    let at = match column_major {
+                        true => (at % width * height + at / width % height) * depth + at / (width * height),
+                        false => at,
+                    };
+                    ((image * channels + channel) * volume + at) as f64
+                });
+            }
+        });
+    }
+}
+
+impl Reducing {
+    fn pixel(self, window: &Window, pixel: usize, input: &[f64], totals: &mut [f64]) {
+        if let Self::Max { .. } = self {
+            totals.fill(f64::NEG_INFINITY);
+        }
+        let mut count = 0;
+        for_each_source(window, pixel, |_, source| {
+            let values = &input[source * totals.len()..];
+            let pairs = totals.iter_mut().zip(values);
+            match self {
+                Self::Max { .. } => pairs.for_each(|(total, &value)| *total = total.greatest(value)),
+                Self::Average { .. } => pairs.for_each(|(total, value)| *total += value),
+                Self::Norm { power } => pairs.for_each(|(total, value)| *total += value.abs().powi(power)),
+            }
+            count += 1;
+        });
+        if let Self::Average { count_padding: true } = self {
+            count = window
+                .axes
+                .iter()
+                .zip(locate(window, pixel).1)
+                .map(|(axis, at)| axis.padded_taps(at))
+                .product();
+        }
+        for total in totals {
+            *total = match self {
+                Self::Max { .. } => *total,
+                Self::Average { .. } => *total / count as f64,
+                Self::Norm { power: 2 } => total.sqrt(),
+                Self::Norm { power } => total.powf(f64::from(power).recip()),
+            };
+        }
+    }
+}
+
+pub fn max_unpool(node: &mut Loader) -> Result<Operator> {
+    common_dtype(node, 0..1, Kind::Floats)?;
+    common_dtype(node, 1..2, Kind::Integers)?;
+    let (sliding, wanted) = (Sliding::read(node)?, node.setting(2)?);
+    Operator::planned(move |site| {
+        let (shape, indices) = (site.shape(0), site.shape(1));
+        ensure!(shape == indices, "the input {shape:?} and its indices {indices:?} must have one shape");
+        let axes = sliding.axes(&sliding.kernel)?;
+        let unpooled = axes.iter().zip(spatial(shape, &sliding.kernel)?).map(|(axis, &len)| {
+            let padded = (len as i128 - 1) * axis.stride as i128 + axis.extent() as i128;
+            padded - (axis.padding[0] + axis.padding[1]) as i128
+        });
+        let wanted: Vec<i128> = match site.values::<i64>(&wanted) {
+            Some(wanted) => wanted.into_iter().map(i128::from).collect(),
+            None => shape[..2].iter().map(|&len| len as i128).chain(unpooled).collect(),
+        };
+        let output: Option<Vec<usize>> = wanted.iter().map(|&len| len.try_into().ok()).collect();
+        let Some(output) = output.filter(|lens| lens.len() == shape.len() && element_count(lens).is_some())
+        else {
+            bail!("the input {shape:?} cannot be unpooled to {wanted:?}")
+        };
+        Ok(Planned::run([output], |io| scatter(io.input(0), &read(io.cpu, io.input(1)), io.output(0))))
+    })
+}
+
+fn scatter(values: Slice, indices: &[i64], output: SliceMut) -> Result<()> {
+    let len = output.len();
+    if let Some(index) = indices.iter().find(|&&index| !(0..len as i64).contains(&index)) {
+        bail!("the index {index} is out of range for an output of {len} elements")
+    }
+    with_bits!(values.dtype(), T => {
+        let output = output.bits::<T>();
+        output.fill(0);
+        indices.iter().zip(values.bits::<T>()).for_each(|(&index, &value)| output[index as usize] = value);
+    });
+    Ok(())
 }

@@ -12,7 +12,10 @@ pub(super) const DOMAINS: &[(&str, &[Family])] = &[
         "",
         &[
             PRODUCTS,
+            CONVOLUTIONS,
             POOLS,
+            SAMPLING,
+            RECURRENT,
             NORMS,
             TRANSFORMERS,
             ELEMENTWISE,
@@ -38,11 +41,36 @@ pub(super) const DOMAINS: &[(&str, &[Family])] = &[
 
 const PRODUCTS: Family = &[("Conv", conv::conv), ("Gemm", matmul::gemm), ("MatMul", matmul::matmul)];
 
+const CONVOLUTIONS: Family = &[
+    ("CausalConvWithState", convolution::causal::causal_conv_with_state),
+    ("Col2Im", convolution::col2im::col2im),
+    ("ConvInteger", convolution::quantized::conv_integer),
+    ("ConvTranspose", convolution::transposed::conv_transpose),
+    ("DeformConv", convolution::deformable::deform_conv),
+    ("QLinearConv", convolution::quantized::qlinear_conv),
+];
+
+const SAMPLING: Family = &[
+    ("AffineGrid", sampling::grid::affine_grid),
+    ("GridSample", sampling::grid::grid_sample),
+    ("MaxRoiPool", sampling::roi::max_roi_pool),
+    ("NonMaxSuppression", suppression::non_max_suppression),
+    ("Resize", sampling::resize::resize),
+    ("RoiAlign", sampling::roi::roi_align),
+    ("Upsample", sampling::resize::upsample),
+];
+
+const RECURRENT: Family = &[("GRU", recurrent::gru), ("LSTM", recurrent::lstm), ("RNN", recurrent::rnn)];
+
 const POOLS: Family = &[
     ("AveragePool", pool::average_pool),
     ("GlobalAveragePool", pool::global_average_pool),
+    ("GlobalLpPool", pool::global_lp_pool),
     ("GlobalMaxPool", pool::global_max_pool),
+    ("LRN", lrn::lrn),
+    ("LpPool", pool::lp_pool),
     ("MaxPool", pool::max_pool),
+    ("MaxUnpool", pool::max_unpool),
 ];
 
 const NORMS: Family = &[

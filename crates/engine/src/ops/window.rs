@@ -1,5 +1,6 @@
 //! The attributes that place a sliding window.
 
+use halfwise_graph::element_count;
 use halfwise_kernels::window::{Axis, Window};
 
 use crate::Result;
@@ -44,44 +45,40 @@ impl Sliding {
         })
     }
 
-    /// The window of size `kernel` over an input of `shape`, which is `[batch, channels, …]`.
-    pub fn place(&self, shape: &[usize], kernel: &[usize]) -> Result<Window> {
+    /// The axes of a window of size `kernel`, with their lengths left at zero.
+    pub fn axes(&self, kernel: &[usize]) -> Result<Vec<Axis>> {
         let rank = kernel.len();
         ensure!((1..=3).contains(&rank), "the kernel {kernel:?} must have 1 to 3 axes");
-        ensure!(
-            shape.len() == rank + 2,
-            "the input {shape:?} must have {} axes for the kernel {kernel:?}",
-            rank + 2
-        );
         ensure!(!kernel.contains(&0), "the kernel {kernel:?} is empty");
-        for (name, values, wanted) in [
-            ("strides", &self.strides, rank),
-            ("dilations", &self.dilations, rank),
-            ("pads", &self.pads, 2 * rank),
-        ] {
-            ensure!(
-                values.is_empty() || values.len() == wanted,
-                "{name} {values:?} must have {wanted} values for the kernel {kernel:?}"
-            );
-        }
-        let axes = (0..rank).map(|index| {
-            let at = |values: &[usize], index: usize, default: usize| {
-                values.get(index).copied().unwrap_or(default)
-            };
-            let (stride, dilation) = (at(&self.strides, index, 1), at(&self.dilations, index, 1));
-            let padding = [at(&self.pads, index, 0), at(&self.pads, rank + index, 0)];
-            let axis =
-                Axis { input: shape[2 + index], output: 0, kernel: kernel[index], stride, dilation, padding };
-            match self.fit(axis) {
-                Some(axis) => Ok(axis),
-                None => bail!(
+        ensure!(element_count(kernel).is_some(), "the kernel {kernel:?} is too large");
+        let strides = per_axis("strides", &self.strides, rank, 1)?;
+        let dilations = per_axis("dilations", &self.dilations, rank, 1)?;
+        let pads = per_axis("pads", &self.pads, 2 * rank, 0)?;
+        let axis = |index: usize| Axis {
+            input: 0,
+            output: 0,
+            kernel: kernel[index],
+            stride: strides[index],
+            dilation: dilations[index],
+            padding: [pads[index], pads[rank + index]],
+        };
+        Ok((0..rank).map(axis).collect())
+    }
+
+    /// The window of size `kernel` over an input of `shape`, which is `[batch, channels, …]`.
+    pub fn place(&self, shape: &[usize], kernel: &[usize]) -> Result<Window> {
+        let mut axes = self.axes(kernel)?;
+        for (index, (axis, &input)) in axes.iter_mut().zip(spatial(shape, kernel)?).enumerate() {
+            let Some(fitted) = self.fit(Axis { input, ..*axis }) else {
+                bail!(
                     "the input {shape:?} is too small for a window that spans {} on axis {}",
                     axis.extent(),
                     index + 2
-                ),
-            }
-        });
-        Ok(Window::new(shape[0], &axes.collect::<Result<Vec<_>>>()?))
+                )
+            };
+            *axis = fitted;
+        }
+        Ok(Window::new(shape[0], &axes))
     }
 
     fn fit(&self, axis: Axis) -> Option<Axis> {
@@ -104,6 +101,41 @@ impl Sliding {
     }
 }
 
+/// A list attribute with `len` values, or `default` that often if it is empty.
+pub fn per_axis(name: &str, values: &[usize], len: usize, default: usize) -> Result<Vec<usize>> {
+    ensure!(values.is_empty() || values.len() == len, "{name} {values:?} must have {len} values");
+    Ok(if values.is_empty() { vec![default; len] } else { values.to_vec() })
+}
+
+/// The lengths of the axes of an input that `kernel` slides along.
+pub fn spatial<'a>(shape: &'a [usize], kernel: &[usize]) -> Result<&'a [usize]> {
+    let rank = kernel.len() + 2;
+    ensure!(shape.len() == rank, "the input {shape:?} must have {rank} axes for the kernel {kernel:?}");
+    Ok(&shape[2..])
+}
+
+/// The image that an output pixel is in, and its position along each axis.
+pub fn locate(window: &Window, pixel: usize) -> (usize, [usize; 3]) {
+    let [depth, height, width] = window.axes.map(|axis| axis.output);
+    let (line, plane) = (pixel / width, pixel / width / height);
+    (plane / depth, [plane % depth, line % height, pixel % width])
+}
+
+/// Calls `visit` with each tap of an output pixel that is not on padding, and the input pixel under it.
+pub fn for_each_source(window: &Window, pixel: usize, mut visit: impl FnMut(usize, usize)) {
+    let ((image, [z, y, x]), [depth, height, width]) = (locate(window, pixel), &window.axes);
+    for tap_z in depth.inner_taps(z) {
+        let plane = image * depth.input + depth.position(z, tap_z) as usize;
+        for tap_y in height.inner_taps(y) {
+            let line = plane * height.input + height.position(y, tap_y) as usize;
+            for tap_x in width.inner_taps(x) {
+                let tap = (tap_z * height.kernel + tap_y) * width.kernel + tap_x;
+                visit(tap, line * width.input + width.position(x, tap_x) as usize);
+            }
+        }
+    }
+}
+
 /// The shape of what `window` yields from an input of `rank` axes.
 pub fn output_shape(window: &Window, channels: usize, rank: usize) -> Vec<usize> {
     [window.batch, channels]
@@ -114,10 +146,20 @@ pub fn output_shape(window: &Window, channels: usize, rank: usize) -> Vec<usize>
 
 /// A list attribute of sizes that are each at least `least`.
 pub fn sizes(node: &mut Loader, name: &str, least: i64) -> Result<Vec<usize>> {
-    let values = node.ints(name)?.unwrap_or_default();
+    checked_sizes(name, &node.ints(name)?.unwrap_or_default(), least)
+}
+
+/// An attribute that is one size of at least `least`.
+pub fn size(node: &mut Loader, name: &str, least: i64) -> Result<Option<usize>> {
+    let Some(value) = node.int(name)? else { return Ok(None) };
+    ensure!((least..=MAX_SIZE).contains(&value), "{name} is {value}, but must be from {least} to {MAX_SIZE}");
+    Ok(Some(value as usize))
+}
+
+pub fn checked_sizes(name: &str, values: &[i64], least: i64) -> Result<Vec<usize>> {
     ensure!(
         values.iter().all(|value| (least..=MAX_SIZE).contains(value)),
         "{name} {values:?} must be from {least} to {MAX_SIZE}"
     );
-    Ok(values.into_iter().map(|value| value as usize).collect())
+    Ok(values.iter().map(|&value| value as usize).collect())
 }
