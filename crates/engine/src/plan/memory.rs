@@ -85,3 +85,45 @@ impl Slots {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use halfwise_graph::DType;
+
+    use super::*;
+    use crate::operator::Kernel;
+    use crate::plan::step::{Buffer, Step};
+
+    /// Step `i` reads the given buffers and writes buffer `i + 1`, of the given bytes. Buffer 0 is the input.
+    fn assign(chain: &[(&[BufferId], usize)]) -> Slots {
+        let buffer = |bytes, origin| Buffer { dtype: DType::U8, shape: vec![bytes], origin };
+        let mut steps = Steps { outputs: vec![chain.len()], ..Steps::default() };
+        steps.buffers.push(buffer(1, Origin::Input(0)));
+        for &(reads, bytes) in chain {
+            let (inputs, outputs) =
+                (reads.iter().copied().map(Some).collect(), vec![Some(steps.buffers.len())]);
+            steps.buffers.push(buffer(bytes, Origin::Computed));
+            steps.steps.push(Some(Step {
+                name: "".into(),
+                operations: vec![],
+                kernel: Kernel::Alias,
+                inputs,
+                outputs,
+                flops: 0,
+            }));
+        }
+        Slots::assign(&steps)
+    }
+
+    #[test]
+    fn a_chain_takes_two_slots_and_its_output_none() {
+        let slots = assign(&[(&[0], 10), (&[1], 40), (&[2], 30), (&[3], 20), (&[4], 99)]);
+        assert_eq!((slots.sizes, slots.results), (vec![30, 40], vec![5]));
+    }
+
+    #[test]
+    fn a_residual_keeps_its_slot_until_it_is_added() {
+        let slots = assign(&[(&[0], 40), (&[1], 10), (&[2], 10), (&[3, 1], 40), (&[4], 10), (&[5], 1)]);
+        assert_eq!(slots.sizes, [40, 40, 10]);
+    }
+}
