@@ -1,10 +1,26 @@
 """Half precision for neural networks that is safe and really faster."""
 
 from halfwise import _native, ops
-from halfwise._errors import Error, ModelError, RunError
+from halfwise._convert import compare, convert
+from halfwise._errors import Error, HalfOverflowError, ModelError, OverflowWarning, RunError, ToleranceError
+from halfwise._report import Report
 from halfwise._session import Session, ValueInfo
 
-__all__ = ["Error", "ModelError", "RunError", "Session", "ValueInfo", "ops", "set_num_threads"]
+__all__ = [
+    "Error",
+    "HalfOverflowError",
+    "ModelError",
+    "OverflowWarning",
+    "Report",
+    "RunError",
+    "Session",
+    "ToleranceError",
+    "ValueInfo",
+    "compare",
+    "convert",
+    "ops",
+    "set_num_threads",
+]
 __version__ = _native.VERSION
 
 

@@ -1,5 +1,7 @@
 """The exceptions. Wrong arguments and unreadable files raise Python's own."""
 
+from halfwise._report import Report
+
 
 class Error(Exception):
     """The base of halfwise's exceptions."""
@@ -11,3 +13,22 @@ class ModelError(Error):
 
 class RunError(Error):
     """The model failed while running."""
+
+
+class HalfOverflowError(RunError):
+    """A float16 value overflowed, and the session's guard is "raise"."""
+
+
+class ToleranceError(Error):
+    """A conversion could not meet its tolerance, so nothing was written. `report` has what was measured."""
+
+    def __init__(self, message: str, report: Report | None = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+    def __reduce__(self) -> tuple[type["ToleranceError"], tuple[str]]:
+        return type(self), (str(self),)
+
+
+class OverflowWarning(RuntimeWarning):
+    """A float16 value overflowed. The message names the node, and says what was done."""

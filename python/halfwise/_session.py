@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ import numpy as np
 
 from halfwise import _native
 from halfwise._arrays import Array, Input, Out, as_array, as_dtype, as_writable, dense
+from halfwise._errors import OverflowWarning
 
 
 class ModelProto(Protocol):
@@ -21,6 +23,7 @@ class ModelProto(Protocol):
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 Precision: TypeAlias = Literal["f16", "bf16", "f32", "exact"]
+Guard: TypeAlias = Literal["repair", "raise", "off"]
 _ONNX_TYPES = {"float32": "float", "float64": "double", None: "undefined"}
 
 
@@ -42,18 +45,35 @@ class Session:
     With `precision` "f16" or "bf16", a float32 model runs in that type wherever that is safe; "f32" widens
     every half-precision value; "exact" gives every node the type that the model declares. Inputs and
     outputs always keep their declared types. `threads` is by default every core.
+
+    `guard` says what an overflow does in "f16": "repair" moves the nodes concerned to float32, runs again and
+    gives one `OverflowWarning`; "raise" raises `HalfOverflowError`; "off" checks nothing.
     """
 
-    def __init__(self, model: Model, precision: Precision = "f16", *, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        precision: Precision = "f16",
+        *,
+        threads: int | None = None,
+        guard: Guard = "repair",
+    ) -> None:
         source = as_source(model)
-        self._native = _native.Session(source, precision, threads)
-        self._open_again = partial(type(self), _from_anywhere(source), precision, threads=threads)
+        self._native = _native.Session(source, precision, threads, guard)
+        self._open_again = partial(
+            type(self), _from_anywhere(source), precision, threads=threads, guard=guard
+        )
         self._inputs, self._optional_inputs, self._outputs = self._native.declarations()
         declared = self._inputs + self._optional_inputs
         self._types = {name: (dtype, is_sequence) for name, dtype, is_sequence, _ in declared}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._open_again, ()
+
+    @property
+    def promoted(self) -> list[str]:
+        """The names of the nodes that the overflow guard has moved to float32."""
+        return self._native.promoted()
 
     def get_inputs(self) -> list[ValueInfo]:
         """The inputs that must be fed."""
@@ -89,7 +109,11 @@ class Session:
             )
         names = list(output_names or (name for name, *_ in self._outputs))
         feeds = [(name, self._feed(name, value)) for name, value in input_feed.items()]
-        outputs = self._native.run(names, feeds)
+        try:
+            outputs = self._native.run(names, feeds)
+        finally:
+            if warning := self._native.take_warning():
+                warnings.warn(warning, OverflowWarning, stacklevel=2)
         return outputs if out is None else _deliver(names, outputs, out)
 
     def _feed(self, name: str, value: Any) -> Array | list[Array]:

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use halfwise::data::PhotoOptions;
-use halfwise::{Precision, Session, SessionBuilder};
+use halfwise::{DType, Guard, Precision, Session, SessionBuilder};
 
 const MODEL_HELP: &str = "An .onnx file, a folder with timm's config.json and model.safetensors, \
                           hf:OWNER/REPO or hf:OWNER/REPO/PATH.onnx";
+const INPUT_HELP: &str = "An image, a .npy file, a .npz file keyed by input name, or a folder of them";
 
 /// Half precision for neural networks that is safe and really faster
 #[derive(Parser)]
@@ -26,6 +27,10 @@ pub enum Command {
     Run(Run),
     /// Time a model, on seeded inputs if none are given
     Bench(Bench),
+    /// Write a model in mixed precision, and verify it on samples
+    Convert(Convert),
+    /// Find where a half-precision model parts from its float32 original
+    Compare(Compare),
     /// Show what halfwise runs on, and what a model holds
     Info(Info),
 }
@@ -34,7 +39,7 @@ pub enum Command {
 pub struct Common {
     /// The number of threads [default: every core]
     #[arg(long, value_name = "N", global = true, display_order = 100)]
-    threads: Option<usize>,
+    pub threads: Option<usize>,
     /// Print the result as JSON
     #[arg(long, global = true, display_order = 101)]
     pub json: bool,
@@ -74,6 +79,57 @@ pub struct Bench {
 }
 
 #[derive(Args)]
+pub struct Convert {
+    #[arg(help = MODEL_HELP)]
+    pub model: PathBuf,
+    /// Where to write the result
+    #[arg(short, long, value_name = "OUT.onnx")]
+    pub output: PathBuf,
+    /// Images, arrays or folders like the model's real inputs. Without them the result is unverified
+    #[arg(long, value_name = "INPUT", num_args = 1..)]
+    pub calibration: Vec<PathBuf>,
+    /// The half-precision type: f16 or bf16
+    #[arg(long, default_value = "f16", value_parser = parse_half)]
+    pub to: DType,
+    /// Keep in float32 the nodes whose name or operator matches this glob
+    #[arg(long, value_name = "PATTERN")]
+    pub keep_f32: Vec<String>,
+    /// Put in half precision the nodes whose name or operator matches this glob, safe or not
+    #[arg(long, value_name = "PATTERN")]
+    pub force_half: Vec<String>,
+    /// Make float32 inputs and outputs half precision too
+    #[arg(long)]
+    pub half_io: bool,
+    #[command(flatten)]
+    pub judging: Judging,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// The float32 model
+    pub reference: PathBuf,
+    /// The same model as any tool converted it
+    pub candidate: PathBuf,
+    #[arg(value_name = "INPUT", required = true, help = INPUT_HELP)]
+    pub inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub judging: Judging,
+}
+
+/// How a half-precision model is measured, and where the findings go.
+#[derive(Args)]
+pub struct Judging {
+    /// The largest relative L2 error of an output [default: 5e-3 for f16, 4e-2 for bf16]
+    #[arg(long, value_name = "T")]
+    pub tolerance: Option<f64>,
+    /// Write a page that draws each layer's range and error
+    #[arg(long, value_name = "OUT.html")]
+    pub report: Option<PathBuf>,
+    #[command(flatten)]
+    pub photo: Photo,
+}
+
+#[derive(Args)]
 pub struct Info {
     #[arg(help = MODEL_HELP)]
     pub model: Option<PathBuf>,
@@ -84,14 +140,22 @@ pub struct Info {
 pub struct Job {
     #[arg(help = MODEL_HELP)]
     pub model: PathBuf,
-    /// An image, a .npy file, a .npz file keyed by input name, or a folder of them
-    #[arg(value_name = "INPUT")]
+    #[arg(value_name = "INPUT", help = INPUT_HELP)]
     pub inputs: Vec<PathBuf>,
     /// The types to compute in: f16, bf16, f32 or exact
     #[arg(long, default_value_t)]
     pub precision: Precision,
+    /// What a float16 overflow does: repair, raise or off
+    #[arg(long, default_value_t)]
+    pub guard: Guard,
     #[command(flatten)]
     pub photo: Photo,
+}
+
+impl Job {
+    pub fn builder(&self, common: &Common) -> SessionBuilder {
+        common.builder().precision(self.precision).guard(self.guard)
+    }
 }
 
 #[derive(Args)]
@@ -112,6 +176,14 @@ impl Photo {
         let mut options = PhotoOptions::default();
         (options.size, options.mean, options.std) = (self.size, self.mean.clone(), self.std.clone());
         options
+    }
+}
+
+fn parse_half(text: &str) -> Result<DType, &'static str> {
+    match text {
+        "f16" => Ok(DType::F16),
+        "bf16" => Ok(DType::BF16),
+        _ => Err("it must be f16 or bf16"),
     }
 }
 

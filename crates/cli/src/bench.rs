@@ -41,7 +41,7 @@ pub fn bench(args: &Bench, common: &Common) -> Result<()> {
     let model = terminal::open_model(&args.job.model)?;
     let samples = samples(&model, args)?;
     let start = Instant::now();
-    let session = common.builder().precision(args.job.precision).build(&model)?;
+    let session = args.job.builder(common).build(&model)?;
     let load_ms = milliseconds(start.elapsed());
     let first_ms = load_ms + time_runs(&session, &samples[..1], 1, Duration::ZERO)?[0];
     time_runs(&session, &samples, samples.len(), WARM_UP)?;

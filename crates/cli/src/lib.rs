@@ -4,9 +4,11 @@
 
 mod args;
 mod bench;
+mod convert;
 mod failure;
 mod info;
 mod run;
+mod target;
 mod terminal;
 
 use std::ffi::OsString;
@@ -30,7 +32,7 @@ pub fn main_with_args(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8
         Ok(()) => 0,
         Err(failure) => {
             terminal::say("error", &failure);
-            2
+            failure.status
         }
     }
 }
@@ -41,6 +43,8 @@ fn execute(cli: &Cli) -> Result<()> {
     match &cli.command {
         Command::Run(args) => run::run(args, &cli.common),
         Command::Bench(args) => bench::bench(args, &cli.common),
+        Command::Convert(args) => convert::convert(args, &cli.common),
+        Command::Compare(args) => convert::compare(args, &cli.common),
         Command::Info(args) => info::info(args, &cli.common, hardware),
     }
 }

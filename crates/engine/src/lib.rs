@@ -35,7 +35,7 @@ mod value;
 
 pub use halfwise_graph::Error;
 pub use ops::unsupported;
-pub use plan::StepProfile;
+pub use plan::{Sighting, StepProfile, Watch};
 pub use program::{Options, Program};
 pub use value::{Sequence, Value, ValueRef};
 

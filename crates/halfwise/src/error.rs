@@ -34,6 +34,8 @@ pub enum ErrorKind {
     Run,
     /// A conversion could not meet its tolerance, so nothing was written.
     Tolerance,
+    /// A float16 value overflowed, and the session's guard is [`Raise`](crate::Guard::Raise).
+    Overflow,
 }
 
 impl Error {

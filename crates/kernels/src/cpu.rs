@@ -73,9 +73,10 @@ impl Cpu {
         let (len, piece_len, data) = (data.len(), piece_len.max(1), Disjoint::new(data));
         self.for_each(len.div_ceil(piece_len), |index| {
             let piece = index * piece_len..len.min((index + 1) * piece_len);
-            // SAFETY: each index comes up once, and the pieces do not overlap.
-            let bytes =
-                with_bits!(data.dtype(), T => bytemuck::cast_slice_mut(unsafe { data.claim::<T>(piece) }));
+            let bytes = with_bits!(data.dtype(), T => {
+                // SAFETY: each index comes up once, and the pieces do not overlap.
+                bytemuck::cast_slice_mut(unsafe { data.claim::<T>(piece) })
+            });
             task(index * piece_len, SliceMut::from_bytes(data.dtype(), bytes));
         });
     }

@@ -3,6 +3,7 @@
 //! The Python package around it holds the signatures and turns other arrays into such ones.
 
 mod array;
+mod convert;
 mod dlpack;
 mod error;
 mod ops;
@@ -14,6 +15,8 @@ mod _native {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::convert::{Report, compare, convert};
     #[pymodule_export]
     use crate::dlpack::relabel_bfloat16;
     #[pymodule_export]

@@ -1,6 +1,7 @@
 //! Running a model.
 
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use halfwise::{Dim, Model, Tensor, Value, ValueInfo, ValueRef};
 use pyo3::IntoPyObjectExt;
@@ -17,32 +18,62 @@ use crate::ops::ThreadCount;
 type Declaration<'py> = (String, Option<&'static str>, bool, Vec<Bound<'py, PyAny>>);
 
 #[pyclass(frozen, module = "halfwise._native")]
-pub struct Session(halfwise::Session);
+pub struct Session {
+    inner: halfwise::Session,
+    /// The guard's warning, until Python asks for it.
+    warning: Arc<Mutex<Option<String>>>,
+}
 
 #[derive(FromPyObject)]
-enum Source {
+pub enum Source {
     Bytes(PyBackedBytes),
     Name(PathBuf),
+}
+
+impl Source {
+    pub fn open(self) -> halfwise::Result<Model> {
+        match self {
+            Self::Bytes(bytes) => Model::from_bytes(bytes),
+            Self::Name(name) => Model::open(name),
+        }
+    }
 }
 
 #[pymethods]
 impl Session {
     #[new]
-    fn new(py: Python, source: Source, precision: &str, threads: Option<ThreadCount>) -> Result<Self> {
-        let builder =
-            halfwise::Session::builder().precision(precision.parse()?).threads(threads.map(|count| count.0));
+    fn new(
+        py: Python,
+        source: Source,
+        precision: &str,
+        threads: Option<ThreadCount>,
+        guard: &str,
+    ) -> Result<Self> {
+        let warning = Arc::<Mutex<_>>::default();
+        let mailbox = Arc::clone(&warning);
+        let builder = halfwise::Session::builder()
+            .precision(precision.parse()?)
+            .threads(threads.map(|count| count.0))
+            .guard(guard.parse()?)
+            .on_warning(move |text| {
+                *mailbox.lock().unwrap_or_else(PoisonError::into_inner) = Some(text.to_owned())
+            });
         // Checked first, so that a wrong thread count costs no download.
         builder.hardware()?;
-        let session = py.detach(|| match source {
-            Source::Bytes(bytes) => builder.build(&Model::from_bytes(bytes)?),
-            Source::Name(name) => builder.build(&Model::open(name)?),
-        });
-        Ok(Self(session?))
+        Ok(Self { inner: py.detach(|| builder.build(&source.open()?))?, warning })
+    }
+
+    fn promoted(&self) -> Vec<String> {
+        self.inner.promoted()
+    }
+
+    fn take_warning(&self) -> Option<String> {
+        self.warning.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     /// The inputs, the optional inputs and the outputs.
     fn declarations<'py>(&self, py: Python<'py>) -> PyResult<Vec<Vec<Declaration<'py>>>> {
-        let groups = [self.0.inputs(), self.0.model().optional_inputs(), self.0.outputs()];
+        let groups = [self.inner.inputs(), self.inner.model().optional_inputs(), self.inner.outputs()];
         groups.iter().map(|infos| infos.iter().map(|info| declaration(py, info)).collect()).collect()
     }
 
@@ -57,7 +88,7 @@ impl Session {
             .iter()
             .map(|(name, feed)| Ok((name.as_str(), feed.value()?)))
             .collect::<Result<Vec<_>>>()?;
-        let outputs = py.detach(|| self.0.run_outputs(&names, &feeds))?;
+        let outputs = py.detach(|| self.inner.run_outputs(&names, &feeds))?;
         Ok(outputs.into_iter().map(|value| to_python(py, value)).collect::<PyResult<_>>()?)
     }
 }

@@ -15,7 +15,7 @@ use serde::Serialize;
 use tensors::Preview;
 
 use crate::args::{Common, Run};
-use crate::{Failure, Result, terminal};
+use crate::{Failure, Result, target, terminal};
 
 /// What is printed for one input, or for one row of it.
 #[derive(Serialize)]
@@ -40,12 +40,12 @@ enum Answer {
 pub fn run(args: &Run, common: &Common) -> Result<()> {
     let (job, options) = (&args.job, args.job.photo.options());
     if let Some(path) = &args.output {
-        save::check_target(path, job)?;
+        target::check(path, job.inputs.iter().chain([&job.model]))?;
     }
     let mut ranker = Ranker::new(args)?;
     let model = terminal::open_model(&job.model)?;
     let files = data::samples(&model, &job.inputs, &options)?;
-    let session = common.builder().precision(job.precision).build(&model)?;
+    let session = job.builder(common).build(&model)?;
     let seeded = job.inputs.is_empty().then(|| seeded(&session, args)).transpose()?;
 
     let (mut reports, mut kept) = (Vec::new(), Vec::new());

@@ -5,26 +5,7 @@ use std::path::Path;
 use halfwise::{Tensor, data};
 
 use super::tensors::Named;
-use crate::args::Job;
 use crate::{Failure, Result};
-
-/// Refuses a target that cannot be written or would replace an input, before any work is done.
-pub fn check_target(path: &Path, job: &Job) -> Result<()> {
-    let real = path.canonicalize().ok();
-    let cause = if path.is_dir() {
-        "it is a folder"
-    } else if path.parent().is_some_and(|folder| folder != "" && !folder.is_dir()) {
-        "its folder does not exist"
-    } else if real.is_some() && !path.is_file() {
-        "it is not a regular file"
-    } else if real.is_some() && job.inputs.iter().chain([&job.model]).any(|it| it.canonicalize().ok() == real)
-    {
-        "it is also read by this run"
-    } else {
-        return Ok(());
-    };
-    Err(Failure::new(format!("cannot write {}: {cause}", path.display())))
-}
 
 /// Saves the outputs of one or more runs, joined along their first axis.
 pub fn save(path: &Path, runs: &[Named]) -> Result<()> {

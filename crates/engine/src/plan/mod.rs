@@ -7,6 +7,7 @@ mod fuse;
 mod memory;
 mod step;
 mod trace;
+mod watch;
 
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,7 @@ use memory::{Place, Slots};
 use smallvec::SmallVec;
 use step::{Buffer, BufferId, Step, Steps};
 pub(crate) use trace::Trace;
+pub use watch::{Sighting, Watch};
 
 use crate::operator::{Fact, Io};
 use crate::program::{Instruction, Register};
@@ -106,6 +108,7 @@ impl Plan {
             memory
                 .run(cpu, step)
                 .map_err(|error| Instruction::blame_node(&step.name, step.operations[0], error))?;
+            watch::inspect(cpu, step, &self.buffers, |id| memory.read(id));
             if let Some((profile, start)) = profile.as_deref_mut().zip(start) {
                 let (duration, shape) =
                     (start.elapsed(), step.writes().next().map(|id| &self.buffers[id].shape[..]));

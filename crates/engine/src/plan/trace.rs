@@ -11,6 +11,7 @@ use halfwise_kernels::Cpu;
 use halfwise_kernels::strided::View;
 
 use super::step::{Buffer, BufferId, Origin, Step, Steps};
+use super::watch;
 use crate::Result;
 use crate::operator::{Fact, Io, Kernel, Layout, Operator, Planned, Site};
 use crate::program::{Instruction, Operand, Register};
@@ -32,6 +33,7 @@ struct Source<'a> {
     name: &'a std::sync::Arc<str>,
     operation: &'static str,
     fold_any_size: bool,
+    needed_to_plan: bool,
 }
 
 pub(crate) struct Trace<'a> {
@@ -89,7 +91,12 @@ impl<'a> Trace<'a> {
 
     /// The steps that yield `outputs` in the plain layout, and the shape of each.
     pub(super) fn finish(mut self, outputs: &[Register]) -> Result<(Steps, Vec<Vec<usize>>)> {
-        let source = Source { name: &"output".into(), operation: "Layout", fold_any_size: true };
+        let source = Source {
+            name: &"output".into(),
+            operation: "Layout",
+            fold_any_size: true,
+            needed_to_plan: false,
+        };
         let plain = |register| {
             let value = self.values[register].clone();
             Ok((self.in_layout(&value, Layout::Plain, 0, source)?, value.shape))
@@ -100,7 +107,8 @@ impl<'a> Trace<'a> {
 
     fn trace(&mut self, instruction: &Instruction, fold_any_size: bool) -> Result<()> {
         let Operator::Planned(plan) = &instruction.operator else { bail!("its shapes depend on data") };
-        let source = Source { name: &instruction.name, operation: instruction.op_type, fold_any_size };
+        let Instruction { ref name, op_type: operation, needed_to_plan, .. } = *instruction;
+        let source = Source { name, operation, fold_any_size, needed_to_plan };
         let mut inputs: Vec<Option<Traced>> = instruction
             .inputs
             .iter()
@@ -164,35 +172,50 @@ impl<'a> Trace<'a> {
         }
         let foldable = inputs.iter().flatten().all(|&id| self.known(id).is_some());
         match kernel {
-            Kernel::Alias => Ok(vec![inputs[0]]),
-            Kernel::Known(tensor) => Ok(vec![Some(self.constant(tensor))]),
-            _ if foldable && (source.fold_any_size || bytes <= MAX_FOLDED_BYTES) => {
-                let tensors = outputs()
-                    .map(|output| output.map(|(dtype, shape)| Tensor::zeros(dtype, shape)).transpose());
-                let mut tensors: Vec<Option<Tensor>> = tensors.collect::<std::result::Result<_, _>>()?;
-                kernel.run(&mut Io {
-                    cpu: self.cpu,
-                    inputs: inputs.iter().map(|&id| self.known(id?).map(Tensor::data)).collect(),
-                    outputs: tensors.iter_mut().map(|tensor| tensor.as_mut().map(Tensor::data_mut)).collect(),
-                })?;
-                Ok(tensors.into_iter().map(|tensor| tensor.map(|tensor| self.constant(tensor))).collect())
-            }
-            _ => {
-                let outputs: Vec<Option<BufferId>> = outputs()
-                    .map(|output| output.map(|(dtype, shape)| self.buffer(dtype, shape, Origin::Computed)))
-                    .collect();
-                let (name, operations) = (source.name.clone(), vec![source.operation]);
-                self.steps.steps.push(Some(Step {
-                    name,
-                    operations,
-                    kernel,
-                    inputs,
-                    outputs: outputs.clone(),
-                    flops,
-                }));
-                Ok(outputs)
+            Kernel::Alias => return Ok(vec![inputs[0]]),
+            Kernel::Known(tensor) => return Ok(vec![Some(self.constant(tensor))]),
+            _ => {}
+        }
+        if foldable && (source.fold_any_size || bytes <= MAX_FOLDED_BYTES) {
+            let tensors =
+                outputs().map(|output| output.map(|(dtype, shape)| Tensor::zeros(dtype, shape)).transpose());
+            let mut tensors: Vec<Option<Tensor>> = tensors.collect::<std::result::Result<_, _>>()?;
+            let known = || inputs.iter().map(|&id| self.known(id?));
+            let slices = tensors.iter_mut().map(|tensor| tensor.as_mut().map(Tensor::data_mut)).collect();
+            kernel.run(&mut Io {
+                cpu: self.cpu,
+                inputs: known().map(|tensor| tensor.map(Tensor::data)).collect(),
+                outputs: slices,
+            })?;
+            // An overflow is left to happen at run time, where a watch can see it.
+            let results = tensors.iter().flatten().map(Tensor::data);
+            if source.needed_to_plan
+                || !watch::overflowed(
+                    self.cpu,
+                    source.operation,
+                    known().flatten().map(Tensor::data),
+                    results,
+                )
+            {
+                return Ok(tensors
+                    .into_iter()
+                    .map(|tensor| tensor.map(|tensor| self.constant(tensor)))
+                    .collect());
             }
         }
+        let outputs: Vec<Option<BufferId>> = outputs()
+            .map(|output| output.map(|(dtype, shape)| self.buffer(dtype, shape, Origin::Computed)))
+            .collect();
+        let (name, operations) = (source.name.clone(), vec![source.operation]);
+        self.steps.steps.push(Some(Step {
+            name,
+            operations,
+            kernel,
+            inputs,
+            outputs: outputs.clone(),
+            flops,
+        }));
+        Ok(outputs)
     }
 
     /// A buffer that holds `value` in `layout`, were it broadcast to at least `rank` axes.

@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use halfwise_kernels::Cpu;
 
+use super::guard::{Guard, Guarded, Listener};
 use super::programs::Programs;
 use crate::{Error, Model, Result, Session};
 
@@ -56,11 +58,21 @@ impl FromStr for Precision {
 
     /// Reads `f16`, `bf16`, `f32` or `exact`.
     fn from_str(name: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|precision| precision.name() == name).ok_or_else(|| {
-            let names = Self::ALL.map(Self::name).join(", ");
-            Error::wrong_value(format!("the precision is {name:?}, but must be one of {names}"))
-        })
+        choose("precision", name, &Self::ALL, Self::name)
     }
+}
+
+/// The one of an `option`'s `choices` that is called `name`.
+pub(super) fn choose<T: Copy>(
+    option: &str,
+    name: &str,
+    choices: &[T],
+    name_of: fn(T) -> &'static str,
+) -> Result<T> {
+    choices.iter().copied().find(|&choice| name_of(choice) == name).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().copied().map(name_of).collect();
+        Error::wrong_value(format!("the {option} is {name:?}, but must be one of {}", names.join(", ")))
+    })
 }
 
 /// What a session runs on.
@@ -85,6 +97,8 @@ impl Hardware {
 pub struct SessionBuilder {
     precision: Precision,
     threads: Option<usize>,
+    guard: Guard,
+    listener: Listener,
 }
 
 impl SessionBuilder {
@@ -98,6 +112,16 @@ impl SessionBuilder {
         Self { threads: threads.into(), ..self }
     }
 
+    /// Sets what a float16 overflow does. The default is [`Guard::Repair`].
+    pub fn guard(self, guard: Guard) -> Self {
+        Self { guard, ..self }
+    }
+
+    /// Sends the guard's warning to `listener`, on the thread that runs, rather than to standard error.
+    pub fn on_warning(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { listener: Listener(Arc::new(listener)), ..self }
+    }
+
     /// What a session with these options would run on.
     pub fn hardware(&self) -> Result<Hardware> {
         Ok(Hardware::of(&Cpu::new(self.threads)?))
@@ -105,6 +129,7 @@ impl SessionBuilder {
 
     /// Reads the model's weights and prepares them.
     pub fn build(&self, model: &Model) -> Result<Session> {
-        Ok(Session { programs: Programs::new(model.clone(), self.precision, Cpu::new(self.threads)?)? })
+        let programs = Programs::new(model.clone(), self.precision, Cpu::new(self.threads)?)?;
+        Ok(Session { guarded: Guarded::new(programs, self.guard, self.listener.clone()) })
     }
 }

@@ -2,6 +2,7 @@
 
 mod builder;
 mod feeds;
+mod guard;
 mod programs;
 
 use std::fmt;
@@ -9,12 +10,13 @@ use std::time::Duration;
 
 pub use builder::{Hardware, Precision, SessionBuilder};
 pub(crate) use feeds::check_feeds;
+pub use guard::Guard;
+use guard::Guarded;
 use halfwise_engine::{self as engine, Program};
 use halfwise_graph as graph;
-use programs::Programs;
 
 use crate::value::quoted_names;
-use crate::{DType, Error, ErrorKind, Model, Result, Tensor, Value, ValueInfo, ValueRef};
+use crate::{DType, Error, Model, Result, Tensor, Value, ValueInfo, ValueRef};
 
 /// A model that is ready to run. Threads may share it and run it at the same time.
 ///
@@ -29,7 +31,7 @@ use crate::{DType, Error, ErrorKind, Model, Result, Tensor, Value, ValueInfo, Va
 /// # Ok::<(), halfwise::Error>(())
 /// ```
 pub struct Session {
-    programs: Programs,
+    guarded: Guarded,
 }
 
 /// The cost of one step of a run. A step is a node, or several that were fused.
@@ -61,7 +63,7 @@ impl Session {
 
     /// The model that it runs.
     pub fn model(&self) -> &Model {
-        &self.programs.model
+        &self.guarded.programs.model
     }
 
     /// The inputs that must be fed.
@@ -76,13 +78,18 @@ impl Session {
 
     /// What it runs on.
     pub fn hardware(&self) -> Hardware {
-        Hardware::of(&self.programs.cpu)
+        Hardware::of(&self.guarded.programs.cpu)
+    }
+
+    /// The nodes that the overflow [guard](Guard) has moved to float32, in running order.
+    pub fn promoted(&self) -> Vec<String> {
+        self.guarded.programs.promoted()
     }
 
     /// Computes every output from inputs given by name.
     ///
     /// The first run that feeds some [optional inputs](Model::optional_inputs) reads the model's file
-    /// again, and fails if it has changed.
+    /// again, as does the repair of an overflow. Either fails if the file has changed.
     pub fn run(&self, feeds: &[(&str, ValueRef)]) -> Result<Vec<Value>> {
         self.execute(feeds, |program, inputs| program.run(inputs)).map(public_values)
     }
@@ -116,7 +123,7 @@ impl Session {
     fn execute<R>(
         &self,
         feeds: &[(&str, ValueRef)],
-        action: impl FnOnce(&Program, &[engine::ValueRef]) -> Result<R, engine::Error>,
+        action: impl Fn(&Program, &[engine::ValueRef]) -> Result<R, engine::Error>,
     ) -> Result<R> {
         check_feeds(self.model(), feeds)?;
         let declared = self.inputs().iter().chain(self.model().optional_inputs());
@@ -125,7 +132,7 @@ impl Session {
         let optional: Vec<_> = fed[self.inputs().len()..].iter().map(|(input, _)| input.name()).collect();
         let inputs: Vec<_> = fed.iter().map(|&(input, value)| Input::new(input, value)).collect();
         let inputs: Vec<_> = inputs.iter().map(Input::as_ref).collect();
-        action(&*self.programs.taking(&optional)?, &inputs).map_err(|error| Error::new(ErrorKind::Run, error))
+        self.guarded.run(&optional, &inputs, action)
     }
 }
 
@@ -134,7 +141,7 @@ impl fmt::Debug for Session {
         let mut fields = f.debug_struct("Session");
         fields
             .field("model", self.model())
-            .field("precision", &self.programs.precision)
+            .field("precision", &self.guarded.programs.precision)
             .finish_non_exhaustive()
     }
 }

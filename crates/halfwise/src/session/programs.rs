@@ -1,10 +1,11 @@
-//! Compiles a model, and compiles it again when optional inputs are fed.
+//! Compiles a model, and compiles it again when optional inputs are fed or an overflow is repaired.
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
+use halfwise_amp::{Decision, Plan, Request, Target};
 use halfwise_engine::{Options, Program};
-use halfwise_graph as graph;
+use halfwise_graph::{self as graph, DType};
 use halfwise_kernels::Cpu;
 
 use crate::{Model, Precision, Result, ValueInfo};
@@ -16,48 +17,134 @@ pub(super) struct Programs {
     pub model: Model,
     pub precision: Precision,
     pub cpu: Cpu,
-    /// The program in which every optional input is a constant.
-    main: Arc<Program>,
-    /// Programs that take some optional inputs, by their names, oldest first.
-    variants: Mutex<VecDeque<(Vec<String>, Arc<Program>)>>,
+    /// Whether the model has half-precision values of its own, so that no rule may change it.
+    pub keeps_its_types: bool,
+    /// The program in which every optional input is a constant, and the repairs that it has had.
+    main: RwLock<(Arc<Program>, Arc<Repairs>)>,
+    /// Programs that take some optional inputs, by their names, oldest first. Compiling holds this lock.
+    variants: Mutex<Variants>,
+}
+
+type Variants = VecDeque<(Vec<String>, Arc<Program>)>;
+
+/// What the overflow guard has changed.
+#[derive(Default)]
+pub(super) struct Repairs {
+    overflowed: HashSet<String>,
+    /// Whether the guard ran out of suspects, and moved everything.
+    is_total: bool,
+    /// The nodes that the static rules put in half precision and that are now in float32.
+    promoted: Vec<String>,
+}
+
+impl Repairs {
+    pub fn is_total(&self) -> bool {
+        self.is_total
+    }
 }
 
 impl Programs {
     pub fn new(model: Model, precision: Precision, cpu: Cpu) -> Result<Self> {
-        let main = compile(&model, &[], precision, &cpu)?;
-        Ok(Self { model, precision, cpu, main, variants: Mutex::default() })
+        let graph = read(&model, &[])?;
+        let keeps_its_types =
+            halfwise_amp::has_half_values(&graph).map_err(|error| model.blame(error.into()))?;
+        let program =
+            lower(graph, precision, &Repairs::default(), &cpu).map_err(|error| model.blame(error))?;
+        let main = RwLock::new((program, Arc::default()));
+        Ok(Self { model, precision, cpu, keeps_its_types, main, variants: Mutex::default() })
     }
 
-    /// The program that takes the required inputs and then the `optional` ones, which are in the model's order.
-    pub fn taking(&self, optional: &[&str]) -> Result<Arc<Program>> {
+    pub fn promoted(&self) -> Vec<String> {
+        self.main().1.promoted.clone()
+    }
+
+    /// The program that takes the required inputs and then the `optional` ones, which are in the
+    /// model's order, with the repairs that it has had.
+    pub fn taking(&self, optional: &[&str]) -> Result<(Arc<Program>, Arc<Repairs>)> {
         if optional.is_empty() {
-            return Ok(Arc::clone(&self.main));
+            return Ok(self.main());
         }
-        let mut variants = self.variants.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut variants = self.variants();
+        let (_, repairs) = self.main();
         if let Some((_, program)) = variants.iter().find(|(names, _)| names == optional) {
-            return Ok(Arc::clone(program));
+            return Ok((Arc::clone(program), repairs));
         }
-        let program = compile(&self.model, optional, self.precision, &self.cpu)?;
+        let program = lower(read(&self.model, optional)?, self.precision, &repairs, &self.cpu)?;
         if variants.len() == MAX_VARIANTS {
             variants.pop_front();
         }
         variants.push_back((optional.iter().map(|&name| name.to_owned()).collect(), Arc::clone(&program)));
-        Ok(program)
+        Ok((program, repairs))
+    }
+
+    /// The model in float32 with a step for each node, and the nodes that the static rules put in half precision.
+    pub fn reference(&self, optional: &[&str]) -> Result<(Arc<Program>, HashSet<String>)> {
+        let graph = read(&self.model, optional)?;
+        let in_half = half_nodes(&graph, &Repairs::default())?.into_iter().collect();
+        Ok((lower(graph, Precision::Exact, &Repairs::default(), &self.cpu)?, in_half))
+    }
+
+    /// Moves `nodes` to float32, or everything if they are all there already. It does nothing if
+    /// another thread has made a repair since `seen`.
+    pub fn repair<'a>(&self, seen: &Arc<Repairs>, nodes: impl Iterator<Item = &'a str>) -> Result<()> {
+        let mut variants = self.variants();
+        if !Arc::ptr_eq(seen, &self.main().1) {
+            return Ok(());
+        }
+        let overflowed: HashSet<String> =
+            seen.overflowed.iter().cloned().chain(nodes.map(str::to_owned)).collect();
+        let mut repairs =
+            Repairs { is_total: overflowed.len() == seen.overflowed.len(), overflowed, promoted: Vec::new() };
+        let graph = read(&self.model, &[])?;
+        let still_half: HashSet<String> = half_nodes(&graph, &repairs)?.into_iter().collect();
+        repairs.promoted = half_nodes(&graph, &Repairs::default())?;
+        repairs.promoted.retain(|name| !still_half.contains(name));
+        let program = lower(graph, self.precision, &repairs, &self.cpu)?;
+        *self.main.write().unwrap_or_else(PoisonError::into_inner) = (program, Arc::new(repairs));
+        variants.clear();
+        Ok(())
+    }
+
+    fn main(&self) -> (Arc<Program>, Arc<Repairs>) {
+        self.main.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn variants(&self) -> MutexGuard<'_, Variants> {
+        self.variants.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn compile(source: &Model, optional: &[&str], precision: Precision, cpu: &Cpu) -> Result<Arc<Program>> {
+/// The model's graph, with its functions inlined and the `optional` inputs made ordinary ones.
+fn read(source: &Model, optional: &[&str]) -> Result<graph::Model> {
     let mut model = source.read()?;
     let required: HashSet<_> = source.inputs().iter().map(ValueInfo::name).collect();
     model.graph.initializers.retain(|initializer| !optional.contains(&&*initializer.name));
     model.graph.inputs.retain(|input| required.contains(&*input.name) || optional.contains(&&*input.name));
     model.graph.inputs.sort_by_key(|input| !required.contains(&*input.name));
-    lower(model, precision, cpu).map(Arc::new).map_err(|error| source.blame(error))
+    graph::inline_functions(&mut model).map_err(|error| source.blame(error.into()))?;
+    Ok(model)
 }
 
-fn lower(mut model: graph::Model, precision: Precision, cpu: &Cpu) -> Result<Program> {
-    graph::inline_functions(&mut model)?;
-    let model = halfwise_amp::for_session(model, precision.inner())?;
-    let options = Options { cpu: cpu.clone(), fuse: precision != Precision::Exact };
-    Ok(Program::new(model, options)?)
+fn lower(model: graph::Model, precision: Precision, repairs: &Repairs, cpu: &Cpu) -> Result<Arc<Program>> {
+    let typed = match repairs {
+        Repairs { is_total: true, .. } => model,
+        Repairs { overflowed, .. } if overflowed.is_empty() => {
+            halfwise_amp::for_session(model, precision.inner())?
+        }
+        _ => plan(&model, repairs)?.apply(),
+    };
+    Ok(Arc::new(Program::new(typed, Options { cpu: cpu.clone(), fuse: precision != Precision::Exact })?))
+}
+
+fn plan<'a>(model: &'a graph::Model, repairs: &Repairs) -> Result<Plan<'a>> {
+    let request =
+        Request { overflowed: repairs.overflowed.clone(), ..Request::new(DType::F16, Target::Session) };
+    Ok(Plan::new(model, &request)?)
+}
+
+/// The nodes that run in float16 after `repairs`, in order.
+fn half_nodes(model: &graph::Model, repairs: &Repairs) -> Result<Vec<String>> {
+    let plan = plan(model, repairs)?;
+    let in_half = plan.decisions().filter(|(_, decision)| *decision == Decision::Half && !repairs.is_total);
+    Ok(in_half.map(|(node, _)| node.display_name().to_owned()).collect())
 }

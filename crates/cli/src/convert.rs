@@ -1,0 +1,85 @@
+//! `halfwise convert` and `halfwise compare`
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use halfwise::{CompareOptions, ConvertOptions, ProgressHandler, Report, Samples, Status};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::args::{Common, Compare, Convert, Judging};
+use crate::{Failure, Result, target, terminal};
+
+pub fn convert(args: &Convert, common: &Common) -> Result<()> {
+    // The result may replace its source, since it appears whole or not at all.
+    target::check(&args.output, &args.calibration)?;
+    args.judging.check_report(args.calibration.iter().chain([&args.model, &args.output]))?;
+    let model = terminal::open_model(&args.model)?;
+    let mut options = ConvertOptions::default();
+    options.calibration = (!args.calibration.is_empty()).then(|| args.judging.samples(&args.calibration));
+    (options.to, options.tolerance, options.half_io) = (args.to, args.judging.tolerance, args.half_io);
+    (options.keep_f32, options.force_half) = (args.keep_f32.clone(), args.force_half.clone());
+    (options.threads, options.progress) = (common.threads, Some(progress()));
+    match halfwise::convert(&model, &args.output, options) {
+        Ok(report) => args.judging.show(&report, common),
+        Err(error) => {
+            error.report().map(|report| args.judging.show(report, common)).transpose()?;
+            Err(error.into())
+        }
+    }
+}
+
+pub fn compare(args: &Compare, common: &Common) -> Result<()> {
+    args.judging.check_report(args.inputs.iter().chain([&args.reference, &args.candidate]))?;
+    let (reference, candidate) =
+        (terminal::open_model(&args.reference)?, terminal::open_model(&args.candidate)?);
+    let mut options = CompareOptions::default();
+    (options.tolerance, options.threads, options.progress) =
+        (args.judging.tolerance, common.threads, Some(progress()));
+    let report = halfwise::compare(&reference, &candidate, args.judging.samples(&args.inputs), options)?;
+    args.judging.show(&report, common)?;
+    match report.status {
+        Status::ToleranceMissed => {
+            Err(Failure::tolerance(format!("{} misses the tolerance", args.candidate.display())))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Judging {
+    fn check_report<'a>(&self, others: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+        self.report.as_deref().map_or(Ok(()), |path| target::check(path, others))
+    }
+
+    fn samples(&self, files: &[PathBuf]) -> Samples<'static> {
+        Samples::files(files, self.photo.options())
+    }
+
+    fn show(&self, report: &Report, common: &Common) -> Result<()> {
+        if let Some(path) = &self.report {
+            report.save_html(path)?;
+        }
+        match common.json {
+            true => terminal::print_json(report)?,
+            false => report.to_string().lines().try_for_each(terminal::print_line)?,
+        }
+        Ok(())
+    }
+}
+
+/// A spinner on a terminal. A log gets a line for each stage, once the work has proved long.
+fn progress() -> ProgressHandler<'static> {
+    let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}").expect("the template is valid");
+    let spinner = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    let mut logged = String::new();
+    ProgressHandler::new(move |progress| {
+        if spinner.is_hidden() && spinner.elapsed() > Duration::from_secs(5) && logged != progress.stage {
+            progress.stage.clone_into(&mut logged);
+            terminal::say("progress", &logged);
+        }
+        let total = progress.total.map(|total| format!(" {}/{total}", progress.done));
+        spinner.set_message(format!("{}{}", progress.stage, total.unwrap_or_default()));
+        ControlFlow::Continue(())
+    })
+}

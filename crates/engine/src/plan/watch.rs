@@ -1,0 +1,115 @@
+//! Checking each step of a run for values that leave float16's range.
+//!
+//! The watch belongs to the calling thread, so it also covers the programs of subgraphs.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use halfwise_graph::DType;
+use halfwise_kernels::activation::Activation;
+use halfwise_kernels::{Cpu, Slice, count_infinities};
+
+use super::step::{Buffer, BufferId, Origin, Step};
+use crate::operator::{Kernel, Product};
+
+/// What to look for.
+#[derive(Clone, Copy, Debug)]
+pub enum Watch {
+    /// The first step that makes a float16 infinity of its own.
+    Overflow,
+    /// Every step that yields, or is fed from outside, a finite float32 value of at least this magnitude.
+    Reaching(f32),
+}
+
+/// A step that was seen to do what a [`Watch`] looks for.
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    /// The first of the nodes that the step computes, and its operator.
+    pub name: Arc<str>,
+    pub op_type: &'static str,
+    /// The largest magnitude that it met.
+    pub magnitude: f32,
+}
+
+thread_local! {
+    static ACTIVE: RefCell<Option<(Watch, Vec<Sighting>)>> = const { RefCell::new(None) };
+}
+
+impl Watch {
+    /// Watches every program that `work` runs. The sightings are in running order, one for each step.
+    pub fn during<R>(self, work: impl FnOnce() -> R) -> (R, Vec<Sighting>) {
+        let outer = ACTIVE.replace(Some((self, Vec::new())));
+        let result = work();
+        (result, ACTIVE.replace(outer).map(|(_, sightings)| sightings).unwrap_or_default())
+    }
+}
+
+/// Looks at a step that has just run, if a watch is on.
+pub(super) fn inspect<'a>(cpu: &Cpu, step: &Step, buffers: &[Buffer], read: impl Fn(BufferId) -> Slice<'a>) {
+    ACTIVE.with_borrow_mut(|active| {
+        let Some((watch, sightings)) = active else { return };
+        let magnitude = match *watch {
+            Watch::Overflow => {
+                let is_first = sightings.is_empty() && !is_clamped(&step.kernel);
+                let (inputs, outputs) = (step.reads().map(&read), step.writes().map(&read));
+                (is_first && overflowed(cpu, step.operations[0], inputs, outputs)).then_some(f32::INFINITY)
+            }
+            Watch::Reaching(limit) => {
+                let fed = step.reads().filter(|&id| matches!(buffers[id].origin, Origin::Input(_)));
+                let largest = fed.chain(step.writes()).map(|id| largest_finite(read(id))).fold(0.0, f32::max);
+                Some(largest).filter(|&largest| largest >= limit)
+            }
+        };
+        let Some(magnitude) = magnitude else { return };
+        match sightings.iter_mut().find(|seen| Arc::ptr_eq(&seen.name, &step.name)) {
+            Some(seen) => seen.magnitude = seen.magnitude.max(magnitude),
+            None => {
+                sightings.push(Sighting { name: step.name.clone(), op_type: step.operations[0], magnitude })
+            }
+        }
+    });
+}
+
+/// Whether an operator made float16 infinities that it was not given, as a mask gives them.
+pub(super) fn overflowed<'a>(
+    cpu: &Cpu,
+    op_type: &str,
+    inputs: impl Iterator<Item = Slice<'a>>,
+    outputs: impl Iterator<Item = Slice<'a>>,
+) -> bool {
+    const ONLY_COPY: [&str; 12] = [
+        "Concat",
+        "ConstantOfShape",
+        "Expand",
+        "Gather",
+        "Layout",
+        "MaxPool",
+        "OneHot",
+        "Pad",
+        "Slice",
+        "Split",
+        "Tile",
+        "Transpose",
+    ];
+    if ONLY_COPY.contains(&op_type) {
+        return false;
+    }
+    let made: usize = outputs
+        .filter(|output| output.dtype() == DType::F16)
+        .map(|output| count_infinities(cpu, output))
+        .sum();
+    made > 0 && {
+        let given: usize = inputs.map(|input| count_infinities(cpu, input)).sum();
+        // Any other operator may spread one infinity over many results.
+        if op_type == "Cast" { made > given } else { given == 0 }
+    }
+}
+
+fn is_clamped(kernel: &Kernel) -> bool {
+    matches!(kernel, Kernel::Product(Product { activation: Some(Activation::Clip { min, max }), .. }) if -65504.0 <= *min && *max <= 65504.0)
+}
+
+fn largest_finite(values: Slice) -> f32 {
+    let values: &[f32] = if values.dtype() == DType::F32 { values.typed() } else { &[] };
+    values.iter().map(|value| value.abs()).filter(|magnitude| magnitude.is_finite()).fold(0.0, f32::max)
+}

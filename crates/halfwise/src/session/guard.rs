@@ -1,0 +1,148 @@
+//! What a session does when a float16 value overflows.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use halfwise_engine::{self as engine, Program, Sighting, Watch};
+
+use super::programs::Programs;
+use crate::{Error, ErrorKind, Precision, Result};
+
+const LARGEST: f32 = 65504.0;
+/// A repair also moves the nodes that come this near to overflowing, to spare the next input another.
+const HEADROOM: f32 = 4.0;
+
+/// What an overflow does in [`Precision::F16`].
+///
+/// The guard sees overflow only. Loss of bits inside the range is for [`convert`](crate::convert())
+/// to measure.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Guard {
+    /// The nodes concerned move to float32 for good, the run is repeated, and the session warns once.
+    /// A model that was already in half precision keeps its types, and only the warning is given.
+    #[default]
+    Repair,
+    /// The run fails, naming the node.
+    Raise,
+    /// Nothing is checked.
+    Off,
+}
+
+impl Guard {
+    const ALL: [Self; 3] = [Self::Repair, Self::Raise, Self::Off];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Repair => "repair",
+            Self::Raise => "raise",
+            Self::Off => "off",
+        }
+    }
+}
+
+impl fmt::Display for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Guard {
+    type Err = Error;
+
+    /// Reads `repair`, `raise` or `off`.
+    fn from_str(name: &str) -> Result<Self> {
+        super::builder::choose("guard", name, &Self::ALL, Self::name)
+    }
+}
+
+/// Where a session's warning goes.
+#[derive(Clone)]
+pub(super) struct Listener(pub Arc<dyn Fn(&str) + Send + Sync>);
+
+impl Default for Listener {
+    fn default() -> Self {
+        use std::io::Write;
+        // If even this fails, nobody is left to tell.
+        Self(Arc::new(|warning| _ = writeln!(std::io::stderr(), "warning: {warning}")))
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listener").finish_non_exhaustive()
+    }
+}
+
+/// A session's programs, run under its guard.
+pub(super) struct Guarded {
+    pub programs: Programs,
+    guard: Guard,
+    listener: Listener,
+    has_warned: AtomicBool,
+}
+
+impl Guarded {
+    pub fn new(programs: Programs, guard: Guard, listener: Listener) -> Self {
+        let guard = if programs.precision == Precision::F16 { guard } else { Guard::Off };
+        Self { programs, guard, listener, has_warned: AtomicBool::new(false) }
+    }
+
+    /// Calls `action` with the program that takes the `optional` inputs, until nothing overflows.
+    pub fn run<R>(
+        &self,
+        optional: &[&str],
+        inputs: &[engine::ValueRef],
+        action: impl Fn(&Program, &[engine::ValueRef]) -> Result<R, engine::Error>,
+    ) -> Result<R> {
+        let failed = |error| Error::new(ErrorKind::Run, error);
+        loop {
+            let (program, repairs) = self.programs.taking(optional)?;
+            if self.guard == Guard::Off || repairs.is_total() {
+                return action(&program, inputs).map_err(failed);
+            }
+            // An overflow comes before any error, which it may well have caused.
+            let (outcome, sightings) = Watch::Overflow.during(|| action(&program, inputs));
+            let Some(overflow) = sightings.into_iter().next() else { return outcome.map_err(failed) };
+            if self.programs.keeps_its_types {
+                self.complain(&overflow, "the results may be wrong, and precision f32 avoids it")?;
+                return outcome.map_err(failed);
+            }
+            let blame = |error: Error| error.context(describe(&overflow));
+            let near = self.near_the_limit(optional, inputs).map_err(blame)?;
+            let culprit = near.iter().find(|node| node.magnitude > LARGEST).unwrap_or(&overflow);
+            self.complain(culprit, "it and the nodes concerned now run in float32")?;
+            let names = near.iter().chain([&overflow]).map(|node| &*node.name);
+            self.programs.repair(&repairs, names).map_err(blame)?;
+        }
+    }
+
+    /// The half-precision nodes that meet large values. One run in float32 finds them all, whereas in
+    /// float16 the first overflow hides the rest.
+    fn near_the_limit(&self, optional: &[&str], inputs: &[engine::ValueRef]) -> Result<Vec<Sighting>> {
+        let (reference, in_half) = self.programs.reference(optional)?;
+        let (_, mut sightings) = Watch::Reaching(LARGEST / HEADROOM).during(|| reference.run(inputs));
+        sightings.retain(|node| in_half.contains(&*node.name));
+        Ok(sightings)
+    }
+
+    fn complain(&self, culprit: &Sighting, consequence: &str) -> Result<()> {
+        if self.guard == Guard::Raise {
+            return Err(Error::new(ErrorKind::Overflow, describe(culprit)));
+        }
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            self.listener.0(&format!("{}; {consequence}", describe(culprit)));
+        }
+        Ok(())
+    }
+}
+
+fn describe(Sighting { name, op_type, magnitude }: &Sighting) -> String {
+    let node = format!("node \"{}\" ({op_type})", crate::Escaped(name));
+    match magnitude.is_finite() {
+        true => format!("{node} overflows: it reaches {magnitude:.1e}, and float16 ends at {LARGEST}"),
+        false => format!("{node} overflows: float16 ends at {LARGEST}"),
+    }
+}

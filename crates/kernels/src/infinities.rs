@@ -1,0 +1,53 @@
+//! Counting infinities, which is how an overflow shows.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::disjoint::even_part;
+use crate::gemm::split::tasks_wanted;
+use crate::{Cpu, DType, Slice, vectorized};
+
+/// How many of `values` are infinite. It runs at the speed of memory for float16 values that are not.
+pub fn count_infinities(cpu: &Cpu, values: Slice) -> usize {
+    let (total, tasks) =
+        (AtomicUsize::new(0), tasks_wanted(cpu.threads(), 8 * values.len()).min(cpu.threads()));
+    cpu.for_each(tasks, |task| {
+        let part = values.range(even_part(values.len(), tasks, task));
+        let halves =
+            |infinity: u16| part.bits::<u16>().iter().filter(|&bits| bits & 0x7fff == infinity).count();
+        let count = match values.dtype() {
+            DType::F16 if vectorized!(cpu.isa(), _simd => are_finite(part.bits())) => return,
+            DType::F16 => halves(0x7c00),
+            DType::BF16 => halves(0x7f80),
+            DType::F32 => part.typed::<f32>().iter().filter(|value| value.is_infinite()).count(),
+            DType::F64 => part.typed::<f64>().iter().filter(|value| value.is_infinite()).count(),
+            _ => return,
+        };
+        total.fetch_add(count, Relaxed);
+    });
+    total.into_inner()
+}
+
+#[inline(always)]
+fn are_finite(float16: &[u16]) -> bool {
+    float16.iter().fold(0, |largest, bits| largest.max(bits & 0x7fff)) < 0x7c00
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Array, FLOATS, cpus};
+
+    #[test]
+    fn both_signs_count_anywhere_and_nan_does_not() {
+        for (len, dtype) in [3, 64, 65, 100_001].into_iter().flat_map(|len| FLOATS.map(|dtype| (len, dtype)))
+        {
+            let mut values = vec![65504.0; len];
+            let finite = Array::new(dtype, &values);
+            (values[0], values[1], values[len - 1]) = (f32::INFINITY, f32::NAN, f32::NEG_INFINITY);
+            let spoilt = Array::new(dtype, &values);
+            for cpu in cpus() {
+                assert_eq!([&finite, &spoilt].map(|array| count_infinities(&cpu, array.slice())), [0, 2]);
+            }
+        }
+    }
+}

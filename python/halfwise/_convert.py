@@ -1,0 +1,90 @@
+"""Converting a model to mixed precision, and comparing one with its original."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, TypeAlias
+
+from halfwise import _native
+from halfwise._arrays import Array, Input, as_array, dense
+from halfwise._errors import ToleranceError
+from halfwise._report import Report
+from halfwise._session import Model, as_source
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Samples: TypeAlias = Mapping[str, Input] | Iterable[Mapping[str, Input]] | StrPath | Sequence[StrPath]
+
+
+def convert(
+    source: Model,
+    target: StrPath,
+    calibration: Samples | None = None,
+    to: Literal["f16", "bf16"] = "f16",
+    tolerance: float | None = None,
+    keep_f32: Iterable[str] = (),
+    force_half: Iterable[str] = (),
+    half_io: bool = False,
+    *,
+    threads: int | None = None,
+) -> Report:
+    """Write `source` in mixed precision to the ONNX file `target`, which appears whole or not at all.
+
+    `calibration` is a dict of arrays by input name, an iterable of such dicts, or paths of arrays, images or
+    folders. Without it the result is unverified. `tolerance` is the largest relative L2 error of an output:
+    by default 5e-3 for "f16" and 4e-2 for "bf16". If it cannot be met, nothing is written and
+    `ToleranceError` is raised. `keep_f32` and `force_half` are globs of node names or operator types.
+    `half_io` makes float32 inputs and outputs half precision too.
+    """
+    options = {
+        "to": to,
+        "tolerance": tolerance,
+        "keep_f32": _patterns(keep_f32),
+        "force_half": _patterns(force_half),
+        "half_io": bool(half_io),
+        "threads": threads,
+    }
+    samples = None if calibration is None else _samples(calibration)
+    report, failure = _native.convert(as_source(source), os.fsdecode(target), samples, options)
+    if failure is not None:
+        raise ToleranceError(failure, Report(report))
+    return Report(report)
+
+
+def compare(
+    reference: Model,
+    candidate: Model,
+    inputs: Samples,
+    tolerance: float | None = None,
+    *,
+    threads: int | None = None,
+) -> Report:
+    """Run `candidate` with real half-precision rounding beside `reference`, and find where they part.
+
+    `inputs` is like `convert`'s `calibration`. A missed tolerance raises nothing: see the report's `passed`
+    and `culprit`.
+    """
+    models = [as_source(reference), as_source(candidate)]
+    return Report(_native.compare(models, _samples(inputs), tolerance, threads))
+
+
+def _patterns(patterns: Iterable[str]) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns)
+
+
+def _samples(samples: Samples) -> list[str] | Iterator[list[tuple[str, Array]]]:
+    if isinstance(samples, str | os.PathLike):
+        return [os.fsdecode(samples)]
+    if isinstance(samples, Mapping):
+        return map(_arrays, [samples])
+    if isinstance(samples, Sequence):
+        paths = [os.fsdecode(item) for item in samples if isinstance(item, str | os.PathLike)]
+        if paths and len(paths) == len(samples):
+            return paths
+    return map(_arrays, samples)
+
+
+def _arrays(sample: object) -> list[tuple[str, Array]]:
+    if not isinstance(sample, Mapping):
+        raise TypeError(f"a sample is a {type(sample).__name__}, but must map input names to arrays")
+    return [(name, dense(as_array(value))) for name, value in sample.items()]

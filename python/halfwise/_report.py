@@ -1,0 +1,100 @@
+"""What a conversion or a comparison found."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from halfwise import _native
+
+
+@dataclass(frozen=True)
+class Size:
+    """The bytes of a model's stored floats, and the number of its nodes."""
+
+    weight_bytes: int
+    nodes: int
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """An output's relative L2 error, if it was measured and is finite, and why it fails, if it does."""
+
+    name: str
+    error: float | None
+    failure: str | None
+
+
+@dataclass(frozen=True)
+class Range:
+    """The magnitudes that a node yields in float32, and the share of them below the half type's normals."""
+
+    smallest: float
+    typical: float
+    largest: float
+    underflow: float
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A node that computes with floats. `reason` says why a conversion kept it in float32."""
+
+    name: str
+    op_type: str
+    dtype: str
+    reason: str | None
+    range: Range | None
+    error: float | None
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """The first node that went wrong."""
+
+    name: str
+    op_type: str
+    fault: Literal["overflows", "vanishes", "drifts"]
+    description: str
+
+
+class Report:
+    """What `convert` or `compare` found. Printing it gives what the command prints."""
+
+    def __init__(self, native: _native.Report) -> None:
+        self._native = native
+        data = self.to_dict()
+        self.status: Literal["verified", "partly_verified", "unverified", "tolerance_missed"] = data["status"]
+        self.half: str = data["half"]
+        self.tolerance: float = data["tolerance"]
+        self.samples: int = data["samples"]
+        self.casts: int = data["casts"]
+        self.notes: list[str] = data["notes"]
+        self.before, self.after = Size(**data["before"]), Size(**data["after"])
+        self.outputs = [OutputError(**output) for output in data["outputs"]]
+        self.layers = [
+            Layer(**layer | {"range": layer["range"] and Range(**layer["range"])}) for layer in data["layers"]
+        ]
+        self.culprit = Culprit(**data["culprit"]) if data["culprit"] else None
+
+    @property
+    def passed(self) -> bool:
+        """Whether samples were run, and every output that was measured is within the tolerance."""
+        return self.status in ("verified", "partly_verified")
+
+    @property
+    def kept_f32(self) -> list[Layer]:
+        """The layers that a conversion kept in float32."""
+        return [layer for layer in self.layers if layer.reason is not None]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What the command prints with `--json`."""
+        return dict(json.loads(self._native.json()))
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write a self-contained page that draws each layer's range and the growth of the error."""
+        self._native.save_html(os.fsdecode(path))
+
+    def __repr__(self) -> str:
+        return self._native.text()

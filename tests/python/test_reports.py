@@ -1,0 +1,151 @@
+"""The guard, conversion and comparison as Python and the command present them."""
+
+import html.parser
+import json
+import pickle
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+
+import halfwise
+from models import model, node
+
+NASTY = '<img src=x onerror="alert(1)">\x1b[2J'
+FEEDS = {"x": np.random.default_rng(0).standard_normal((4, 32)).astype(np.float32)}
+
+
+def network(dtype=np.float32):
+    """Three products, of which the second reaches a million."""
+    weights = {
+        name: (gain * np.eye(32)).astype(dtype) for name, gain in [("a", 900), ("b", 700), ("c", 1e-3)]
+    }
+    nodes = [
+        node("Cast", "x", "h0", to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))),
+        node("MatMul", "h0 a", "h1", name="first"),
+        node("MatMul", "h1 b", "h2", name=NASTY),
+        node("MatMul", "h2 c", "h3", name="last"),
+        node("Cast", "h3", to=onnx.TensorProto.FLOAT),
+    ]
+    return model(nodes, FEEDS, weights)
+
+
+@pytest.fixture
+def files(tmp_path):
+    onnx.save(network(), tmp_path / "wide.onnx")
+    onnx.save(network(np.float16), tmp_path / "naive.onnx")
+    np.savez(tmp_path / "x.npz", **FEEDS)
+    return tmp_path
+
+
+def command(folder, line):
+    return subprocess.run(
+        [sys.executable, "-m", "halfwise", *line.split()], cwd=folder, capture_output=True, encoding="utf-8"
+    )
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_guard_repairs_and_warns_once():
+    session = halfwise.Session(network())
+    with pytest.warns(halfwise.OverflowWarning, match="<img") as heard:
+        results = [session.run(None, FEEDS)[0] for _ in range(2)]
+    assert (len(heard), session.promoted) == (1, [NASTY, "last"])
+    np.testing.assert_allclose(results, [630 * FEEDS["x"]] * 2, rtol=5e-3)
+
+
+def test_the_guard_raises_or_looks_away_even_after_pickling():
+    with pytest.raises(halfwise.HalfOverflowError, match=r"MatMul\) overflows"):
+        pickle.loads(pickle.dumps(halfwise.Session(network(), guard="raise"))).run(None, FEEDS)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert not np.isfinite(halfwise.Session(network(), guard="off").run(None, FEEDS)[0]).any()
+    with pytest.raises(ValueError, match="repair, raise, off"):
+        halfwise.Session(network(), guard="on")
+
+
+def test_samples_come_in_any_form(files):
+    for samples in [
+        FEEDS,
+        [FEEDS],
+        iter([FEEDS]),
+        np.load(files / "x.npz"),
+        files / "x.npz",
+        [files / "x.npz"],
+    ]:
+        report = halfwise.convert(network(), files / "out.onnx", samples)
+        assert (report.status, report.passed, report.kept_f32[0].name) == ("verified", True, NASTY)
+    assert halfwise.convert(network(), files / "out.onnx").status == "unverified"
+
+
+def test_an_exception_among_the_samples_writes_nothing(files):
+    def samples():
+        yield FEEDS
+        raise KeyError("the data set broke")
+
+    with pytest.raises(KeyError, match="broke"):
+        halfwise.convert(network(), files / "out.onnx", samples())
+    assert not (files / "out.onnx").exists()
+
+
+def test_a_missed_tolerance_raises_with_its_report(files):
+    with pytest.raises(halfwise.ToleranceError) as raised:
+        halfwise.convert(network(), files / "out.onnx", FEEDS, force_half="MatMul")
+    assert (raised.value.report.passed, (files / "out.onnx").exists()) == (False, False)
+
+
+def test_compare_names_the_node():
+    report = halfwise.compare(network(), network(np.float16), FEEDS)
+    assert (report.passed, report.culprit.name, report.culprit.fault) == (False, NASTY, "overflows")
+
+
+def test_names_stay_text_in_the_terminal_and_the_page(files):
+    done = command(files, "convert wide.onnx -o out.onnx --calibration x.npz --report page.html")
+    assert (done.returncode, "\x1b" in done.stdout) == (0, False)
+    assert "float16 ends at 65504" in done.stdout
+    page = Page(files / "page.html")
+    assert (page.tags.count("svg"), {"img", "script", "link"} & set(page.tags)) == (2, set())
+    assert '<img src=x onerror="alert(1)">' in page.text
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "outcome"),
+    [
+        ("convert wide.onnx -o out.onnx", 0, "unverified"),
+        ("convert wide.onnx -o out.onnx --calibration x.npz --force-half *", 1, "tolerance_missed"),
+        ("compare wide.onnx wide.onnx x.npz", 0, "verified"),
+        ("compare wide.onnx naive.onnx x.npz", 1, "tolerance_missed"),
+    ],
+)
+def test_the_exit_status_follows_the_report(files, line, status, outcome):
+    done = command(files, f"{line} --json")
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (status, outcome)
+
+
+@pytest.mark.parametrize(
+    "options", ["-o x.npz --calibration x.npz", "-o out.onnx --report wide.onnx", "-o a --report a"]
+)
+def test_nothing_in_use_is_overwritten(files, options):
+    done = command(files, f"convert wide.onnx {options}")
+    assert (done.returncode, "also used by this run" in done.stderr) == (2, True)
+
+
+def test_the_command_has_the_guard_too(files):
+    repaired, raised = (
+        command(files, f"run wide.onnx x.npz --guard {guard}") for guard in ("repair", "raise")
+    )
+    assert (repaired.returncode, repaired.stderr.count("warning: "), raised.returncode) == (0, 1, 2)
