@@ -28,6 +28,7 @@ pub mod math;
 pub mod operand;
 pub mod pool;
 pub mod quantized;
+pub mod rank;
 pub mod reduce;
 pub mod resample;
 pub mod row_norm;

@@ -3,10 +3,12 @@
 use std::f64::consts::LN_2;
 
 use halfwise_graph::Tensor;
+use halfwise_kernels::cast;
 
 use super::elementwise::{Kind, common_dtype};
 use super::lanes::Lanes;
-use super::numeric::{Numeric, read, with_wide, write};
+use super::movement::for_each_band;
+use super::numeric::{Numeric, read, with_wide};
 use crate::Result;
 use crate::operator::{Io, Loader, Operator, Planned, Setting, axis_index};
 
@@ -29,7 +31,7 @@ fn log_add_exp(a: f64, b: f64) -> f64 {
     if a == b { a + LN_2 } else { a.greatest(b) + (-(a - b).abs()).exp().ln_1p() }
 }
 
-type Run = fn(Scan, &mut Io) -> Result<()>;
+type Run = fn(Scan, &mut Io);
 
 fn directed(node: &mut Loader, run: Run) -> Result<Operator> {
     common_dtype(node, 0..1, Kind::Numbers)?;
@@ -41,8 +43,11 @@ fn load(axis: Setting, [exclusive, reverse]: [bool; 2], run: Run) -> Result<Oper
         let (shape, layout) = (site.shape(0), site.input(0).layout);
         let axis = axis_index(site.scalar(&axis, "axis")?.unwrap_or(0), shape.len())?;
         let lanes = Lanes::new(&layout.arrange(shape), layout.position(axis, shape.len()));
-        Ok(Planned::run([shape], move |io| run(Scan { lanes, exclusive, reverse }, io))
-            .in_layout(layout, [0]))
+        Ok(Planned::run([shape], move |io| {
+            run(Scan { lanes, exclusive, reverse }, io);
+            Ok(())
+        })
+        .in_layout(layout, [0]))
     })
 }
 
@@ -55,23 +60,30 @@ struct Scan {
 }
 
 impl Scan {
-    fn run<T: Numeric>(self, io: &mut Io, neutral: T, join: impl Fn(T, T) -> T) -> Result<()> {
-        let (Lanes { len, inner, .. }, input) = (self.lanes, read::<T>(io.cpu, io.input(0)));
-        let mut totals = vec![neutral; inner];
-        write(io.cpu, io.output(0), |output| {
-            for (input, output) in input.chunks(len * inner).zip(output.chunks_mut(len * inner)) {
+    fn run<T: Numeric>(self, io: &mut Io, neutral: T, join: impl Fn(T, T) -> T + Sync) {
+        let (cpu, input, Lanes { len, inner, .. }) = (io.cpu, io.input(0), self.lanes);
+        let advance = |total: &mut T, value: &mut T| {
+            let before = std::mem::replace(total, join(*total, *value));
+            *value = if self.exclusive { before } else { *total };
+        };
+        let place = |step: usize| if self.reverse { len - 1 - step } else { step };
+        for_each_band(cpu, io.output(0), len * inner, |first, band| {
+            let start = first * len * inner;
+            let mut values = read::<T>(cpu, input.range(start..start + band.len())).into_owned();
+            let mut totals = vec![neutral; inner];
+            for plane in values.chunks_mut(len * inner) {
+                if inner == 1 {
+                    let mut total = neutral;
+                    (0..len).for_each(|step| advance(&mut total, &mut plane[place(step)]));
+                    continue;
+                }
                 totals.fill(neutral);
                 for step in 0..len {
-                    let start = inner * if self.reverse { len - 1 - step } else { step };
-                    for ((total, &value), result) in
-                        totals.iter_mut().zip(&input[start..]).zip(&mut output[start..])
-                    {
-                        let before = std::mem::replace(total, join(*total, value));
-                        *result = if self.exclusive { before } else { *total };
-                    }
+                    let row = &mut plane[place(step) * inner..];
+                    totals.iter_mut().zip(row).for_each(|(total, value)| advance(total, value));
                 }
             }
-            Ok(())
-        })
+            cast::cast(cpu, values[..].into(), band, false);
+        });
     }
 }

@@ -128,8 +128,13 @@ fn log_sum_exp(reduction: &Reduction, values: &[f64]) -> Vec<f64> {
     let shifts: Vec<f64> = maxima.map(|max| if max.is_finite() { max } else { 0.0 }).collect();
     let mut terms = values.to_vec();
     subtract_results(reduction, &shifts, &mut terms);
-    terms.iter_mut().for_each(|term| *term = term.exp());
-    plain(reduction, Reducer::Sum, &terms).iter().zip(&shifts).map(|(sum, shift)| sum.ln() + shift).collect()
+    // The ones that the maxima give are summed apart, or they would swallow small terms.
+    let sum_of =
+        |term: fn(&f64) -> f64| plain(reduction, Reducer::Sum, &terms.iter().map(term).collect::<Vec<_>>());
+    let ones = sum_of(|&term| f64::from(term == 0.0));
+    let others = sum_of(|&term| if term == 0.0 { 0.0 } else { term.exp() });
+    let sums = ones.iter().zip(others).map(|(ones, others)| ones - 1.0 + others);
+    sums.zip(shifts).map(|(sum, shift)| sum.ln_1p() + shift).collect()
 }
 
 /// Subtracts from each value the result that it goes into.

@@ -53,10 +53,14 @@ mod avx2 {
 
     #[target_feature(enable = "avx2")]
     fn tile<const ROWS: usize>(left: &[[i16; 2]], panel: &[Step], sums: &mut [Sums]) {
-        let rows: [_; ROWS] = std::array::from_fn(|row| &left[row * panel.len()..][..panel.len()]);
+        // A plain loop, unlike `array::from_fn`, lets the compiler see that no index needs checking.
+        let mut rows = [left; ROWS];
+        for (index, row) in rows.iter_mut().enumerate() {
+            *row = &left[index * panel.len()..][..panel.len()];
+        }
         let mut totals = [[_mm256_setzero_si256(); 2]; ROWS];
-        for (level, &step) in panel.iter().enumerate() {
-            let [low, high]: [__m128i; 2] = cast(step);
+        for level in 0..panel.len() {
+            let [low, high]: [__m128i; 2] = cast(panel[level]);
             let weights = [_mm256_cvtepi8_epi16(low), _mm256_cvtepi8_epi16(high)];
             for (totals, row) in totals.iter_mut().zip(rows) {
                 let pair = _mm256_set1_epi32(cast(row[level]));

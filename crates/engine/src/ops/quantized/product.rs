@@ -77,10 +77,8 @@ impl Operands {
         }
         let size = node.constant(inputs[1]).and_then(|weights| <[usize; 2]>::try_from(weights.shape()).ok());
         let weights = size.and_then(|size| {
-            let source = &node.take_constant(inputs[1])?.source;
-            let packed = PackedBytes::new(source.data(), size[0], size[1]);
-            source.release_pages();
-            Some((size, Arc::new(packed)))
+            let weights = node.take_constant(inputs[1])?;
+            Some((size, weights.packed((), || PackedBytes::new(weights.source.data(), size[0], size[1]))))
         });
         Ok(Self { inputs, zero_points, weights })
     }
