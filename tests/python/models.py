@@ -45,6 +45,13 @@ def run(proto: onnx.ModelProto, feeds, precision="exact"):
     return halfwise.Session(proto, precision=precision).run(None, feeds)
 
 
+def apply(op_type, *inputs, outputs="y", opset=21, **attributes):
+    """Run one node on `inputs`. Return its output, or a list if it has several."""
+    feeds = {f"x{index}": np.asarray(value) for index, value in enumerate(inputs)}
+    results = run(model([node(op_type, " ".join(feeds), outputs, **attributes)], feeds, opset=opset), feeds)
+    return results if len(results) > 1 else results[0]
+
+
 def run_onnxruntime(proto: onnx.ModelProto, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
