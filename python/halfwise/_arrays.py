@@ -43,7 +43,8 @@ class _Exporter:
 
 def as_array(value: object) -> Array:
     """A NumPy view of an array or a DLPack tensor, or a new array of anything else."""
-    if isinstance(value, np.ma.MaskedArray):
+    # Naming numpy.ma imports it, which takes longer than loading a small model.
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.isMaskedArray(value):
         raise TypeError("a masked array would lose its mask; pass its filled() values")
     if isinstance(value, np.ndarray | np.generic) or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
