@@ -7,7 +7,7 @@ use crate::activation::Activation;
 use crate::aligned::CACHE_LINE;
 use crate::disjoint::Disjoint;
 use crate::simd::{Simd, Vector};
-use crate::{Float, Isa, Slice, SliceMut, convert, vectorized, with_float, with_simd};
+use crate::{DType, Float, Isa, Slice, SliceMut, convert, math, vectorized, with_float, with_simd};
 
 /// `activation(sum * scale + bias + residual)`, with a scale and a bias for each output channel.
 #[derive(Clone, Copy, Debug)]
@@ -87,33 +87,61 @@ impl<'a> Destination<'a> {
             channels: scale.len(),
         };
         let output = (self.output.pointer::<T>(extent), scale.len());
-        let bounds = match activation {
-            None => Some(UNBOUNDED),
-            Some(Activation::Relu) => Some([0.0, f32::INFINITY]),
-            Some(Activation::Clip { min, max }) => Some([min, max]),
+        let clamp = match activation {
+            None => Some(Clamp::NONE),
+            Some(Activation::Relu) => Some(Clamp { min: 0.0, ..Clamp::NONE }),
+            Some(Activation::Clip { min, max }) => Some(Clamp { min, max }),
             Some(_) => None,
         };
         // SAFETY: the slicings above cover every row, and the caller has the region to itself.
         unsafe {
-            match bounds {
-                Some(bounds) => block.store(bounds, output),
-                None => block.store(UNBOUNDED, (block.sums, stride)),
-            }
-        }
-        // A clamp was applied in registers. Any other activation takes a pass over the block.
-        if let (None, Some(activation)) = (bounds, activation) {
-            activation.apply(simd.isa(), sums);
-            for (sums, row) in sums.chunks(stride).zip(rows.clone()) {
-                // SAFETY: the span is inside the caller's region.
-                convert::copy(simd, &sums[..width], unsafe {
-                    self.output.claim::<T>(self.span(row, columns))
-                });
+            match (clamp, activation) {
+                (Some(clamp), _) => block.store(clamp, output),
+                (_, Some(Activation::Silu)) if T::DTYPE == DType::F16 => block.store(SiluForFloat16, output),
+                // Any other activation takes a pass over the block.
+                _ => {
+                    block.store(Clamp::NONE, (block.sums, stride));
+                    activation.iter().for_each(|activation| activation.apply(simd.isa(), sums));
+                    for (sums, row) in sums.chunks(stride).zip(rows.clone()) {
+                        convert::copy(simd, &sums[..width], self.output.claim::<T>(self.span(row, columns)));
+                    }
+                }
             }
         }
     }
 }
 
-const UNBOUNDED: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
+/// An activation that is applied in registers.
+trait Inlined: Copy {
+    fn apply<V: Vector>(self, value: V) -> V;
+}
+
+#[derive(Clone, Copy)]
+struct Clamp {
+    min: f32,
+    max: f32,
+}
+
+impl Clamp {
+    const NONE: Self = Self { min: f32::NEG_INFINITY, max: f32::INFINITY };
+}
+
+impl Inlined for Clamp {
+    #[inline(always)]
+    fn apply<V: Vector>(self, value: V) -> V {
+        value.at_least(value.splat(self.min)).at_most(value.splat(self.max))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct SiluForFloat16;
+
+impl Inlined for SiluForFloat16 {
+    #[inline(always)]
+    fn apply<V: Vector>(self, value: V) -> V {
+        math::silu_for_float16(value)
+    }
+}
 
 /// Rows of sums, as wide as `scale` and `bias`.
 struct Block<'a, S, T> {
@@ -129,26 +157,26 @@ struct Block<'a, S, T> {
 }
 
 impl<S: Simd, T: Float> Block<'_, S, T> {
-    /// Scales, adds, clamps and stores into rows with the given start and stride, which may be the
+    /// Scales, adds, activates and stores into rows with the given start and stride, which may be the
     /// sums themselves. It goes down a few columns at a time, with their factors in registers.
     ///
     /// # Safety
     /// Every pointer is valid for its rows, and `sums` for whole vectors in each.
     #[inline(always)]
-    unsafe fn store<O: Float>(&self, bounds: [f32; 2], output: (*mut O, usize)) {
+    unsafe fn store<O: Float>(&self, activation: impl Inlined, output: (*mut O, usize)) {
         let (width, mut column) = (self.scale.len(), 0);
         // SAFETY: each call is for columns within the width, and the rest is the caller's promise.
         unsafe {
             while column + 4 * S::LANES <= width {
-                self.store_columns::<O, 4>(column, S::LANES, bounds, output);
+                self.store_columns::<O, 4>(column, S::LANES, activation, output);
                 column += 4 * S::LANES;
             }
             while column + S::LANES <= width {
-                self.store_columns::<O, 1>(column, S::LANES, bounds, output);
+                self.store_columns::<O, 1>(column, S::LANES, activation, output);
                 column += S::LANES;
             }
             if column < width {
-                self.store_columns::<O, 1>(column, width - column, bounds, output);
+                self.store_columns::<O, 1>(column, width - column, activation, output);
             }
         }
     }
@@ -159,19 +187,19 @@ impl<S: Simd, T: Float> Block<'_, S, T> {
         &self,
         first: usize,
         lanes: usize,
-        [min, max]: [f32; 2],
+        activation: impl Inlined,
         (output, output_stride): (*mut O, usize),
     ) {
         let simd = self.simd;
-        let (min, max) = (simd.splat(min), simd.splat(max));
-        let (mut scale, mut bias) = ([min; N], [min; N]);
+        let zeros = [simd.splat(0.0); N];
+        let (mut scale, mut bias) = (zeros, zeros);
         for (index, column) in (0..N).map(|index| (index, first + index * S::LANES)) {
             scale[index] = simd.load_or(&self.scale[column..][..lanes], 0.0);
             bias[index] = simd.load_or(&self.bias[column..][..lanes], 0.0);
         }
         for row in 0..self.rows {
             // All loads come first: one that follows a narrowing store may have to wait for it.
-            let mut values = [min; N];
+            let mut values = zeros;
             for (index, column) in (0..N).map(|index| (index, first + index * S::LANES)) {
                 // SAFETY: as for `store`.
                 unsafe {
@@ -183,14 +211,46 @@ impl<S: Simd, T: Float> Block<'_, S, T> {
                         values[index] = values[index] + simd.load_or(residual, 0.0);
                     }
                 }
+                values[index] = activation.apply(values[index]);
             }
             for (index, value) in values.into_iter().enumerate() {
                 // SAFETY: as for `store`.
                 let output = unsafe {
                     from_raw_parts_mut(output.add(row * output_stride + first + index * S::LANES), lanes)
                 };
-                simd.store_partial(value.at_least(min).at_most(max), output);
+                simd.store_partial(value, output);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Array;
+
+    #[test]
+    fn silu_is_right_at_every_size() {
+        let halves = (0..=u16::MAX).map(|bits| crate::f16::from_bits(bits).to_f32());
+        let sums: Vec<f32> =
+            halves.map(|value| if value.abs() < 1e4 { value * 1.0003 } else { value }).collect();
+        let exact = |x: f64| if x == f64::NEG_INFINITY { 0.0 } else { x / (1.0 + (-x).exp()) };
+        let expected: Vec<_> =
+            sums.iter().map(|&x| exact(x.into())).map(|y| (y, y.abs() * 2f64.powi(-11) / 100.0)).collect();
+        for isa in Isa::available() {
+            let mut output = Array::unwritten(DType::F16, sums.len());
+            let epilogue = Epilogue {
+                scale: &[1.0; 64],
+                bias: &[0.0; 64],
+                residual: None,
+                activation: Some(Activation::Silu),
+            };
+            let region = Region { rows: 0..sums.len() / 64, columns: 0..64 };
+            // SAFETY: there is no other task.
+            unsafe {
+                Destination::new(isa, epilogue, output.slice_mut()).finish(&mut sums.clone(), 64, &region)
+            };
+            output.assert_close(&expected, isa.name());
         }
     }
 }

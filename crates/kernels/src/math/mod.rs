@@ -12,7 +12,7 @@ mod power;
 mod tests;
 mod trigonometric;
 
-pub use exponential::{Decay, exp, exp_m1, exp_nonpositive, sigmoid, tanh};
+pub use exponential::{Decay, exp, exp_m1, exp_nonpositive, sigmoid, silu_for_float16, tanh};
 pub use logarithm::{ln, ln_1p};
 pub use normal::{NORMAL_LIMIT, erf, gaussian, tail_ratio};
 pub use power::pow;
