@@ -150,11 +150,12 @@ def _value_info(name: str, dtype: str | None, is_sequence: bool, shape: list[int
 
 def _tensor(value: Any, dtype: str | None) -> Array:
     """Python's own numbers and lists take the declared type, unless that would drop a fraction."""
-    array = as_array(value)
+    array = dense(as_array(value))
+    _native.check_dtype(array.dtype)
     is_plain = type(value) in (int, float, list, tuple) and array.dtype.kind in "if"
     if is_plain and dtype is not None and ("float" in dtype or ("int" in dtype and array.dtype.kind == "i")):
-        array = np.array(array.tolist(), dtype)
-    return dense(array)
+        return np.array(array.tolist(), dtype)
+    return array
 
 
 def _deliver(names: Sequence[str], outputs: Sequence[Any], out: Sequence[Out]) -> list[Any]:

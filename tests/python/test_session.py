@@ -107,7 +107,7 @@ def test_a_wrong_out_leaves_the_others_alone(session, second, error):
         (None, FEEDS | {"w": X}, ValueError, 'no input "w"'),
         (None, FEEDS | {"x": X.T}, ValueError, r"given float32 \[3, 2\]"),
         (None, FEEDS | {"x": X.astype(np.int32)}, TypeError, "given int32"),
-        (None, FEEDS | {"x": "text"}, TypeError, "no type <U4"),
+        (None, FEEDS | {"x": "text"}, TypeError, "input 'x': halfwise has no type <U4"),
         (None, [X], TypeError, "input_feed is a list"),
         (["w"], FEEDS, ValueError, 'no output "w"'),
         ("y", FEEDS, TypeError, "list of names"),

@@ -33,6 +33,12 @@ pub fn to_dtype(description: &Bound<PyArrayDescr>) -> PyResult<DType> {
     })
 }
 
+/// Raises `TypeError` unless tensors can have this type.
+#[pyfunction]
+pub fn check_dtype(description: &Bound<PyArrayDescr>) -> PyResult<()> {
+    to_dtype(description).map(drop)
+}
+
 pub fn from_dtype(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
     let found = descriptions(py)?.find(|&(known, _)| known == dtype);
     Ok(found.expect("every type is described").1.clone())

@@ -16,6 +16,8 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use crate::array::check_dtype;
+    #[pymodule_export]
     use crate::convert::{Report, compare, convert};
     #[pymodule_export]
     use crate::dlpack::relabel_bfloat16;
