@@ -97,7 +97,7 @@ class _BatchNorm(nn.modules.batchnorm._BatchNorm):
         if not input.is_cpu or input.dtype not in (*_HALVES, torch.float32):
             y = super().forward(input)
             return y.relu() if self.activation == "relu" else y
-        self._check_input_dim(input)
+        self._check_input_dim(input)  # type: ignore[no-untyped-call]
         counter = self.num_batches_tracked if self.training and self.track_running_stats else None
         momentum = self.momentum
         if momentum is None:
