@@ -24,6 +24,11 @@ impl Error {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
 
+    /// Whether `place` is the last that was given to [`within`](Self::within).
+    pub fn is_within(&self, place: &str) -> bool {
+        self.message.strip_prefix(place).is_some_and(|rest| rest.starts_with(": "))
+    }
+
     /// What the operating system refused, if that is the cause.
     pub fn io_kind(&self) -> Option<io::ErrorKind> {
         self.io_kind

@@ -23,7 +23,7 @@ use bytes::Bytes;
 use self::external::DataFiles;
 pub use self::locations::external_files;
 use self::proto::ModelProto;
-pub use self::save::save;
+pub use self::save::{check_writable, save};
 use crate::{Error, Model, map_file, validate};
 
 /// A subgraph takes three levels of messages.

@@ -1,16 +1,16 @@
 //! Writes a model to disk whole or not at all.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use buffa::{Message, Rope};
 use tempfile::NamedTempFile;
 
 use super::external::{folder_of, point_to};
 use super::proto::ModelProto;
-use super::{too_large, write};
-use crate::{Error, Model, release_pages};
+use super::{external_files, too_large, write};
+use crate::{Error, Model, map_file, release_pages};
 
 /// Smaller tensors stay in the model, where other tools' shape inference can read them.
 const SMALLEST_EXTERNAL: usize = 1024;
@@ -19,14 +19,29 @@ const EXTERNAL_ALIGNMENT: usize = 4096;
 
 /// Writes `model` to `path`, which may be the file it came from.
 ///
-/// The weights go to `<path>.data` if the model asks for that or is over 2 GB. A file of that name
-/// may belong to another model, so it is never replaced: the next free `<path>.N.data` is used.
+/// The weights go to `<path>.data` if the model asks for that or is over 2 GB. Two files cannot
+/// be replaced at once, so if that name is taken the next free `<path>.N.data` is used. Once the new
+/// model is in place, the old one's data file goes, unless another model in the folder needs it.
 pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<(), Error> {
     let path = path.as_ref();
     write_files(model, path).map_err(|error| error.within(path.display()))
 }
 
+/// Fails if [`save`] could not even begin, so that long work need not be done in vain.
+pub fn check_writable(path: &Path) -> Result<(), Error> {
+    let attempt = check_replaceable(path).and_then(|()| Ok(temporary_beside(path).map(drop)?));
+    attempt.map_err(|error| error.within(path.display()))
+}
+
+fn check_replaceable(path: &Path) -> Result<(), Error> {
+    match fs::metadata(path) {
+        Ok(found) if !found.is_file() => Err(Error::new("it is a folder, a pipe or a device, not a file")),
+        _ => Ok(()),
+    }
+}
+
 fn write_files(model: &Model, path: &Path) -> Result<(), Error> {
+    check_replaceable(path)?;
     let mut proto = write::model(model);
     let is_split = model.external_data || proto.try_encoded_len().is_err();
     let data = if is_split { move_out_weights(&mut proto, path)? } else { None };
@@ -38,11 +53,47 @@ fn write_files(model: &Model, path: &Path) -> Result<(), Error> {
     rope.into_segments().iter().try_for_each(|segment| stream(file.as_file_mut(), segment))?;
     file.as_file().sync_all()?;
 
+    let old_data = own_data_files(path);
     if let Some((data, location)) = data {
-        data.persist(folder_of(path).join(location)).map_err(io::Error::from)?;
+        data.persist_noclobber(folder_of(path).join(location)).map_err(io::Error::from)?;
     }
     file.persist(path).map_err(io::Error::from)?;
+    // The model is saved. At worst a file that nothing needs is left beside it.
+    _ = remove_unneeded(old_data, folder_of(path));
     Ok(())
+}
+
+/// The data files that the model at `path` needs, if it is a model.
+fn data_files(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let locations = map_file(path).and_then(|bytes| external_files(&bytes)).unwrap_or_default();
+    locations.into_keys().map(|location| folder_of(path).join(location))
+}
+
+/// Those that are named as [`save`] names them.
+fn own_data_files(path: &Path) -> Vec<PathBuf> {
+    let is_own = |file: &PathBuf| {
+        let stem = file.with_extension("");
+        let is_numbered = stem.extension().is_some_and(|it| it.to_string_lossy().parse::<u32>().is_ok());
+        let model = if is_numbered { stem.with_extension("") } else { stem };
+        file.extension().is_some_and(|it| it == "data")
+            && folder_of(file) == folder_of(path)
+            && model.file_name() == path.file_name()
+    };
+    data_files(path).filter(is_own).collect()
+}
+
+fn remove_unneeded(mut files: Vec<PathBuf>, folder: &Path) -> io::Result<()> {
+    if files.is_empty() {
+        return Ok(());
+    }
+    // Until the new model's name is on the disk, a power cut could bring back the old one.
+    File::open(folder)?.sync_all()?;
+    for entry in fs::read_dir(folder)? {
+        for needed in data_files(&entry?.path()) {
+            files.retain(|file| file.canonicalize().ok() != needed.canonicalize().ok());
+        }
+    }
+    files.iter().try_for_each(fs::remove_file)
 }
 
 /// Returns the data file and the name that it must be given, unless every tensor is small.

@@ -197,8 +197,23 @@ fn a_model_can_be_saved_over_its_source() {
         assert_eq!(second.external_data, external_data);
         assert_eq!(fs::metadata(&path).unwrap().len() < 1000, external_data);
         assert!([first, second].iter().all(|model| to_bytes(model).unwrap() == to_bytes(&sample()).unwrap()));
-        assert_eq!(fs::read_dir(&folder).unwrap().count(), if external_data { 3 } else { 1 });
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), if external_data { 2 } else { 1 });
     }
+}
+
+#[test]
+fn saving_again_removes_only_the_data_that_no_model_needs() {
+    let folder = tempdir().unwrap();
+    let (path, copy) = (folder.path().join("model.onnx"), folder.path().join("backup"));
+    let save_again = || save(&Model { external_data: true, ..sample() }, &path).unwrap();
+    fs::write(folder.path().join("model.onnx.data"), "somebody else's").unwrap();
+    save_again();
+    fs::copy(&path, &copy).unwrap();
+    (0..3).for_each(|_| save_again());
+    let mut names: Vec<_> = fs::read_dir(&folder).unwrap().map(|it| it.unwrap().file_name()).collect();
+    names.sort();
+    assert_eq!(names, ["backup", "model.onnx", "model.onnx.1.data", "model.onnx.2.data", "model.onnx.data"]);
+    assert_eq!(to_bytes(&load(copy).unwrap()).unwrap(), to_bytes(&load(path).unwrap()).unwrap());
 }
 
 #[test]
