@@ -36,7 +36,7 @@ mod value;
 pub use halfwise_graph::Error;
 pub use ops::unsupported;
 pub use plan::{Sighting, StepProfile, Watch};
-pub use program::{Options, Program};
+pub use program::{Observed, Observer, Options, Program};
 pub use value::{Sequence, Value, ValueRef};
 
 type Result<T> = std::result::Result<T, Error>;

@@ -129,7 +129,7 @@ impl Kernel {
     }
 
     pub fn run(&self, io: &mut Io) -> Result<()> {
-        if io.outputs.iter().flatten().all(SliceMut::is_empty) {
+        if !io.outputs.is_empty() && io.outputs.iter().flatten().all(SliceMut::is_empty) {
             return Ok(());
         }
         match self {

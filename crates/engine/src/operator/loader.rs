@@ -15,6 +15,7 @@ pub(crate) struct Scope<'a> {
     pub opsets: &'a std::collections::BTreeMap<String, i64>,
     pub types: &'a Types,
     pub constants: &'a HashMap<&'a str, Constant>,
+    pub observer: Option<&'a crate::Observer>,
 }
 
 /// A small input whose contents are needed to plan, such as a shape, some axes or a bound.

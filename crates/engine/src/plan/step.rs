@@ -83,7 +83,7 @@ impl Steps {
         let mut wanted = vec![false; self.buffers.len()];
         self.outputs.iter().for_each(|&id| wanted[id] = true);
         for step in self.steps.iter_mut().rev() {
-            step.take_if(|step| !step.writes().any(|id| wanted[id]));
+            step.take_if(|step| !step.outputs.is_empty() && !step.writes().any(|id| wanted[id]));
             step.iter().flat_map(Step::reads).for_each(|id| wanted[id] = true);
         }
         for (buffer, _) in self.buffers.iter_mut().zip(wanted).filter(|(_, wanted)| !wanted) {

@@ -170,7 +170,7 @@ impl<'a> Trace<'a> {
             bytes = bytes
                 .saturating_add(size.ok_or_else(|| TensorError::TooLarge { dtype, shape: shape.clone() })?);
         }
-        let foldable = inputs.iter().flatten().all(|&id| self.known(id).is_some());
+        let foldable = !dtypes.is_empty() && inputs.iter().flatten().all(|&id| self.known(id).is_some());
         match kernel {
             Kernel::Alias => return Ok(vec![inputs[0]]),
             Kernel::Known(tensor) => return Ok(vec![Some(self.constant(tensor))]),

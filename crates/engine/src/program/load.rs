@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use halfwise_graph::{DType, Dim, Graph, Node, Type, ValueInfo};
 
-use super::{Instruction, Operand, Program, Register, stage};
+use super::{Instruction, Operand, Program, Register, observe, stage};
 use crate::operator::{Constant, Fact, Loader, Operator, Scope};
 use crate::plan::Trace;
 use crate::{Result, ops};
@@ -34,10 +34,12 @@ pub(crate) fn load<'a>(graph: &'a Graph, captures: &[&'a str], outer: Scope<'a>)
     }
 
     let (mut instructions, mut registers) = (Vec::new(), inputs.len());
+    instructions.extend(builder.probes(fed.iter().map(|input| &*input.name)));
     for (index, node) in nodes {
         let instruction =
             builder.add(index, node, &mut registers).map_err(|error| error.within(node.label()))?;
         instructions.extend(instruction);
+        instructions.extend(builder.probes(node.writes()));
         builder.release_inputs(node);
     }
     let outputs: Vec<Operand> =
@@ -103,6 +105,14 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    /// What shows those of `names` that are computed at run time to the observer.
+    fn probes(&self, names: impl Iterator<Item = &'a str>) -> Vec<Instruction> {
+        let Some(observer) = self.outer.observer else { return Vec::new() };
+        let probe =
+            |name| observe::probe(observer, name, *self.registers.get(name)?, self.outer.types.get(name)?);
+        names.filter_map(probe).collect()
+    }
+
     fn release_inputs(&mut self, node: &'a Node) {
         for name in node.reads() {
             let left = self.readers.get_mut(name).expect("every read was counted");
@@ -133,6 +143,9 @@ impl<'a> Builder<'a> {
         if instruction.reads().next().is_none()
             && let Ok(tensors) = Trace::evaluate(&self.outer.options.cpu, &instruction)
         {
+            if let Some(observer) = self.outer.observer {
+                node.writes().zip(&tensors).for_each(|(name, it)| observe::show_constant(observer, name, it));
+            }
             self.constants.extend(node.writes().zip(tensors.into_iter().map(Constant::new)));
             return Ok(None);
         }

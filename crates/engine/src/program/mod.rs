@@ -2,6 +2,7 @@
 
 mod instruction;
 pub(crate) mod load;
+mod observe;
 mod stage;
 
 use std::collections::HashMap;
@@ -10,6 +11,7 @@ use std::sync::Mutex;
 use halfwise_graph::{Model, Type, infer_types};
 use halfwise_kernels::Cpu;
 pub(crate) use instruction::{Instruction, Operand, Register};
+pub use observe::{Observed, Observer};
 use stage::Stage;
 
 use crate::operator::Scope;
@@ -38,11 +40,21 @@ pub struct Program {
 impl Program {
     /// Loads a model whose functions are inlined. Its inputs are those that have no initializer.
     pub fn new(model: Model, options: Options) -> Result<Self> {
+        Self::observed(model, options, None)
+    }
+
+    /// Like [`new`](Self::new). An observer keeps steps from being fused.
+    pub fn observed(model: Model, options: Options, observer: Option<&Observer>) -> Result<Self> {
         let missing = unsupported(&model);
         ensure!(missing.is_empty(), "unsupported operators: {}", missing.join(", "));
         let types = infer_types(&model)?;
-        let scope =
-            Scope { options: &options, opsets: &model.opsets, types: &types, constants: &HashMap::new() };
+        let scope = Scope {
+            options: &options,
+            opsets: &model.opsets,
+            types: &types,
+            constants: &HashMap::new(),
+            observer,
+        };
         load::load(&model.graph, &[], scope)
     }
 
