@@ -1,21 +1,29 @@
 //! How the constants of a graph compare with the range of a half-precision type.
 
 use halfwise_graph::{Constant, DType, release_pages};
-use halfwise_kernels::{Isa, Magnitude, bf16, f16};
+use halfwise_kernels::{Cpu, Magnitude, bf16, f16};
 
 /// Weights are scanned a piece at a time, so that a mapped file is never resident as a whole.
-const PIECE_LEN: usize = 1 << 20;
+const PIECE_LEN: usize = 1 << 22;
 
 pub struct Limits {
     pub largest: f32,
     pub smallest_normal: f32,
+    /// The root mean square of the relative error in rounding numbers of ordinary size.
+    pub rounding: f64,
 }
 
 impl Limits {
     pub fn of(half: DType) -> Self {
         match half {
-            DType::F16 => Self { largest: f16::MAX.into(), smallest_normal: f16::MIN_POSITIVE.into() },
-            _ => Self { largest: bf16::MAX.into(), smallest_normal: bf16::MIN_POSITIVE.into() },
+            DType::F16 => {
+                Self { largest: f16::MAX.into(), smallest_normal: f16::MIN_POSITIVE.into(), rounding: 2.1e-4 }
+            }
+            _ => Self {
+                largest: bf16::MAX.into(),
+                smallest_normal: bf16::MIN_POSITIVE.into(),
+                rounding: 1.7e-3,
+            },
         }
     }
 
@@ -42,7 +50,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    pub fn of(constant: &Constant, isa: Isa) -> Option<Self> {
+    pub fn of(constant: &Constant, cpu: &Cpu) -> Option<Self> {
         let (tensor, shape) = match constant {
             Constant::Dense(tensor) => (tensor, tensor.shape()),
             Constant::Sparse(sparse) => (&sparse.values, &sparse.shape[..]),
@@ -51,22 +59,17 @@ impl Contents {
         if tensor.dtype() != DType::F32 {
             return None;
         }
-        let (mut largest, mut sum_of_squares) = (0f32, 0f64);
+        let mut magnitude = Magnitude::default();
         for start in (0..tensor.len()).step_by(PIECE_LEN) {
             let piece = tensor.data().range(start..tensor.len().min(start + PIECE_LEN));
-            let magnitude = Magnitude::of(isa, piece);
+            magnitude = magnitude.merged(Magnitude::of(cpu, piece, 0.0));
             release_pages(piece.bytes());
-            largest = largest.max(magnitude.largest);
-            sum_of_squares += magnitude.sum_of_squares;
         }
-        // The squares of very small values vanish even in float32.
-        let typical =
-            if sum_of_squares > 0.0 { (sum_of_squares / tensor.len() as f64).sqrt() as f32 } else { largest };
         Some(Self {
             len: tensor.len(),
             is_vector: shape.iter().filter(|&&len| len > 1).count() <= 1,
-            largest,
-            typical,
+            largest: if magnitude.not_finite > 0 { f32::INFINITY } else { magnitude.largest },
+            typical: magnitude.typical(),
         })
     }
 }

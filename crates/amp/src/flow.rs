@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 
 use halfwise_graph::{
-    Attribute, DType, Error, Graph, Model, Node, Tensor, Type, Types, ValueInfo, infer_types,
+    Attribute, Constant, DType, Error, Graph, Model, Node, Tensor, Type, Types, ValueInfo, infer_types,
+    schema,
 };
-use halfwise_kernels::Isa;
+use halfwise_kernels::Cpu;
 
 use crate::class::Class;
 use crate::contents::Contents;
 use crate::ports::{Ports, Role};
-use crate::{Reason, Request};
+use crate::{Reason, Request, Target};
 
 pub type StepId = usize;
 pub type ValueId = usize;
@@ -34,6 +35,13 @@ pub struct Value<'a> {
     pub is_count: bool,
     /// The stored constant that its elements come from.
     pub contents: Option<Contents>,
+    /// The float32 constant that it is, if that may be stored in another type.
+    pub stored: Option<Constant>,
+    /// Whether a step reads its elements in whatever type they have, as a cast to integers does.
+    pub is_read_as_it_is: bool,
+    /// Whether it is a float32 input, or output, of the model that is to become half precision.
+    pub arrives_half: bool,
+    pub leaves_half: bool,
 }
 
 impl Value<'_> {
@@ -82,8 +90,8 @@ pub struct Scope<'a> {
 }
 
 /// The steps are in running order.
-#[derive(Default)]
 pub struct Flow<'a> {
+    pub cpu: Cpu,
     pub steps: Vec<Step<'a>>,
     pub values: Vec<Value<'a>>,
     pub main: Scope<'a>,
@@ -91,9 +99,28 @@ pub struct Flow<'a> {
 
 impl<'a> Flow<'a> {
     pub fn new(model: &'a Model, request: &Request) -> Result<Self, Error> {
-        let isa = Isa::selected().map_err(|error| Error::new(error.to_string()))?;
-        let flow = Flow { values: vec![Value::default()], ..Flow::default() };
-        let mut builder = Builder { model, request, isa, flow, scopes: Vec::new() };
+        Self::build(model, request, true)
+    }
+
+    /// Like [`new`](Self::new), without reading the weights.
+    pub fn outline(model: &'a Model, request: &Request) -> Result<Self, Error> {
+        Self::build(model, request, false)
+    }
+
+    /// The steps that are nodes.
+    pub fn nodes(&self) -> impl Iterator<Item = &Step<'a>> {
+        self.steps.iter().filter(|step| !step.is_link)
+    }
+
+    fn build(model: &'a Model, request: &Request, reads_weights: bool) -> Result<Self, Error> {
+        let cpu = request.cpu.clone().map_or_else(|| Cpu::new(Some(1)), Ok);
+        let cpu = cpu.map_err(|error| Error::new(error.to_string()))?;
+        let flow = Flow { cpu, steps: Vec::new(), values: vec![Value::default()], main: Scope::default() };
+        // Old opsets have no cast to bfloat16, and the oldest name types in another way.
+        let cast = model.opsets.get("").and_then(|&opset| schema("", "Cast", opset));
+        let can_cast = request.target == Target::Session
+            || cast.is_some_and(|it| it.since_version > 1 && it.variables[0].contains(request.half.into()));
+        let mut builder = Builder { model, request, reads_weights, can_cast, flow, scopes: Vec::new() };
         let (main, _) = builder.add_graph(&model.graph, &infer_types(model)?, None);
         Ok(Flow { main, ..builder.flow })
     }
@@ -102,7 +129,8 @@ impl<'a> Flow<'a> {
 struct Builder<'a, 'r> {
     model: &'a Model,
     request: &'r Request,
-    isa: Isa,
+    reads_weights: bool,
+    can_cast: bool,
     flow: Flow<'a>,
     scopes: Vec<Scope<'a>>,
 }
@@ -122,8 +150,11 @@ impl<'a> Builder<'a, '_> {
         }
         for initializer in &graph.initializers {
             let id = self.define(&initializer.name, types);
-            self.flow.values[id].is_constant = true;
-            self.flow.values[id].contents = Contents::of(&initializer.value, self.isa);
+            let is_constant = caller.is_some() || !self.request.defaults.contains(&initializer.name);
+            let contents = self.scan(&initializer.value);
+            let value = &mut self.flow.values[id];
+            (value.is_constant, value.contents) = (is_constant, contents);
+            value.stored = contents.filter(|_| is_constant).map(|_| initializer.value.clone());
             given.push(id);
         }
         given.sort_unstable();
@@ -131,8 +162,28 @@ impl<'a> Builder<'a, '_> {
         let steps =
             graph.nodes.iter().enumerate().map(|(index, node)| self.add_node(node, index, types)).collect();
         let outputs: Vec<_> = graph.outputs.iter().map(|ValueInfo { name, .. }| self.find(name)).collect();
+        if caller.is_none() && self.request.half_io && self.can_cast {
+            self.halve_interface(&given, &outputs);
+        }
         outputs.iter().for_each(|&id| self.flow.values[id].is_output = true);
         (Scope { given, steps, ..self.scopes.pop().unwrap_or_default() }, outputs)
+    }
+
+    /// Passes over initializers, and over what a subgraph gives out as it is.
+    fn halve_interface(&mut self, given: &[ValueId], outputs: &[ValueId]) {
+        for &id in given.iter().chain(outputs) {
+            let (value, is_given) = (&mut self.flow.values[id], given.binary_search(&id).is_ok());
+            if value.ty == Some(DType::F32.into())
+                && !value.is_output
+                && !(is_given && value.contents.is_some())
+            {
+                (value.arrives_half, value.leaves_half) = (is_given, outputs.contains(&id));
+            }
+        }
+    }
+
+    fn scan(&self, constant: &Constant) -> Option<Contents> {
+        self.reads_weights.then(|| Contents::of(constant, &self.flow.cpu))?
     }
 
     fn define(&mut self, name: &'a str, types: &Types) -> ValueId {
@@ -157,7 +208,8 @@ impl<'a> Builder<'a, '_> {
 
         let values: Vec<_> = inputs.iter().map(|&id| &self.flow.values[id]).collect();
         let output_types: Vec<_> = outputs.iter().map(|&id| self.flow.values[id].ty).collect();
-        let ports = Ports::new(node, self.model.schema(node), &values, &output_types, self.request);
+        let ports =
+            Ports::new(node, self.model.schema(node), &values, &output_types, self.request, self.can_cast);
         let class = self.classify(node, &values, &output_types);
         let step = Step { node, class, inputs, outputs, ports, bodies, is_link: false };
         self.describe_outputs(&step);
@@ -184,10 +236,12 @@ impl<'a> Builder<'a, '_> {
 
     fn push(&mut self, step: Step<'a>) -> StepId {
         let id = self.flow.steps.len();
-        for (&input, &role) in
-            step.inputs.iter().zip(&step.ports.roles).filter(|(_, role)| **role != Role::Any)
-        {
-            self.flow.values[input].uses.push((id, role));
+        for (&input, &role) in step.inputs.iter().zip(&step.ports.roles) {
+            let value = &mut self.flow.values[input];
+            match role {
+                Role::Any => value.is_read_as_it_is |= step.node.is("Cast") || step.node.is("CastLike"),
+                _ => value.uses.push((id, role)),
+            }
         }
         for (&output, _) in
             step.outputs.iter().zip(&step.ports.follows).filter(|(id, follows)| **follows && **id != ABSENT)
@@ -218,6 +272,7 @@ impl<'a> Builder<'a, '_> {
         for &id in step.outputs.iter().filter(|&&id| id != ABSENT) {
             let value = &mut self.flow.values[id];
             (value.is_constant, value.is_count, value.contents) = (is_constant, is_count, contents);
+            value.stored = contents.and_then(|_| step.node.constant_value());
         }
     }
 
@@ -247,6 +302,6 @@ impl<'a> Builder<'a, '_> {
             }
             _ => node.constant_value()?,
         };
-        Contents::of(&constant, self.isa)
+        self.scan(&constant)
     }
 }

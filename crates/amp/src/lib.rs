@@ -4,25 +4,38 @@
 //! steps. `rules` pins to float32 the steps that are unsafe in half precision, each with a
 //! [`Reason`]. `placement` puts the remaining products in half precision and gives every other step
 //! the type that needs the fewest casts. `rewrite` writes the graph with those casts in it.
+//!
+//! Samples refine a plan. `measure` records their values, `calibrate` pins the steps whose values do
+//! not fit, and `repair` those that cause an output's error. `diagnose` does the like for any model.
 
 #![forbid(unsafe_code)]
 
+mod calibrate;
 mod class;
 mod contents;
 mod cut;
+mod diagnose;
 mod flow;
+mod measure;
+mod narrow;
+mod opset;
 mod placement;
 mod plan;
 mod ports;
 mod reason;
+mod repair;
 mod rewrite;
 mod rules;
 mod widen;
 
+pub use diagnose::{Counterparts, Culprit, Diagnosis, Fault, counterparts};
 pub use halfwise_graph::Error;
 use halfwise_graph::{DType, Graph, Model, Type, Types, infer_types};
-pub use plan::{Decision, Plan, Request, Target};
+pub use measure::{Distance, Errors, Range, Ranges, Recorder, Sketches, sketch_error};
+pub use opset::{raise_opset, useful_opsets};
+pub use plan::{Decision, Plan, Request, Target, was_converted};
 pub use reason::Reason;
+pub use repair::Evidence;
 
 /// The types that a session computes in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,7 +62,7 @@ pub fn for_session(model: Model, precision: Precision) -> Result<Model, Error> {
     if has_half_values(&model)? {
         return Ok(model);
     }
-    Ok(Plan::new(&model, &Request::new(half, Target::Session))?.apply())
+    Plan::new(&model, &Request::new(half, Target::Session))?.apply()
 }
 
 /// Whether the model was written in half or mixed precision, so that a session keeps its types.

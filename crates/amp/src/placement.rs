@@ -4,15 +4,15 @@ use crate::class::Class;
 use crate::cut::{Member, smallest_half};
 use crate::flow::{Flow, Step, StepId, Value};
 use crate::ports::Role;
-use crate::{Decision, Reason};
+use crate::{Decision, Reason, Target};
 
 /// A table of this many elements is worth halving even if it is only copied from.
 const LARGE_TABLE: usize = 1 << 14;
 
-pub fn decide(flow: &Flow, pins: &[Option<Reason>]) -> Vec<Decision> {
+pub fn decide(flow: &Flow, pins: &[Option<Reason>], is_forced: &[bool], target: Target) -> Vec<Decision> {
     let member = |id: StepId| match pins[id] {
         Some(_) => Member::Float32,
-        None if gains(flow, &flow.steps[id]) => Member::Half,
+        None if is_forced[id] || gains(flow, &flow.steps[id]) => Member::Half,
         None => Member::Free(id),
     };
     let members: Vec<_> = (0..flow.steps.len()).map(member).collect();
@@ -24,6 +24,9 @@ pub fn decide(flow: &Flow, pins: &[Option<Reason>]) -> Vec<Decision> {
             fixed => fixed == Member::Half,
         };
     }
+    for (id, step) in flow.steps.iter().enumerate().rev().filter(|(id, _)| pins[*id].is_none()) {
+        is_half[id] |= target == Target::File && arranges_half_weight(flow, step, &is_half);
+    }
     let decision = |(is_half, pin): (bool, &Option<Reason>)| match is_half {
         true => Decision::Half,
         false => Decision::Float32(pin.unwrap_or(Reason::NoGain)),
@@ -32,7 +35,7 @@ pub fn decide(flow: &Flow, pins: &[Option<Reason>]) -> Vec<Decision> {
 }
 
 /// Whether half precision pays for the casts around the step.
-fn gains(flow: &Flow, step: &Step) -> bool {
+pub fn gains(flow: &Flow, step: &Step) -> bool {
     let is_large_table =
         |value: &Value| value.is_constant && value.contents.is_some_and(|it| it.len >= LARGE_TABLE);
     match step.class {
@@ -46,8 +49,15 @@ fn gains(flow: &Flow, step: &Step) -> bool {
 fn sharers(value: &Value, members: &[Member]) -> Vec<Member> {
     let user =
         |&(step, role): &(StepId, Role)| if role == Role::Data { members[step] } else { Member::Float32 };
-    let maker = value.producer.map_or(Member::Float32, |step| members[step]);
-    value.uses.iter().map(user).chain([maker]).chain(value.is_output.then_some(Member::Float32)).collect()
+    let outside = |is_half| if is_half { Member::Half } else { Member::Float32 };
+    let maker = value.producer.map_or(outside(value.arrives_half), |step| members[step]);
+    value
+        .uses
+        .iter()
+        .map(user)
+        .chain([maker])
+        .chain(value.is_output.then_some(outside(value.leaves_half)))
+        .collect()
 }
 
 /// Where the count of casts is the same either way, float32 is safer. But a cast must not part a
@@ -57,4 +67,17 @@ fn finishes_half_step(flow: &Flow, step: &Step, is_half: &[bool]) -> bool {
     let (Some(input), None) = (variables.next(), variables.next()) else { return false };
     let is_finish = step.class == Class::Filter || step.node.is("BatchNormalization") || step.node.is("Add");
     is_finish && input.uses.len() == 1 && !input.is_output && input.producer.is_some_and(|id| is_half[id])
+}
+
+/// Whether the step only rearranges a constant for half-precision steps, so that it can be stored in their type.
+fn arranges_half_weight(flow: &Flow, step: &Step, is_half: &[bool]) -> bool {
+    let is_half_weight = |value: &Value| {
+        let is_only_for_half = value.uses.iter().all(|&(user, role)| role == Role::Data && is_half[user]);
+        value.is_constant
+            && !value.is_output
+            && !value.is_read_as_it_is
+            && !value.uses.is_empty()
+            && is_only_for_half
+    };
+    step.class == Class::Move && step.outputs.iter().all(|&id| is_half_weight(&flow.values[id]))
 }

@@ -36,6 +36,7 @@ impl Ports {
         inputs: &[&Value],
         outputs: &[Option<Type>],
         request: &Request,
+        can_cast: bool,
     ) -> Self {
         let types = || inputs.iter().map(|value| value.ty).chain(outputs.iter().copied());
         let is_container = |ty| !matches!(ty, None | Some(Type::Tensor(_)));
@@ -45,7 +46,7 @@ impl Ports {
         }
         // The engine has bfloat16 wherever the schema has float16.
         let wanted = if request.target == Target::Session { DType::F16 } else { request.half };
-        let takes_half = |&variable: &usize| schema.variables[variable].contains(wanted.into());
+        let takes_half = |&variable: &usize| can_cast && schema.variables[variable].contains(wanted.into());
         let takes_any = ignores_input_type(node) && takes_half(&0);
         let variables = data_variables(node, schema, inputs, outputs);
         let is_data = |param: Option<Param>| param.is_some_and(|it| variables.contains(&it.variable));

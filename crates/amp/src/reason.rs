@@ -14,8 +14,14 @@ pub enum Reason {
     UnknownOperator,
     NoHalfForm(DType),
     Container,
-    HugeConstant { largest: f32, half: DType },
-    TinyConstant { typical: f32, half: DType },
+    HugeConstant {
+        largest: f32,
+        half: DType,
+    },
+    TinyConstant {
+        typical: f32,
+        half: DType,
+    },
     ExtremeVariance(f32),
     ShapeArithmetic,
     Centring,
@@ -25,6 +31,22 @@ pub enum Reason {
     Threshold,
     Position,
     NoGain,
+    Parameters,
+    /// Its result or, if `is_input`, one of its inputs was measured to be this large.
+    Reaches {
+        largest: f32,
+        half: DType,
+        is_input: bool,
+    },
+    Vanishes {
+        size: f32,
+        half: DType,
+        is_input: bool,
+    },
+    /// The share of an output's squared error that its roundings cause.
+    Drift(f64),
+    Fails(DType),
+    Settled,
 }
 
 impl fmt::Display for Reason {
@@ -36,12 +58,28 @@ impl fmt::Display for Reason {
             Self::NoHalfForm(half) => return write!(f, "has no {half} form at this opset"),
             Self::Container => "passes on sequences or the values of a subgraph",
             Self::HugeConstant { largest, half } => {
-                let end = Limits::of(half).largest;
+                return write!(f, "works with a constant that reaches {}", Beside(largest, half));
+            }
+            Self::Reaches { largest, half, is_input } => {
+                let subject = if is_input { "reads a value that " } else { "" };
+                return write!(f, "{subject}reaches {}", Beside(largest, half));
+            }
+            Self::Vanishes { size, half, is_input } => {
+                let (subject, end) =
+                    (if is_input { "reads a value that " } else { "" }, Limits::of(half).smallest_normal);
+                return write!(f, "{subject}falls to {size:.1e}; {half} loses bits below {end:.1e}");
+            }
+            Self::Drift(share) if share < 0.01 => "adds to an error that was beyond the tolerance",
+            Self::Drift(share) => {
                 return write!(
                     f,
-                    "works with a constant that reaches {largest:.1e}; {half} ends at {end:.2e}"
+                    "causes about {:.0}% of an error that was beyond the tolerance",
+                    100.0 * share
                 );
             }
+            Self::Fails(half) => return write!(f, "fails to run in {half}"),
+            Self::Settled => "was left in float32 by an earlier conversion",
+            Self::Parameters => "needs float32 parameters, which this opset allows only with float32 data",
             Self::TinyConstant { typical, half } => {
                 let end = Limits::of(half).smallest_normal;
                 return write!(
@@ -66,5 +104,18 @@ impl fmt::Display for Reason {
             Self::Position => "computes angles, coordinates or parameters, which need all their bits",
             Self::NoGain => "would gain nothing from half precision",
         })
+    }
+}
+
+/// A large magnitude beside the end of a half type's range.
+struct Beside(f32, DType);
+
+impl fmt::Display for Beside {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(largest, half) = *self;
+        let end = Limits::of(half).largest;
+        let remark = if largest <= end { ", which leaves little room" } else { "" };
+        write!(f, "{largest:.1e}{remark}; {half} ends at ")?;
+        if half == DType::F16 { write!(f, "{end}") } else { write!(f, "{end:.1e}") }
     }
 }

@@ -2,19 +2,32 @@
 //!
 //! A value is cast at most once, where it is defined, so a loop never casts what it captures.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use halfwise_graph::{DType, Graph, Names, Node};
+use halfwise_graph::{Constant, DType, Error, Graph, Names, Node};
 
-use crate::Decision;
-use crate::flow::{Flow, Scope, StepId, Value, ValueId};
+use crate::flow::{Flow, Scope, Step, StepId, Value, ValueId};
+use crate::narrow::{holding, narrowed};
 use crate::ports::Role;
+use crate::{Decision, Request, Target};
 
-pub fn rewrite(graph: &Graph, flow: &Flow, decisions: &[Decision], half: DType) -> Graph {
+/// Starts the name of each cast in a file.
+pub const CAST_PREFIX: &str = "halfwise/";
+/// A constant that is needed in both types is stored twice up to this many elements, and cast beyond.
+const LARGEST_COPY: usize = 1024;
+
+pub fn rewrite(
+    graph: &Graph,
+    flow: &Flow,
+    decisions: &[Decision],
+    request: &Request,
+) -> Result<Graph, Error> {
     let mut names = Names::of(graph);
-    let mut rewriter = Rewriter { flow, decisions, half, forms: Vec::new() };
-    rewriter.forms = flow.values.iter().map(|value| rewriter.forms_of(value, &mut names)).collect();
-    rewriter.graph(graph, &flow.main)
+    let is_file = request.target == Target::File;
+    let mut rewriter = Rewriter { flow, decisions, half: request.half, is_file, forms: Vec::new() };
+    rewriter.forms =
+        flow.values.iter().map(|value| rewriter.forms_of(value, &mut names)).collect::<Result<_, _>>()?;
+    Ok(rewriter.graph(graph, &flow.main))
 }
 
 pub fn cast(source: &str, target: &str, to: DType) -> Node {
@@ -31,17 +44,27 @@ pub fn keep_name(node: &mut Node) {
     node.name = node.display_name().to_owned();
 }
 
-/// The names of a value as it is made and, if it is cast, in the other type.
+/// A value as it is made and, if that is needed, in the other type.
 struct Forms {
     is_half: bool,
     made: String,
-    cast: Option<String>,
+    /// What is stored in place of the float32 constant.
+    narrowed: Option<Constant>,
+    /// The node that yields the other type.
+    other: Option<Node>,
+}
+
+impl Forms {
+    fn name(&self, in_half: bool) -> Option<&String> {
+        if in_half == self.is_half { Some(&self.made) } else { self.other.as_ref()?.outputs.first() }
+    }
 }
 
 struct Rewriter<'a> {
     flow: &'a Flow<'a>,
     decisions: &'a [Decision],
     half: DType,
+    is_file: bool,
     forms: Vec<Forms>,
 }
 
@@ -54,44 +77,64 @@ impl Rewriter<'_> {
         role == Role::Data && self.is_half(step)
     }
 
-    fn other_type(&self, is_half: bool) -> DType {
-        if is_half { DType::F32 } else { self.half }
+    fn dtype(&self, is_half: bool) -> DType {
+        if is_half { self.half } else { DType::F32 }
     }
 
-    fn forms_of(&self, value: &Value, names: &mut Names) -> Forms {
-        let is_half = value.producer.is_some_and(|step| self.is_half(step));
-        if is_half && value.is_output {
-            return Forms {
-                is_half,
-                made: name_in(self.half, value.name, names),
-                cast: Some(value.name.into()),
-            };
+    fn forms_of(&self, value: &Value, names: &mut Names) -> Result<Forms, Error> {
+        let is_wanted =
+            |in_half| value.uses.iter().any(|&(step, role)| self.wants_half(step, role) == in_half);
+        let is_half = value.arrives_half || value.producer.is_some_and(|step| self.is_half(step));
+        let mut forms = Forms { is_half, made: value.name.into(), narrowed: None, other: None };
+        let stored = value.stored.as_ref().filter(|_| self.is_file && is_wanted(true));
+        let narrow = |stored| narrowed(&self.flow.cpu, stored, self.half);
+        if value.is_output && is_half != value.leaves_half {
+            forms.made = name_in(self.dtype(is_half), value.name, names);
+            forms.other = Some(self.cast(&forms.made, value.name, !is_half, names));
+        } else if let Some(stored) =
+            stored.filter(|_| !(is_wanted(false) || value.is_output || value.is_read_as_it_is))
+        {
+            (forms.is_half, forms.narrowed) = (true, Some(narrow(stored)?));
+        } else if is_wanted(!is_half) {
+            let name = name_in(self.dtype(!is_half), value.name, names);
+            forms.other =
+                Some(match stored.filter(|_| value.contents.is_some_and(|it| it.len <= LARGEST_COPY)) {
+                    Some(stored) => holding(Node::new("Constant", [""; 0], [name]), narrow(stored)?),
+                    None => self.cast(value.name, &name, !is_half, names),
+                });
         }
-        let is_cast = value.uses.iter().any(|&(step, role)| self.wants_half(step, role) != is_half);
-        let cast = is_cast.then(|| name_in(self.other_type(is_half), value.name, names));
-        Forms { is_half, made: value.name.into(), cast }
+        Ok(forms)
     }
 
-    fn casts(&self, values: &[ValueId]) -> impl Iterator<Item = Node> {
-        let forms = values.iter().map(|&id| &self.forms[id]);
-        forms
-            .filter_map(|forms| Some(cast(&forms.made, forms.cast.as_ref()?, self.other_type(forms.is_half))))
+    fn cast(&self, source: &str, target: &str, to_half: bool, names: &mut Names) -> Node {
+        let node = cast(source, target, self.dtype(to_half));
+        if self.is_file { node.named(names.fresh(&format!("{CAST_PREFIX}{target}"))) } else { node }
+    }
+
+    fn others(&self, values: &[ValueId]) -> impl Iterator<Item = Node> {
+        values.iter().filter_map(|&id| self.forms[id].other.clone())
     }
 
     fn graph(&self, graph: &Graph, scope: &Scope) -> Graph {
-        let mut nodes: Vec<_> = self.casts(&scope.given).collect();
-        let mut halved = HashSet::new();
+        let mut nodes: Vec<_> = self.others(&scope.given).collect();
+        let mut defined = scope.given.clone();
         for &id in &scope.steps {
             let outputs = &self.flow.steps[id].outputs;
             nodes.push(self.node(id));
-            nodes.extend(self.casts(outputs));
-            halved
-                .extend(outputs.iter().map(|&id| &self.forms[id]).filter(|it| it.is_half).map(|it| &it.made));
+            nodes.extend(self.others(outputs));
+            defined.extend(outputs);
         }
         let mut graph = Graph { nodes, ..graph.clone() };
-        for info in graph.value_info.iter_mut().filter(|info| halved.contains(&info.name)) {
-            info.ty = Some(self.half.into());
+        let forms = || defined.iter().map(|&id| &self.forms[id]);
+        let narrowed: HashMap<_, _> =
+            forms().filter_map(|it| Some((&it.made, it.narrowed.as_ref()?))).collect();
+        for initializer in &mut graph.initializers {
+            initializer.value =
+                narrowed.get(&initializer.name).copied().unwrap_or(&initializer.value).clone();
         }
+        let halved: HashSet<_> = forms().filter_map(|it| it.name(true)).collect();
+        let declared = graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.value_info);
+        declared.filter(|info| halved.contains(&info.name)).for_each(|info| info.ty = Some(self.half.into()));
         graph
     }
 
@@ -100,8 +143,8 @@ impl Rewriter<'_> {
         let mut node = step.node.clone();
         for ((name, &value), &role) in node.inputs.iter_mut().zip(&step.inputs).zip(&step.ports.roles) {
             let forms = &self.forms[value];
-            let is_cast = role != Role::Any && self.wants_half(id, role) != forms.is_half;
-            name.clone_from(forms.cast.as_ref().filter(|_| is_cast).unwrap_or(&forms.made));
+            let wanted = forms.name(self.wants_half(id, role)).filter(|_| role != Role::Any);
+            name.clone_from(wanted.unwrap_or(&forms.made));
         }
         let outputs: Vec<_> = step.outputs.iter().map(|&value| self.forms[value].made.clone()).collect();
         if outputs != node.outputs {
@@ -111,15 +154,29 @@ impl Rewriter<'_> {
         for ((_, body), scope) in node.subgraphs_mut().zip(&step.bodies) {
             *body = self.graph(body, scope);
         }
-        if self.is_half(id) {
-            if node.is("Cast") {
-                node = node.with("to", self.half);
-            }
-            // The first operand sets the type of the result.
-            if step.ports.roles.first() == Some(&Role::Operand) {
-                node.inputs.swap(0, 1);
-            }
+        // The first operand sets the type of the result.
+        if self.is_half(id) && step.ports.roles.first() == Some(&Role::Operand) {
+            node.inputs.swap(0, 1);
         }
-        node
+        match step.outputs.first().and_then(|&value| self.forms[value].narrowed.clone()) {
+            Some(value) => holding(node, value),
+            None if node.is("Cast") => self.existing_cast(node, id, step),
+            None => node,
+        }
+    }
+
+    /// A cast of the model's own follows its result's type. In a file, it goes if that leaves it nothing to do.
+    fn existing_cast(&self, node: Node, id: StepId, step: &Step) -> Node {
+        let (&[input], &[output]) = (&step.inputs[..], &step.outputs[..]) else { return node };
+        let is_half = |value: ValueId| self.flow.values[value].ty == Some(self.half.into());
+        let takes_half = match step.ports.roles[0] {
+            Role::Any => self.forms[input].is_half || is_half(input) && self.is_half(id),
+            role => self.wants_half(id, role),
+        };
+        match (self.is_file && takes_half && (self.is_half(id) || is_half(output)), self.is_half(id)) {
+            (true, _) => Node { op_type: "Identity".into(), attributes: Default::default(), ..node },
+            (false, true) => node.with("to", self.half),
+            (false, false) => node,
+        }
     }
 }

@@ -9,13 +9,15 @@ use crate::class::Class;
 use crate::contents::Limits;
 use crate::flow::{Flow, Step, StepId, ValueId};
 use crate::ports::Role;
-use crate::{Reason, Request};
+use crate::{Reason, Request, Target};
 
-/// For each step, why it must stay in float32, if it must.
-pub fn pins(flow: &Flow, request: &Request) -> Vec<Option<Reason>> {
+/// For each step, why it must stay in float32, if it must. `fits` marks the values that were
+/// measured to fit in half precision, which a product may then take even if they are counts or exponentials.
+pub fn pins(flow: &Flow, request: &Request, fits: &[bool]) -> Vec<Option<Reason>> {
     let mut rules = Rules {
         flow,
         request,
+        fits,
         limits: Limits::of(request.half),
         hazards: vec![None; flow.values.len()],
         needs: vec![None; flow.values.len()],
@@ -49,6 +51,7 @@ impl Hazard {
 struct Rules<'a> {
     flow: &'a Flow<'a>,
     request: &'a Request,
+    fits: &'a [bool],
     limits: Limits,
     hazards: Vec<Option<Hazard>>,
     /// For each value, why it needs more bits than half precision has.
@@ -76,6 +79,7 @@ impl Rules<'_> {
         self.pin(id, step.ports.obstacle.filter(|&obstacle| obstacle != Reason::NoGain));
         self.pin(id, raised.or(stored).or(met).map(Hazard::reason));
         self.pin(id, self.handles_counts(step).then_some(Reason::ShapeArithmetic));
+        self.pin(id, self.rounds_statistics(step).then_some(Reason::Parameters));
         self.pin_centring(id, step);
         self.pin_extreme_variance(id, step);
 
@@ -83,7 +87,8 @@ impl Rules<'_> {
         let hazard = raised.or(passed.into_iter().flatten().max_by_key(|hazard| hazard.is_huge()));
         // A subgraph's results reach the node's outputs one by one, by links.
         for &output in step.outputs.iter().filter(|_| step.bodies.is_empty()) {
-            self.hazards[output] = hazard.or(self.hazards[output]);
+            let eased = hazard.map(Hazard::reason).filter(|&it| it == Reason::ExpOrLog && self.fits[output]);
+            self.hazards[output] = eased.map(Hazard::Unscaled).or(hazard).or(self.hazards[output]);
         }
     }
 
@@ -148,9 +153,17 @@ impl Rules<'_> {
     }
 
     fn handles_counts(&self, step: &Step) -> bool {
+        let is_layer =
+            step.class == Class::Product && step.operands().any(|id| self.flow.values[id].contents.is_some());
         step.inputs_as(&[Role::Data])
             .chain(step.outputs.iter().copied())
-            .any(|id| self.flow.values[id].is_count)
+            .any(|id| self.flow.values[id].is_count && !(is_layer && self.fits[id]))
+    }
+
+    fn rounds_statistics(&self, step: &Step) -> bool {
+        self.request.target == Target::File
+            && step.node.is("BatchNormalization")
+            && step.ports.roles.iter().skip(1).any(|&role| role == Role::Data)
     }
 
     /// `x - mean(x)`, the start of a written-out norm.

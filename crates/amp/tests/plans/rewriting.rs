@@ -91,7 +91,7 @@ fn a_model_with_half_precision_in_it_keeps_its_types() {
 fn a_file_keeps_to_the_schema_of_an_input_that_only_lends_its_shape() {
     let model = net(vec![node("h = MatMul x w"), node("y = EyeLike h").with("dtype", F32)]);
     for (half, input) in [(F16, "h"), (BF16, "h_float32")] {
-        let file = Plan::new(&model, &Request::new(half, Target::File)).unwrap().apply();
+        let file = Plan::new(&model, &Request::new(half, Target::File)).unwrap().apply().unwrap();
         assert_eq!(file.graph.nodes.last().unwrap().inputs, [input]);
     }
 }
@@ -120,7 +120,7 @@ fn random_graphs_stay_valid() {
             (0..12).map(|index| ValueInfo::new(format!("v{index}"), Some(F32.into()))).collect();
         session(&model, Precision::F16);
         let mut file =
-            Plan::new(&model, &Request::new([F16, BF16][round % 2], Target::File)).unwrap().apply();
+            Plan::new(&model, &Request::new([F16, BF16][round % 2], Target::File)).unwrap().apply().unwrap();
         validate(&mut file)
             .and_then(|()| check_types(&file))
             .unwrap_or_else(|error| panic!("{error} in {lines:?}"));

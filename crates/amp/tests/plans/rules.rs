@@ -125,7 +125,7 @@ fn an_overflow_is_followed_until_it_is_normalised() {
 #[test]
 fn reasons_are_plain_words() {
     let pins = pinned(&between_products("z = Min h lowest"), &Request::new(F16, Target::Session));
-    assert_eq!(pins[0].1.to_string(), "works with a constant that reaches 3.4e38; float16 ends at 6.55e4");
+    assert_eq!(pins[0].1.to_string(), "works with a constant that reaches 3.4e38; float16 ends at 65504");
     let pins = pinned(&net(nodes("y = Conv x w")), &Request::new(BF16, Target::File));
     assert_eq!(pins[0].1.to_string(), "has no bfloat16 form at this opset");
 }

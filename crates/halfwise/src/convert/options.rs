@@ -58,7 +58,7 @@ pub struct CompareOptions<'a> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Progress<'a> {
-    /// What is being done, such as `calibrating`.
+    /// What is being done, such as `verifying`.
     pub stage: &'a str,
     /// The samples that this stage has finished.
     pub done: usize,

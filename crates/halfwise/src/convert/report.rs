@@ -9,6 +9,7 @@ use crate::DType;
 /// What [`convert`](crate::convert()) or [`compare`](crate::compare) found.
 ///
 /// An error is the relative L2 distance from the float32 result, in the sample where it is largest.
+/// An output of fewer than 8 elements is measured over all samples together.
 /// It is infinite where a NaN or an infinity appeared, which JSON shows as `null`. Names come from
 /// the model and are not escaped.
 #[derive(Clone, Debug, Serialize)]
@@ -27,7 +28,7 @@ pub struct Report {
     pub before: Size,
     /// The size of the converted model, or of the candidate.
     pub after: Size,
-    /// The number of casts to or from half precision that a run carries out, counting a loop's once.
+    /// The number of casts to or from half precision in the result.
     pub casts: usize,
     /// Each output of the model.
     pub outputs: Vec<OutputError>,
@@ -51,7 +52,7 @@ impl Report {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
-    /// Every node was run, and every output is within the tolerance.
+    /// Every output was computed, and is within the tolerance.
     Verified,
     /// Some nodes cannot be run here. What could be run is within the tolerance.
     PartlyVerified,
@@ -110,7 +111,8 @@ pub struct Layer {
     pub reason: Option<String>,
     /// The range of its results in float32, if it was measured.
     pub range: Option<Range>,
-    /// The error of its results, that of earlier nodes included, if it was measured.
+    /// The error of its results, that of earlier nodes included, if it was measured. For a large
+    /// tensor it is estimated from some of the elements.
     pub error: Option<f64>,
 }
 

@@ -1,18 +1,23 @@
 //! The inputs on which a model is measured.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::Tensor;
-use crate::data::PhotoOptions;
+use halfwise_graph as graph;
+use halfwise_kernels::{Cpu, Magnitude};
+
+use super::options::Reporter;
+use super::outputs::as_f64;
+use super::spool::{Named, Spool};
+use crate::data::{self, PhotoOptions, Sample};
+use crate::{Error, Model, Result, Tensor};
 
 type Arrays = Vec<(String, Tensor)>;
 
 /// The inputs on which a model is measured. They are read once, one at a time.
-#[allow(dead_code)]
 pub struct Samples<'a>(Origin<'a>);
 
-#[allow(dead_code)]
 enum Origin<'a> {
     Files(Vec<PathBuf>, PhotoOptions),
     Arrays(Box<dyn Iterator<Item = Arrays> + 'a>),
@@ -34,4 +39,75 @@ impl fmt::Debug for Samples<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Samples").finish_non_exhaustive()
     }
+}
+
+/// Samples that have been checked, and can be run any number of times.
+pub(super) struct StoredSamples {
+    pub spool: Spool,
+    /// How a message names each.
+    pub labels: Vec<String>,
+    /// The optional inputs that some sample feeds.
+    pub fed_defaults: HashSet<String>,
+}
+
+impl StoredSamples {
+    pub fn new(samples: Samples, model: &Model, cpu: &Cpu, reporter: &mut Reporter) -> Result<Self> {
+        let mut stored = Self { spool: Spool::new()?, labels: Vec::new(), fed_defaults: HashSet::new() };
+        let mut add = |label: String, sample: Sample| {
+            reporter.tell("reading samples", stored.labels.len(), None)?;
+            stored.push(label, sample, model, cpu)
+        };
+        match samples.0 {
+            Origin::Files(paths, photos) => {
+                for sample in data::samples(model, &paths, &photos)? {
+                    let sample = sample?;
+                    add(sample.path().map(|path| path.display().to_string()).unwrap_or_default(), sample)?;
+                }
+            }
+            Origin::Arrays(sets) => {
+                for (index, arrays) in sets.enumerate() {
+                    let label = format!("sample {index}");
+                    let samples =
+                        Sample::from_arrays(model, arrays).map_err(|error| error.context(&label))?;
+                    samples.into_iter().try_for_each(|sample| add(label.clone(), sample))?;
+                }
+            }
+        }
+        reporter.tell("reading samples", stored.labels.len(), Some(stored.labels.len()))?;
+        if stored.labels.is_empty() {
+            return Err(Error::wrong_value("the set of samples is empty"));
+        }
+        Ok(stored)
+    }
+
+    fn push(&mut self, label: String, sample: Sample, model: &Model, cpu: &Cpu) -> Result<()> {
+        let record: Named =
+            sample.tensors.into_iter().map(|(name, tensor)| (name, tensor.into_inner())).collect();
+        for (name, tensor) in &record {
+            if let Some(index) = first_nan(cpu, tensor) {
+                return Err(
+                    Error::wrong_value(format!("input {name:?} holds a NaN at {index:?}")).context(label)
+                );
+            }
+            if model.optional_inputs().iter().any(|input| input.name() == name) {
+                self.fed_defaults.insert(name.clone());
+            }
+        }
+        self.labels.push(label);
+        self.spool.push(&record)
+    }
+}
+
+/// An infinity is let through, since masks are made of them.
+fn first_nan(cpu: &Cpu, tensor: &graph::Tensor) -> Option<Vec<usize>> {
+    let dtype = tensor.dtype();
+    if !dtype.is_float() || dtype.is_vectorised() && Magnitude::of(cpu, tensor.data(), 0.0).not_finite == 0 {
+        return None;
+    }
+    let mut place = as_f64(cpu, tensor).position(f64::is_nan)?;
+    let mut index = tensor.shape().to_vec();
+    for len in index.iter_mut().rev() {
+        (place, *len) = (place / *len, place % *len);
+    }
+    Some(index)
 }

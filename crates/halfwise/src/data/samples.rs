@@ -16,13 +16,22 @@ use crate::{Error, Model, Result, Tensor, ValueInfo, ValueRef};
 pub struct Sample {
     pub(super) path: Option<PathBuf>,
     pub(super) is_photo: bool,
-    pub(super) tensors: Vec<(String, Tensor)>,
+    pub(crate) tensors: Vec<(String, Tensor)>,
 }
 
 impl Sample {
     /// The file that it came from, unless it is [seeded](Self::seeded).
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
+    }
+
+    /// The runs that a `.npz` file with these arrays would give.
+    pub(crate) fn from_arrays(model: &Model, arrays: Vec<(String, Tensor)>) -> Result<Vec<Self>> {
+        let checked = |tensors| {
+            let sample = Self { path: None, is_photo: false, tensors };
+            check_feeds(model, &sample.feeds()).map(|()| sample)
+        };
+        batches(model, arrays)?.into_iter().map(checked).collect()
     }
 
     /// Whether that file is an image.
@@ -95,11 +104,8 @@ fn read(model: &Model, path: &Path, options: &PhotoOptions) -> Result<Vec<Sample
             "it is not a JPEG, PNG, WebP, GIF or BMP image, nor a .npy or .npz file",
         ));
     };
-    let checked = |tensors| {
-        let sample = Sample { path: Some(path.to_owned()), is_photo, tensors };
-        check_feeds(model, &sample.feeds()).map(|()| sample)
-    };
-    batches(model, arrays)?.into_iter().map(checked).collect()
+    let samples = Sample::from_arrays(model, arrays)?.into_iter();
+    Ok(samples.map(|sample| Sample { path: Some(path.to_owned()), is_photo, ..sample }).collect())
 }
 
 /// The file and its first bytes, which tell its format better than its name does.

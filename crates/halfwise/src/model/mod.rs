@@ -104,6 +104,15 @@ impl Model {
         }
     }
 
+    /// Whether `path` is one of the model's files, other than an ONNX file that stands for all of it.
+    pub(crate) fn keeps_weights_in(&self, path: &Path) -> bool {
+        let is_it = |file: &Path| {
+            path.canonicalize().is_ok_and(|path| file.canonicalize().is_ok_and(|it| it == path))
+        };
+        let is_the_model = matches!(&self.0.source, Source::Onnx(file) if is_it(file));
+        !is_the_model && self.0.stamps.iter().any(|stamp| is_it(&stamp.path))
+    }
+
     pub(crate) fn config(&self) -> Option<&Config> {
         if let Source::Timm { config, .. } = &self.0.source { Some(config) } else { None }
     }

@@ -131,7 +131,7 @@ fn lower(model: graph::Model, precision: Precision, repairs: &Repairs, cpu: &Cpu
         Repairs { overflowed, .. } if overflowed.is_empty() => {
             halfwise_amp::for_session(model, precision.inner())?
         }
-        _ => plan(&model, repairs)?.apply(),
+        _ => plan(&model, repairs)?.apply()?,
     };
     Ok(Arc::new(Program::new(typed, Options { cpu: cpu.clone(), fuse: precision != Precision::Exact })?))
 }

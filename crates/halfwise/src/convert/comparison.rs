@@ -1,0 +1,77 @@
+//! Diagnosing a model that any tool converted.
+
+use std::collections::HashSet;
+
+use halfwise_kernels::Cpu;
+
+use super::options::Reporter;
+use super::reference::Reference;
+use super::run::{Mode, Pass, Runner};
+use super::samples::StoredSamples;
+use super::summary::{Measured, tolerance, typed_nodes};
+use super::{CompareOptions, Layer, Report, Samples, prepare};
+use crate::value::quoted_names;
+use crate::{DType, Error, Model, Result};
+
+/// Runs `candidate` with real half-precision rounding beside `reference`, and finds where they part.
+///
+/// A missed tolerance is no error here: it is the report's [`status`](Report::status).
+pub fn compare(
+    reference: &Model,
+    candidate: &Model,
+    inputs: Samples,
+    options: CompareOptions,
+) -> Result<Report> {
+    check_interface(reference, candidate).map_err(|error| candidate.blame(error))?;
+    let (before, after) = (prepare::read(reference)?, prepare::read(candidate)?);
+    let nodes = typed_nodes(&after[1]).map_err(|error| candidate.blame(error))?;
+    let half =
+        nodes.iter().filter_map(|it| it.output).find(|it| it.is_half()).map_or(DType::F16, DType::from_inner);
+    let tolerance = tolerance(options.tolerance, half)?;
+    let (cpu, mut reporter) = (Cpu::new(options.threads)?, Reporter(options.progress));
+    let samples = StoredSamples::new(inputs, reference, &cpu, &mut reporter)?;
+
+    let defined: HashSet<_> = after[1].graph.definitions().collect();
+    let runner = Runner { cpu, half: half.inner(), samples };
+    let expected = Reference::measure(runner, &before[1], &|name| defined.contains(name), &mut reporter);
+    let expected = expected.map_err(|failure| failure.into_error(reference))?;
+    let mut measured = Measured::new(&expected, &before[1], after[1].clone());
+    let pass = Pass {
+        model: &after[1],
+        outputs: &expected.checked,
+        mode: Mode::Exact,
+        stage: "measuring the candidate",
+    };
+    let trial = expected.try_out(pass, &measured.counterparts, tolerance, &mut reporter);
+    measured.trial = trial.map_err(|failure| failure.into_error(candidate))?;
+
+    let mut report = Report::unverified(half, tolerance, before.each_ref(), after.each_ref())?;
+    measured.fill(&mut report);
+    report.culprit = measured.culprit(tolerance)?;
+    let is_culprit = |name: &str| report.culprit.as_ref().is_some_and(|culprit| culprit.name == name);
+    let layers = nodes.iter().filter(|it| {
+        !(it.node.is("Constant") || it.changes_precision()) || is_culprit(it.node.display_name())
+    });
+    let layers = layers.filter_map(|it| {
+        Some(Layer::new(it.node, DType::from_inner(it.output.or(it.input)?), None, Some(&measured)))
+    });
+    report.layers = layers.collect();
+    Ok(report)
+}
+
+fn check_interface(reference: &Model, candidate: &Model) -> Result<()> {
+    let has_output = |name| candidate.outputs().iter().any(|output| output.name() == name);
+    if let Some(output) = reference.outputs().iter().find(|output| !has_output(output.name())) {
+        let (name, its_own) = (output.name(), quoted_names(candidate.outputs()));
+        return Err(Error::wrong_value(format!(
+            "the candidate lacks the reference's output {name:?}; its outputs are {its_own}"
+        )));
+    }
+    if let Some(input) = candidate.inputs().iter().find(|input| reference.input(input.name()).is_none()) {
+        let (name, its_own) = (input.name(), quoted_names(reference.inputs()));
+        return Err(Error::wrong_value(format!(
+            "the reference lacks the candidate's input {name:?}; its inputs are {its_own}"
+        )));
+    }
+    Ok(())
+}

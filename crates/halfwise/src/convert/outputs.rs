@@ -1,0 +1,82 @@
+//! How far one output is from the float32 result, over all samples.
+
+use halfwise_amp::Distance;
+use halfwise_graph::Tensor;
+use halfwise_kernels::Cpu;
+use halfwise_kernels::cast::cast;
+
+use super::OutputError;
+
+/// An output with fewer elements can be near zero by chance, so its samples are measured together.
+const FEWEST_ALONE: usize = 8;
+const PIECE_LEN: usize = 4096;
+
+#[derive(Default)]
+pub struct Tally {
+    /// The largest error of a sample that is measured alone.
+    worst: f64,
+    pooled: Distance,
+    lost: u64,
+    integers: u64,
+    differing_integers: u64,
+    mismatch: Option<String>,
+}
+
+impl Tally {
+    /// Takes in one sample's result: a tensor, or those of a sequence.
+    pub fn add(&mut self, cpu: &Cpu, expected: &[&Tensor], actual: &[&Tensor]) {
+        let shapes =
+            |tensors: &[&Tensor]| tensors.iter().map(|it| format!("{:?}", it.shape())).collect::<Vec<_>>();
+        if shapes(expected) != shapes(actual) {
+            let [actual, expected] = [actual, expected].map(|tensors| shapes(tensors).join(", "));
+            self.mismatch = Some(format!("has the shape {actual} where float32 gives {expected}"));
+            return;
+        }
+        let mut alone = Distance::default();
+        let is_small = expected.iter().map(|it| it.len()).sum::<usize>() < FEWEST_ALONE;
+        for (expected, actual) in expected.iter().zip(actual) {
+            if expected.dtype().is_float() {
+                let distance = if is_small { &mut self.pooled } else { &mut alone };
+                as_f64(cpu, expected)
+                    .zip(as_f64(cpu, actual))
+                    .for_each(|(expected, actual)| distance.add(expected, actual));
+            } else if expected.dtype() == actual.dtype() {
+                let [left, right] = [expected, actual].map(|it| it.data().bytes().chunks(it.dtype().size()));
+                self.differing_integers +=
+                    left.zip(right).filter(|(left, right)| left != right).count() as u64;
+                self.integers += expected.len() as u64;
+            } else {
+                self.mismatch =
+                    Some(format!("is {} where float32 gives {}", actual.dtype(), expected.dtype()));
+            }
+        }
+        self.worst = self.worst.max(alone.relative());
+        self.lost += alone.lost;
+    }
+
+    pub fn verdict(self, name: &str, tolerance: f64) -> OutputError {
+        let (lost, differing) = (self.lost + self.pooled.lost, self.differing_integers);
+        let error =
+            self.worst.max(self.pooled.relative()).max(differing as f64 / self.integers.max(1) as f64);
+        let error = if self.mismatch.is_some() { f64::INFINITY } else { error };
+        let failure = self.mismatch.or_else(|| match () {
+            () if lost > 0 => Some(format!("has {lost} new NaN or infinite values")),
+            () if differing > 0 => {
+                Some(format!("differs in {differing} of {} values, which must be equal", self.integers))
+            }
+            () => (error > tolerance)
+                .then(|| format!("has an error of {error:.1e}, beyond the tolerance of {tolerance:e}")),
+        });
+        OutputError { name: name.to_owned(), error: Some(error), failure }
+    }
+}
+
+/// The elements, converted a piece at a time.
+pub fn as_f64(cpu: &Cpu, tensor: &Tensor) -> impl Iterator<Item = f64> {
+    (0..tensor.len()).step_by(PIECE_LEN).flat_map(|start| {
+        let piece = tensor.data().range(start..tensor.len().min(start + PIECE_LEN));
+        let mut wide = vec![0f64; piece.len()];
+        cast(cpu, piece, wide.as_mut_slice().into(), false);
+        wide
+    })
+}

@@ -1,0 +1,72 @@
+//! The part of a model that can be run here.
+
+use std::collections::HashSet;
+
+use halfwise_engine::unsupported;
+use halfwise_graph::{Attribute, Graph, Model, Node, ValueInfo};
+
+/// The nodes that the engine has no operator for, or for something inside, by index and with the cause.
+pub fn without_operator(model: &Model) -> Vec<(usize, String)> {
+    let cause = |node: &Node| {
+        let missing = unsupported(&Model::new(Graph { nodes: vec![node.clone()], ..Graph::default() }, 1));
+        (!missing.is_empty())
+            .then(|| format!("{}: there is no operator {}", node.label(), missing.join(", ")))
+    };
+    model.graph.nodes.iter().enumerate().filter_map(|(index, node)| Some((index, cause(node)?))).collect()
+}
+
+/// The values to check if the nodes at `refused` cannot be run: the outputs that do not depend on
+/// them, and then whatever is computed from the inputs for the nodes that do.
+pub fn checkable_values(graph: &Graph, refused: &[usize]) -> Vec<String> {
+    let (mut unknown, mut computed, mut frontier) = (HashSet::new(), HashSet::new(), Vec::new());
+    let inputs: HashSet<_> = graph.inputs.iter().map(|input| &*input.name).collect();
+    let stored: HashSet<_> = graph.initializers.iter().map(|it| &*it.name).collect();
+    let live = live_nodes(graph, graph.outputs.iter().map(|output| &*output.name));
+    for (index, node) in graph.nodes.iter().enumerate().filter(|(index, _)| live[*index]) {
+        if refused.contains(&index) || node.reads().any(|name| unknown.contains(name)) {
+            unknown.extend(node.writes());
+            frontier.extend(node.reads().filter(|name| computed.contains(name)));
+        } else if node
+            .reads()
+            .any(|name| computed.contains(name) || inputs.contains(name) && !stored.contains(name))
+        {
+            computed.extend(node.writes());
+        }
+    }
+    let outputs = graph.outputs.iter().map(|output| &*output.name).filter(|name| !unknown.contains(name));
+    let mut seen = HashSet::new();
+    outputs.chain(frontier).filter(|name| seen.insert(*name)).map(str::to_owned).collect()
+}
+
+fn live_nodes<'a>(graph: &'a Graph, outputs: impl Iterator<Item = &'a str>) -> Vec<bool> {
+    let mut needed: HashSet<_> = outputs.collect();
+    let mut live = vec![false; graph.nodes.len()];
+    for (index, node) in graph.nodes.iter().enumerate().rev() {
+        live[index] = node.writes().any(|name| needed.contains(name));
+        needed.extend(node.reads().filter(|_| live[index]));
+    }
+    live
+}
+
+/// The model cut down to what yields `outputs`. Its random numbers are the same in every copy.
+pub fn yielding(model: &Model, outputs: &[String]) -> Model {
+    let mut part = model.clone();
+    let mut live = live_nodes(&model.graph, outputs.iter().map(String::as_str)).into_iter();
+    part.graph.nodes.retain(|_| live.next() == Some(true));
+    part.graph.outputs = outputs.iter().map(|name| ValueInfo::new(name, None)).collect();
+    part.graph.value_info.extend(model.graph.outputs.iter().cloned());
+    let mut count = 0u16;
+    part.graph.walk_mut(&mut |graph| {
+        for node in &mut graph.nodes {
+            let seed = match node.op_type.as_str() {
+                "Dropout" if node.input(2).is_some() => Attribute::Int(count.into()),
+                "Bernoulli" | "Multinomial" | "RandomNormal" | "RandomNormalLike" | "RandomUniform"
+                | "RandomUniformLike" => Attribute::Float(count.into()),
+                _ => continue,
+            };
+            node.attributes.entry("seed".into()).or_insert(seed);
+            count = count.wrapping_add(1);
+        }
+    });
+    part
+}

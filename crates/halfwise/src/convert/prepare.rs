@@ -1,0 +1,55 @@
+//! What is done to a model before its types are chosen.
+
+use std::collections::HashSet;
+
+use halfwise_amp::{raise_opset, useful_opsets, was_converted};
+use halfwise_graph::{DType, Model, inline_functions};
+
+use crate::Result;
+
+/// The model as its file has it, and with its functions inlined.
+pub fn read(model: &crate::Model) -> Result<[Model; 2]> {
+    let source = model.read()?;
+    let mut inlined = source.clone();
+    inline_functions(&mut inlined).map_err(|error| model.blame(error.into()))?;
+    Ok([source, inlined])
+}
+
+/// The initializers that are meant to be replaced by a caller, so that their types are part of the
+/// interface. Some exporters list every weight as an input, as IR 3 requires. Then only those count
+/// that are `fed`.
+pub fn defaults(model: &Model, fed: &HashSet<String>) -> HashSet<String> {
+    let inputs: HashSet<_> = model.graph.inputs.iter().map(|input| &input.name).collect();
+    let names = model.graph.initializers.iter().map(|it| &it.name);
+    let lists_all = model.ir_version < 4 || names.clone().all(|name| inputs.contains(name));
+    names.filter(|name| inputs.contains(name) && (!lists_all || fed.contains(*name))).cloned().collect()
+}
+
+/// The model at the highest opset that is of use and keeps its meaning.
+pub fn with_useful_opset(
+    model: &Model,
+    half: DType,
+    defaults: &HashSet<String>,
+    notes: &mut Vec<String>,
+) -> Model {
+    let current = model.opsets.get("").copied().unwrap_or_default();
+    let mut obstacles = HashSet::new();
+    for (opset, gain) in useful_opsets(model, half).into_iter().filter(|_| !was_converted(model)) {
+        match raise_opset(model, opset) {
+            Ok(mut raised) => {
+                notes.push(format!("The opset was raised from {current} to {opset}, which has {gain}."));
+                // From IR 4 on, a runtime could not treat them as constants.
+                if model.ir_version < 4 {
+                    let weights: HashSet<_> = model.graph.initializers.iter().map(|it| &it.name).collect();
+                    raised.graph.inputs.retain(|it| !weights.contains(&it.name) || defaults.contains(&it.name));
+                }
+                return raised;
+            }
+            Err(obstacle) if obstacles.insert(obstacle.to_string()) => notes.push(format!(
+                "The opset was not raised to {opset}, which has {gain}, because {obstacle}. What needs it stays in float32."
+            )),
+            Err(_) => {}
+        }
+    }
+    model.clone()
+}

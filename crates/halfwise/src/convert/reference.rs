@@ -1,0 +1,124 @@
+//! What the float32 model does on the samples, and how a candidate differs from it.
+
+use std::collections::HashMap;
+
+use halfwise_amp::{Counterparts, Errors, Ranges, Sketches, sketch_error};
+use halfwise_graph::{Model, Tensor};
+
+use super::OutputError;
+use super::options::Reporter;
+use super::outputs::Tally;
+use super::part::{checkable_values, without_operator};
+use super::run::{Failure, Mode, Pass, Runner};
+use super::spool::{Named, Spool};
+use crate::Result;
+
+pub struct Reference {
+    pub runner: Runner,
+    /// The values that a candidate is held to: the outputs or, short of them, the last that can be computed.
+    pub checked: Vec<String>,
+    /// Why nodes could not be run.
+    pub refusals: Vec<String>,
+    pub ranges: Ranges,
+    /// For each sample, the checked values and then the sketches.
+    results: Spool,
+}
+
+/// What running a candidate showed.
+#[derive(Default)]
+pub struct Trial {
+    /// For each checked value.
+    pub outputs: Vec<OutputError>,
+    pub ranges: Ranges,
+    pub errors: Errors,
+}
+
+impl Trial {
+    pub fn failures(&self) -> impl Iterator<Item = &OutputError> {
+        self.outputs.iter().filter(|output| output.failure.is_some())
+    }
+
+    pub fn failed(&self) -> Vec<String> {
+        self.failures().map(|output| output.name.clone()).collect()
+    }
+
+    /// The largest error of a value that failed.
+    pub fn worst_failure(&self) -> f64 {
+        self.failures().filter_map(|output| output.error).fold(0.0, f64::max)
+    }
+}
+
+impl Reference {
+    /// Runs as much of `model` as the engine can. Only values that `is_wanted` are checked.
+    pub fn measure(
+        runner: Runner,
+        model: &Model,
+        is_wanted: &dyn Fn(&str) -> bool,
+        reporter: &mut Reporter,
+    ) -> Result<Self, Failure> {
+        let (mut refused, mut refusals): (Vec<_>, Vec<_>) = without_operator(model).into_iter().unzip();
+        loop {
+            let mut checked = checkable_values(&model.graph, &refused);
+            checked.retain(|name| is_wanted(name));
+            let mut results = Spool::new()?;
+            let mut keep = |outputs: Named, sketches: Sketches| {
+                let sketches: Named =
+                    sketches.into_iter().map(|(name, it)| (name, Tensor::vector(&it))).collect();
+                results.push(&outputs).and_then(|()| results.push(&sketches))
+            };
+            let pass = Pass { model, outputs: &checked, mode: Mode::Exact, stage: "measuring float32" };
+            let failure = match runner.run(pass, reporter, &mut keep) {
+                Ok(ranges) => return Ok(Self { runner, checked, refusals, ranges, results }),
+                Err(failure) => failure,
+            };
+            match (failure.node_in(&model.graph).filter(|index| !refused.contains(index)), &failure) {
+                // Any other failure on a sample is the fault of that sample or of the model.
+                (Some(index), Failure::Engine(error, sample))
+                    if sample.is_none() || error.to_string().contains("supported") =>
+                {
+                    refused.push(index);
+                    refusals.push(error.to_string());
+                }
+                _ => return Err(failure),
+            }
+        }
+    }
+
+    /// Runs `pass` and compares what it yields. Inner values are measured if they have `counterparts`.
+    pub fn try_out(
+        &self,
+        pass: Pass,
+        counterparts: &Counterparts,
+        tolerance: f64,
+        reporter: &mut Reporter,
+    ) -> Result<Trial, Failure> {
+        let mut results = self.results.replay()?;
+        let mut tallies: Vec<_> = self.checked.iter().map(|_| Tally::default()).collect();
+        let mut errors = Errors::new();
+        let ranges = self.runner.run(pass, reporter, &mut |actual, sketches| {
+            let (expected, originals) = (results.record()?, results.record()?);
+            for (name, tally) in self.checked.iter().zip(&mut tallies) {
+                tally.add(&self.runner.cpu, &called(name, &expected), &called(name, &actual));
+            }
+            let originals: HashMap<_, _> = originals.into_iter().collect();
+            for (name, sketch) in sketches {
+                let Some((original, expected)) =
+                    counterparts.get(&name).and_then(|it| originals.get_key_value(it))
+                else {
+                    continue;
+                };
+                let error =
+                    sketch_error(expected.data().typed(), &sketch, self.ranges.contains_key(original));
+                errors.entry(name).and_modify(|worst| *worst = worst.max(error)).or_insert(error);
+            }
+            Ok(())
+        })?;
+        let outputs =
+            self.checked.iter().zip(tallies).map(|(name, tally)| tally.verdict(name, tolerance)).collect();
+        Ok(Trial { outputs, ranges, errors })
+    }
+}
+
+fn called<'a>(name: &str, tensors: &'a Named) -> Vec<&'a Tensor> {
+    tensors.iter().filter(|(its_name, _)| its_name == name).map(|(_, tensor)| tensor).collect()
+}
