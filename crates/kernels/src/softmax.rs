@@ -36,49 +36,55 @@ pub fn softmax(cpu: &Cpu, form: Form, len: usize, inner: usize, input: Slice, ou
 /// The greatest of `values`, ignoring NaN.
 #[inline(always)]
 pub(crate) fn greatest<S: Simd>(simd: S, values: &[f32]) -> f32 {
-    let mut greatest = simd.splat(f32::NEG_INFINITY);
-    for_each_vector!(S, values.len(), lanes => {
-        greatest = greatest.at_least(simd.load_or(&values[lanes], f32::NEG_INFINITY));
-    });
+    // Two chains hide the latency of a comparison.
+    let [mut even, mut odd] = [simd.splat(f32::NEG_INFINITY); 2];
+    let pairs = values.chunks_exact(2 * S::LANES);
+    for lanes in pairs.remainder().chunks(S::LANES) {
+        even = even.at_least(simd.load_or(lanes, f32::NEG_INFINITY));
+    }
+    for pair in pairs {
+        (even, odd) = (even.at_least(simd.load(pair)), odd.at_least(simd.load(&pair[S::LANES..])));
+    }
     let mut lanes = [f32::NEG_INFINITY; MAX_LANES];
-    simd.store(greatest, &mut lanes);
-    lanes.into_iter().fold(f32::NEG_INFINITY, f32::max)
+    simd.store(even.at_least(odd), &mut lanes);
+    lanes.into_iter().fold(f32::NEG_INFINITY, |greatest, lane| if lane > greatest { lane } else { greatest })
 }
 
 #[inline(always)]
 fn along_row<S: Simd>(simd: S, form: Form, values: &mut [f32]) {
     let greatest = greatest(simd, values);
-    let mut total = 0.0;
+    let mut total = [0.0; 2];
     // Short partial sums keep a row as long as a vocabulary accurate.
     for values in values.chunks_mut(1024) {
-        let mut sum = simd.splat(0.0);
+        let mut sums = [simd.splat(0.0); 2];
         for_each_vector!(S, values.len(), lanes => {
             let shifted = simd.load_or(&values[lanes.clone()], f32::NEG_INFINITY) - greatest;
             let power = exp(shifted);
-            sum = sum + power;
+            sums = tallied(sums, shifted, power);
             simd.store_partial(if form == Form::Probability { power } else { shifted }, &mut values[lanes]);
         });
-        total += sum.sum();
+        total = [total[0] + sums[0].sum(), total[1] + sums[1].sum()];
     }
     let (factor, shift) = finishing(form, total);
     values.iter_mut().for_each(|value| *value = *value * factor - shift);
 }
 
 fn along_columns(isa: Isa, form: Form, values: &mut [f32], columns: usize) {
-    let mut room = Scratch::new(2 * columns);
+    let mut room = Scratch::new(3 * columns);
     let (greatest, totals) = room.split_at_mut(columns);
     greatest.fill(f32::NEG_INFINITY);
     totals.fill(0.0);
+    let (ties, rests) = totals.split_at_mut(columns);
     vectorized!(isa, simd => {
         for row in values.chunks_exact(columns) {
             greatest.iter_mut().zip(row).for_each(|(greatest, value)| *greatest = greatest.max(*value));
         }
         for row in values.chunks_exact_mut(columns) {
-            exponentiate(simd, form, row, greatest, totals);
+            exponentiate(simd, form, row, greatest, [ties, rests]);
         }
-        let (factors, shifts) = (greatest, totals);
+        let (factors, shifts) = (ties, rests);
         for (factor, shift) in factors.iter_mut().zip(&mut *shifts) {
-            (*factor, *shift) = finishing(form, *shift);
+            (*factor, *shift) = finishing(form, [*factor, *shift]);
         }
         for row in values.chunks_exact_mut(columns) {
             for ((value, factor), shift) in row.iter_mut().zip(&*factors).zip(&*shifts) {
@@ -89,21 +95,39 @@ fn along_columns(isa: Isa, form: Form, values: &mut [f32], columns: usize) {
 }
 
 #[inline(always)]
-fn exponentiate<S: Simd>(simd: S, form: Form, row: &mut [f32], greatest: &[f32], totals: &mut [f32]) {
+fn exponentiate<S: Simd>(
+    simd: S,
+    form: Form,
+    row: &mut [f32],
+    greatest: &[f32],
+    [ties, rests]: [&mut [f32]; 2],
+) {
     for_each_vector!(S, row.len(), lanes => {
         let shifted = simd.load_or(&row[lanes.clone()], 0.0) - simd.load_or(&greatest[lanes.clone()], 0.0);
         let power = exp(shifted);
-        simd.store_partial(simd.load_or(&totals[lanes.clone()], 0.0) + power, &mut totals[lanes.clone()]);
+        let sums = [simd.load_or(&ties[lanes.clone()], 0.0), simd.load_or(&rests[lanes.clone()], 0.0)];
+        let sums = tallied(sums, shifted, power);
+        simd.store_partial(sums[0], &mut ties[lanes.clone()]);
+        simd.store_partial(sums[1], &mut rests[lanes.clone()]);
         simd.store_partial(if form == Form::Probability { power } else { shifted }, &mut row[lanes]);
     });
 }
 
-/// What to multiply each value by, and then to subtract, given the sum of the exponentials.
+/// Adds an exponential to the count of the greatest values, or else to the sum of the rest.
+/// In one sum, a small rest would be lost, and with it the logarithm of a near certainty.
 #[inline(always)]
-fn finishing(form: Form, total: f32) -> (f32, f32) {
+fn tallied<V: Vector>([ties, rest]: [V; 2], shifted: V, power: V) -> [V; 2] {
+    let zero = power.splat(0.0);
+    let tie = V::select(shifted.eq(zero), power, zero);
+    [ties + tie, rest + (power - tie)]
+}
+
+/// What to multiply each value by, and then to subtract, given the [`tallied`] exponentials.
+#[inline(always)]
+fn finishing(form: Form, [ties, rest]: [f32; 2]) -> (f32, f32) {
     match form {
-        Form::Probability => (total.recip(), 0.0),
-        Form::Logarithm => (1.0, total.ln()),
+        Form::Probability => ((ties + rest).recip(), 0.0),
+        Form::Logarithm => (1.0, (ties - 1.0 + rest).ln_1p()),
     }
 }
 

@@ -42,9 +42,12 @@ fn load(node: &mut Loader, form: Form) -> Result<Operator> {
 pub fn plain(logits: Array, groups: &[usize], form: Form) -> Array {
     let greatest = logits.fold(groups, f64::NEG_INFINITY, f64::max);
     let shifted = logits.zip(&greatest, |logit, greatest| logit - greatest);
-    let totals = shifted.fold(groups, 0.0, |total, logit| total + logit.exp());
+    // Summed apart from the greatest logits, a small rest keeps its digits.
+    let ties = shifted.fold(groups, -1.0, |count, logit| count + f64::from(logit == 0.0));
+    let rest = shifted.fold(groups, 0.0, |sum, logit| sum + if logit == 0.0 { 0.0 } else { logit.exp() });
+    let excess = rest.zip(&ties, |rest, ties| rest + ties);
     match form {
-        Form::Probability => shifted.zip(&totals, |logit, total| logit.exp() / total),
-        Form::Logarithm => shifted.zip(&totals.map(f64::ln), |logit, log| logit - log),
+        Form::Probability => shifted.zip(&excess, |logit, excess| logit.exp() / (1.0 + excess)),
+        Form::Logarithm => shifted.zip(&excess.map(f64::ln_1p), |logit, log| logit - log),
     }
 }
