@@ -27,17 +27,26 @@ pub struct Operands<'a> {
     pub bias: Option<Slice<'a>>,
 }
 
+/// Where a [`RowNorm`] writes.
+pub struct Outputs<'a> {
+    pub result: SliceMut<'a>,
+    /// The result again, in another type.
+    pub copy: Option<SliceMut<'a>>,
+    /// Each row's mean and then the inverse of its deviation.
+    pub statistics: Option<&'a mut [f32]>,
+}
+
 impl RowNorm {
-    /// `statistics` receives each row's mean and then the inverse of its deviation.
-    pub fn run(self, cpu: &Cpu, operands: Operands, output: SliceMut, statistics: Option<&mut [f32]>) {
+    pub fn run(self, cpu: &Cpu, operands: Operands, Outputs { result, copy, statistics }: Outputs) {
         let (isa, len, input) = (cpu.isa(), self.len, operands.input);
-        assert_eq!(input.len(), output.len());
+        assert_eq!(input.len(), result.len());
         if input.is_empty() {
             return;
         }
         let statistics = statistics.map(|statistics| Disjoint::new(statistics.into()));
+        let copy = copy.map(Disjoint::new);
         let rows = (input.len() / len).div_ceil(tasks_wanted(cpu.threads(), input.len() * WORK));
-        cpu.for_each_piece(output, rows * len, |start, mut piece| {
+        cpu.for_each_piece(result, rows * len, |start, mut piece| {
             let [mut values, mut scale, mut bias] = [len; 3].map(Scratch::new);
             scale.fill(1.0);
             bias.fill(0.0);
@@ -53,6 +62,12 @@ impl RowNorm {
                 with_float!(target.dtype(), T => vectorized!(isa, simd => {
                     write(simd, &values, factor, [&scale, &bias], target.typed::<T>())
                 }));
+                if let Some(copy) = &copy {
+                    with_float!(copy.dtype(), T => vectorized!(isa, simd => {
+                        // SAFETY: each row belongs to one task.
+                        write(simd, &values, factor, [&scale, &bias], unsafe { copy.claim::<T>(first..first + len) })
+                    }));
+                }
                 if let Some(statistics) = &statistics {
                     // SAFETY: each row belongs to one task.
                     let pair = unsafe { statistics.claim(first / len * 2..first / len * 2 + 2) };
@@ -156,7 +171,14 @@ mod tests {
                 let (mut output, mut statistics) =
                     (Array::unwritten(to, 12 * len), Array::unwritten(DType::F32, 24));
                 let operands = Operands { input, scale: Some(scale), bias: Some(bias) };
-                norm.run(&cpu, operands, output.slice_mut(), Some(statistics.slice_mut().typed()));
+                let mut copy = Array::unwritten(from, 12 * len);
+                let targets = Outputs {
+                    result: output.slice_mut(),
+                    copy: Some(copy.slice_mut()),
+                    statistics: Some(statistics.slice_mut().typed()),
+                };
+                norm.run(&cpu, operands, targets);
+                copy.assert_close(&outputs, &format!("{} case {case}", cpu.isa()));
                 output.assert_close(&outputs, &format!("{} case {case}", cpu.isa()));
                 statistics.assert_close(&pairs, &format!("{} case {case}", cpu.isa()));
             }

@@ -14,6 +14,8 @@ pub(crate) enum Role {
     Opaque,
     /// Opaque, except that it [takes any vector types](Self::takes_any_vector_types).
     AnyTypes,
+    /// Like `AnyTypes`, and if it is given the output [`COPY`](Self::COPY), it writes its first there too.
+    AnyTypesWithCopy,
     Cast,
     /// Each output is a view of the first input.
     Views(Vec<View>),
@@ -40,11 +42,14 @@ pub(crate) enum Role {
 }
 
 impl Role {
+    pub const COPY: usize = 3;
+
     /// Whether each input and output of a vector type could just as well be of another.
     pub fn takes_any_vector_types(&self) -> bool {
         matches!(
             self,
             Self::AnyTypes
+                | Self::AnyTypesWithCopy
                 | Self::Activation(_)
                 | Self::Arithmetic(..)
                 | Self::Softmax { .. }

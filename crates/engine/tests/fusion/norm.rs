@@ -27,6 +27,20 @@ fn layer_norm_in_its_several_forms() {
 }
 
 #[test]
+fn layer_norm_as_tensorflow_writes_it() {
+    let folded = "i = Reciprocal r; f = Mul i gain; a = Mul m f; b = Sub bias a; c = Mul x f; y = Add c b";
+    let listing = LAYER.replace("n = Div d r; g = Mul n gain; y = Add g bias", folded);
+    assert_eq!(steps(&listing), "LayerNormalization");
+    let changes = [
+        ("Sub bias a", "Sub a bias"),
+        ("Mul x f", "Mul d f"),
+        ("Mul m f", "Add m f"),
+        ("Add c b", "Add x b"),
+    ];
+    assert_near_misses("Normalization", &listing, &changes);
+}
+
+#[test]
 fn casts_around_a_norm_vanish() {
     let half = LAYER.replace("x = input f32 3,12,12", "h = input f16 3,12,12; x = Cast h to=f32");
     assert_eq!(
@@ -35,6 +49,13 @@ fn casts_around_a_norm_vanish() {
     );
     assert_eq!(steps(RMS), "RMSNormalization");
     let whole = "x = input f16 4,9; g = weight f32 9,; w = Cast x to=f32; n = LayerNormalization w g; y = Cast n to=f16";
+    assert_eq!(steps(whole), "LayerNormalization+Cast");
+}
+
+#[test]
+fn a_norm_that_is_wanted_in_two_types_writes_both() {
+    assert_eq!(steps(&format!("{LAYER}; y2 = Cast y to=f16")), "LayerNormalization+Cast");
+    let whole = "x = input f32 4,9; g = weight f32 9,; y y2 = LayerNormalization x g; y3 = Cast y to=f16";
     assert_eq!(steps(whole), "LayerNormalization+Cast");
 }
 

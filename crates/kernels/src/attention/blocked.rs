@@ -4,19 +4,18 @@
 //! and takes the queries past it a tile at a time: their scores never leave L1. Each query keeps a
 //! running maximum and total, by which its sums are rescaled from one block to the next.
 
-use std::ops::Range;
+use std::ops::{Add, Mul, Range};
 
 use super::{Adjustment, Attention, Inputs, Scores, Sizes, Source, Zeroed};
 use crate::activation::Activation;
-use crate::binary::Arithmetic;
 use crate::disjoint::Disjoint;
 use crate::gemm::Matrix;
 use crate::gemm::split::{Cut, tasks_wanted};
 use crate::gemm::tile::{Panels, Prefetch, TILE_ROWS, Tile, panel_width};
 use crate::math::exp_nonpositive;
-use crate::simd::{Simd, Vector};
+use crate::simd::{Simd, Vector, for_each_vector};
 use crate::softmax::greatest;
-use crate::{Bool, Cpu, Isa, Scratch, Slice, SliceMut, convert, vectorized, with_float};
+use crate::{Bool, Cpu, Float, Isa, Scratch, Slice, SliceMut, convert, lanes, vectorized, with_float};
 
 /// Float32 values of keys and values, and as many of queries and sums, that a task keeps in L2.
 const BUDGET: usize = 32 << 10;
@@ -194,36 +193,29 @@ impl Head<'_> {
     }
 
     fn adjust(&self, adjustment: &Adjustment, queries: Range<usize>, keys: Range<usize>, scores: &mut [f32]) {
+        let stride = scores.len() / queries.len();
         match adjustment {
             Adjustment::Scale(factor) => vectorized!(self.isa, _simd => multiply(scores, *factor as f32)),
             Adjustment::Tanh => Activation::Tanh.apply(self.isa, scores),
-            Adjustment::Add(source) => self.combine(Arithmetic::Add, source, queries, keys, scores),
-            Adjustment::Multiply(source) => self.combine(Arithmetic::Mul, source, queries, keys, scores),
+            Adjustment::Add(source) | Adjustment::Multiply(source) => {
+                let (rows, adds) =
+                    (scores.chunks_exact_mut(stride), matches!(adjustment, Adjustment::Add(_)));
+                let mut rows = rows.zip(self.rows(source, queries, keys));
+                with_float!(self.inputs.of(source).dtype(), T => vectorized!(self.isa, simd => {
+                    for (row, values) in &mut rows {
+                        match adds {
+                            true => combine(simd, row, values.typed::<T>(), Add::add),
+                            false => combine(simd, row, values.typed::<T>(), Mul::mul),
+                        }
+                    }
+                }));
+            }
             Adjustment::Replace { mask, when, fill } => {
-                let rows = scores.chunks_exact_mut(scores.len() / queries.len());
-                for (row, mask) in rows.zip(self.rows(mask, queries, keys)) {
+                for (row, mask) in scores.chunks_exact_mut(stride).zip(self.rows(mask, queries, keys)) {
                     vectorized!(self.isa, _simd => replace(row, mask.typed(), *when, *fill));
                 }
             }
         }
-    }
-
-    fn combine(
-        &self,
-        op: Arithmetic,
-        source: &Source,
-        queries: Range<usize>,
-        keys: Range<usize>,
-        scores: &mut [f32],
-    ) {
-        let mut operand = Scratch::new(scores.len());
-        let rows = operand.chunks_exact_mut(scores.len() / queries.len());
-        for (row, values) in rows.zip(self.rows(source, queries, keys)) {
-            let (read, rest) = row.split_at_mut(values.len());
-            convert::widen(self.isa, values, read);
-            rest.fill(read[0]);
-        }
-        op.apply(self.isa, scores, &operand);
     }
 
     /// For each query, a mask's value for each key, or else one value for all the keys.
@@ -281,10 +273,14 @@ fn exponentiate<S: Simd>(simd: S, scores: &mut [f32], running: &mut [Running], s
     }
     for (running, row) in running.iter_mut().zip(scores.chunks_exact_mut(width)) {
         let (mut total, greatest) = (simd.splat(0.0), simd.splat(running.greatest));
-        for lanes in row.chunks_exact_mut(S::LANES) {
-            let weights = exp_nonpositive(simd.load(lanes) - greatest);
-            simd.store(weights, lanes);
-            total = total + weights;
+        // A row is whole panels, and two exponentials at once hide some of each other's latency.
+        for pair in row.chunks_exact_mut(2 * S::LANES) {
+            let (first, second) = pair.split_at_mut(S::LANES);
+            let weights =
+                [exp_nonpositive(simd.load(first) - greatest), exp_nonpositive(simd.load(second) - greatest)];
+            simd.store(weights[0], first);
+            simd.store(weights[1], second);
+            total = total + (weights[0] + weights[1]);
         }
         running.total += total.sum();
     }
@@ -295,6 +291,28 @@ fn multiply(values: &mut [f32], factor: f32) {
     for value in values {
         *value *= factor;
     }
+}
+
+/// `values` has one for each score that is not padding, or one for them all.
+#[inline(always)]
+fn combine<S: Simd, T: Float>(
+    simd: S,
+    scores: &mut [f32],
+    values: &[T],
+    op: impl Fn(S::Vector, S::Vector) -> S::Vector,
+) {
+    if let [all] = *values {
+        return lanes::map(
+            simd,
+            scores,
+            #[inline(always)]
+            |scores| op(scores, simd.splat(all.widen())),
+        );
+    }
+    for_each_vector!(S, values.len(), lanes => {
+        let scores = &mut scores[lanes.start..];
+        simd.store(op(simd.load(scores), simd.load_or(&values[lanes], 0.0)), scores);
+    });
 }
 
 #[inline(always)]

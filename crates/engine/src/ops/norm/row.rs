@@ -2,7 +2,7 @@
 
 use halfwise_graph::{DType, ElemType, Tensor};
 use halfwise_kernels::binary::{self, Arithmetic, Broadcast};
-use halfwise_kernels::row_norm::{Operands, RowNorm};
+use halfwise_kernels::row_norm::{Operands, Outputs, RowNorm};
 use halfwise_kernels::{Operand, Scratch, Slice, cast};
 
 use super::{Array, all_vectorised, broadcast_to, reduced};
@@ -32,7 +32,7 @@ fn load(node: &mut Loader, centres: bool) -> Result<Operator> {
         }
         let planned =
             Planned::run([shape, &groups, &groups], move |io| normalise(io, norm, io.input(0), &parameters));
-        Ok(planned.with_role(Role::AnyTypes))
+        Ok(planned.with_role(Role::AnyTypesWithCopy))
     })
 }
 
@@ -92,7 +92,8 @@ impl Parameter {
     }
 }
 
-/// Writes the result, the means and the inverse deviations as the first three outputs.
+/// Writes the result, the means and the inverse deviations as the first three outputs, and then
+/// the copy of the result, unless the caller has taken that output.
 fn normalise(io: &mut Io, norm: RowNorm, input: Slice, parameters: &[Parameter; 2]) -> Result<()> {
     let expanded = [parameters[0].expanded(io)?, parameters[1].expanded(io)?];
     let [scale, bias] = [0, 1].map(|index| {
@@ -100,7 +101,12 @@ fn normalise(io: &mut Io, norm: RowNorm, input: Slice, parameters: &[Parameter; 
     });
     let wanted = [io.optional_output(1), io.optional_output(2)];
     let mut pairs = wanted.iter().any(Option::is_some).then(|| vec![0.0; input.len() / norm.len * 2]);
-    norm.run(io.cpu, Operands { input, scale, bias }, io.output(0), pairs.as_deref_mut());
+    let outputs = Outputs {
+        result: io.output(0),
+        copy: io.optional_output(Role::COPY),
+        statistics: pairs.as_deref_mut(),
+    };
+    norm.run(io.cpu, Operands { input, scale, bias }, outputs);
     for (index, output) in wanted.into_iter().enumerate() {
         if let Some((output, pairs)) = output.zip(pairs.as_ref()) {
             let values: Vec<f32> = pairs.iter().copied().skip(index).step_by(2).collect();
