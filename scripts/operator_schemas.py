@@ -47,7 +47,8 @@ def microsoft(name: str, inputs: str, outputs: str, floats: Sequence[str]) -> Op
 
 def schemas() -> Iterator[OpSchema]:
     """Yield every version of every operator in the table."""
-    yield from (s for s in defs.get_all_schemas_with_history() if s.domain in ("", "ai.onnx.ml"))
+    domains = ("", "ai.onnx.ml", "ai.onnx.preview")
+    yield from (s for s in defs.get_all_schemas_with_history() if s.domain in domains)
     narrow = ["float", "float16", "bfloat16"]
     yield microsoft("Gelu", "T", "T", [*narrow, "double"])
     yield microsoft("FastGelu", "T T?", "T", [*narrow, "double"])

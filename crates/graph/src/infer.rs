@@ -105,7 +105,7 @@ fn infer_node(model: &Model, node: &Node, lookup: Lookup) -> Result<NodeTypes, E
     }
     if node.is("SequenceMap") {
         outputs.iter_mut().for_each(|output| *output = output.and_then(Type::elem).map(Type::Sequence));
-    } else if let Some(schema) = schema.filter(|_| inner.is_empty()) {
+    } else if let Some(schema) = schema.filter(|_| inner.is_empty() || node.op_type == "FlexAttention") {
         for (index, output) in outputs.iter_mut().enumerate() {
             *output =
                 schema.output(index).map_or(Ok(None), |param| output_type(node, schema, param, &inputs))?;

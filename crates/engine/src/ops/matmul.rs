@@ -7,7 +7,7 @@ use halfwise_kernels::binary::{self, Arithmetic, Broadcast};
 use halfwise_kernels::epilogue::Epilogue;
 use halfwise_kernels::gemm::{self, Matrix, PackedMatrices, Right, Sizes};
 use halfwise_kernels::strided::View;
-use halfwise_kernels::{Slice, SliceMut, cast};
+use halfwise_kernels::{Cpu, Slice, SliceMut, cast};
 
 use super::elementwise::{Kind, common_dtype};
 use super::norm::broadcast_to;
@@ -31,15 +31,16 @@ pub fn gemm(node: &mut Loader) -> Result<Operator> {
     let (alpha, beta) = (node.float("alpha")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(1.0));
     let transposed = [node.flag("transA")?, node.flag("transB")?];
     common_dtype(node, 0..if node.has_input(2) { 3 } else { 2 }, Kind::Numbers)?;
-    let operands = Operands::load(node, transposed)?;
+    let (operands, takes_any_rank) = (Operands::load(node, transposed)?, node.opset() >= 29);
     Operator::planned(move |site| {
         let [a, b] = operands.shapes(site);
-        ensure!(a.len() == 2 && b.len() == 2, "the inputs {a:?} and {b:?} must be matrices");
+        ensure!(b.len() == 2, "the second input {b:?} must be a matrix");
+        ensure!(a.len() == 2 || takes_any_rank, "the first input {a:?} must be a matrix before opset 29");
         let (multiplication, addend) = (operands.plan(site)?, site.optional(2));
         let walk =
             addend.map(|addend| broadcast_to("addend", &addend.shape, &multiplication.shape)).transpose()?;
         let bias = addend.and_then(|addend| addend.known.as_ref());
-        let bias = bias.filter(|bias| matches!(bias.shape(), [] | [_] | [1, _]));
+        let bias = bias.filter(|bias| bias.shape().iter().rev().skip(1).all(|&len| len == 1));
         Ok(match (walk.filter(|_| beta != 0.0), bias) {
             (walk, _) if !multiplication.is_vectorised => plain(multiplication, [alpha, beta], walk),
             (None, _) => multiplication.into_product(alpha, &[0.0]),
@@ -142,18 +143,18 @@ fn leading(shape: &[usize]) -> &[usize] {
 
 /// How each matrix of an operand lies in memory.
 #[derive(Clone, Copy)]
-struct Stored {
-    size: [usize; 2],
+pub struct Stored {
+    pub size: [usize; 2],
     transposed: bool,
 }
 
 impl Stored {
-    fn new(shape: &[usize], transposed: bool) -> Self {
+    pub fn new(shape: &[usize], transposed: bool) -> Self {
         let [.., rows, columns] = *shape else { unreachable!("a matrix has two axes") };
         Self { size: if transposed { [columns, rows] } else { [rows, columns] }, transposed }
     }
 
-    fn matrix(self, data: Slice<'_>, index: usize) -> Matrix<'_> {
+    pub fn matrix(self, data: Slice<'_>, index: usize) -> Matrix<'_> {
         let [rows, columns] = self.size;
         let first = if self.transposed {
             Matrix::row_major(data, rows).transposed()
@@ -207,16 +208,22 @@ impl Multiplication {
         self.stored[operand].matrix(data, index)
     }
 
-    pub fn run(&self, io: &Io, epilogue: Epilogue, output: SliceMut) {
-        // With one right operand for the whole batch, the left ones are one tall matrix.
-        let sizes = match self.batch.operand_len(1) {
-            1 => Sizes { products: 1, rows: self.sizes.rows * self.sizes.products, ..self.sizes },
-            _ => self.sizes,
+    pub fn run(&self, io: &Io, epilogue: Epilogue, mut output: SliceMut) {
+        let Sizes { products, rows, .. } = self.sizes;
+        // With one right operand for the whole batch, the left ones are one tall matrix, unless transposed.
+        let (calls, sizes) = match (self.batch.operand_len(1), self.stored[0].transposed) {
+            (1, false) => (1, Sizes { products: 1, rows: rows * products, ..self.sizes }),
+            (1, true) => (products, Sizes { products: 1, ..self.sizes }),
+            _ => (1, self.sizes),
         };
-        let [left, right] =
-            [0, 1].map(|operand| move |product| self.matrix(operand, io.input(operand), product));
-        let right = self.weights.as_deref().map_or(Right::Plain(&right), Right::Packed);
-        gemm::matmul(io.cpu, sizes, &left, right, epilogue, output);
+        for call in 0..calls {
+            let [left, right] =
+                [0, 1].map(|operand| move |product| self.matrix(operand, io.input(operand), call + product));
+            let right = self.weights.as_deref().map_or(Right::Plain(&right), Right::Packed);
+            let span = output.len() / calls * call..output.len() / calls * (call + 1);
+            let residual = epilogue.residual.map(|residual| residual.range(span.clone()));
+            gemm::matmul(io.cpu, sizes, &left, right, Epilogue { residual, ..epilogue }, output.range(span));
+        }
     }
 
     fn run_plain<T: Numeric>(
@@ -235,12 +242,7 @@ impl Multiplication {
             let [left, right] =
                 [0, 1].map(|operand| self.matrix(operand, operands[operand][..].into(), product));
             sums.fill(T::ZERO);
-            for step in 0..depth {
-                let factor = left.data.typed::<T>()[row * left.row_stride + step * left.column_stride];
-                let values =
-                    right.data.typed::<T>()[step * right.row_stride..].iter().step_by(right.column_stride);
-                sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum = sum.plus(factor.times(value)));
-            }
+            add_row_product(left, row, right, depth, sums);
             sums.iter_mut().for_each(|sum| *sum = sum.times(alpha));
             if let Some((walk, addends)) = &addends {
                 let mut row = vec![T::ZERO; columns];
@@ -249,5 +251,36 @@ impl Multiplication {
             }
         });
         Ok(())
+    }
+}
+
+/// One product of floats that is not empty, plus a bias for each column, for operators that cannot plan it.
+pub fn multiply(
+    cpu: &Cpu,
+    [left, right]: [Matrix; 2],
+    [rows, depth, columns]: [usize; 3],
+    bias: Option<Slice>,
+    output: SliceMut,
+) {
+    if output.dtype() == DType::F64 {
+        let bias = bias.map_or(vec![0.0; columns].into(), |bias| read(cpu, bias));
+        for (row, sums) in output.typed::<f64>().chunks_exact_mut(columns).enumerate() {
+            sums.copy_from_slice(&bias);
+            add_row_product(left, row, right, depth, sums);
+        }
+    } else {
+        let bias = bias.map_or(vec![0.0; columns].into(), |bias| read(cpu, bias));
+        let epilogue = Epilogue { scale: &vec![1.0; columns], bias: &bias, residual: None, activation: None };
+        let sizes = Sizes { products: 1, rows, depth, columns };
+        gemm::matmul(cpu, sizes, &|_| left, Right::Plain(&|_| right), epilogue, output);
+    }
+}
+
+/// Adds one row of `left × right`, whose elements are of type `T`, to `sums`.
+fn add_row_product<T: Numeric>(left: Matrix, row: usize, right: Matrix, depth: usize, sums: &mut [T]) {
+    for step in 0..depth {
+        let factor = left.data.typed::<T>()[row * left.row_stride + step * left.column_stride];
+        let values = right.data.typed::<T>()[step * right.row_stride..].iter().step_by(right.column_stride);
+        sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum = sum.plus(factor.times(value)));
     }
 }

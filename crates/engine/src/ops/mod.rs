@@ -13,6 +13,7 @@ mod determinant;
 mod eager;
 mod einsum;
 mod elementwise;
+mod experts;
 mod features;
 mod gated;
 mod generate;

@@ -36,6 +36,7 @@ pub(super) const DOMAINS: &[(&str, &[Family])] = &[
         ],
     ),
     ("ai.onnx.ml", &[FEATURES]),
+    ("ai.onnx.preview", &[PREVIEW]),
     ("com.microsoft", &[MICROSOFT]),
 ];
 
@@ -88,10 +89,13 @@ const NORMS: Family = &[
 const TRANSFORMERS: Family = &[
     ("Attention", attention::standard::attention),
     ("GeGLU", gated::geglu),
+    ("GroupedMatMul", experts::grouped_matmul),
     ("LinearAttention", attention::linear::linear_attention),
     ("RotaryEmbedding", attention::rotary::rotary_embedding),
     ("SwiGLU", gated::swiglu),
 ];
+
+const PREVIEW: Family = &[("FlexAttention", attention::flex::flex_attention)];
 
 const MICROSOFT: Family = &[
     ("Attention", attention::microsoft::attention),

@@ -1,5 +1,6 @@
 //! Attention in its several forms, and what they share: finding heads, masks and the cache.
 
+pub mod flex;
 mod heads;
 pub mod linear;
 pub mod microsoft;

@@ -1,6 +1,6 @@
 //! Operators that run subgraphs.
 
-mod body;
+pub mod body;
 pub mod scan;
 
 use body::Body;
