@@ -7,7 +7,7 @@ use halfwise_kernels::{Cpu, Slice, SliceMut, with_bits};
 
 use super::elementwise::{Kind, common_dtype};
 use super::numeric::{Numeric, read, write, write_runs};
-use super::window::{Sliding, for_each_source, locate, output_shape, size, spatial};
+use super::window::{Sliding, for_each_source, locate, output_shape, per_axis, size, spatial};
 use crate::Result;
 use crate::operator::{Layout, Loader, Operator, Planned};
 
@@ -65,8 +65,22 @@ fn sliding(node: &mut Loader, reducing: Reducing) -> Result<Operator> {
     Operator::planned(move |site| {
         let shape = site.shape(0);
         let window = sliding.place(shape, &sliding.kernel)?;
+        if let Reducing::Average { count_padding: true } = reducing {
+            window.axes.iter().try_for_each(check_divisor)?;
+        }
         Ok(plan(reducing, window, &output_shape(&window, shape[1], shape.len())))
     })
+}
+
+/// ONNX's reference counts the taps that `ceil_mode` leaves beyond the padding, and ONNX Runtime does
+/// not. PyTorch, which such models come from, settles it against counting, but has no dilation.
+fn check_divisor(axis: &Axis) -> Result<()> {
+    ensure!(
+        axis.dilation == 1 || axis.padded_taps(axis.output.saturating_sub(1)) == axis.kernel,
+        "count_include_pad is not supported where ceil_mode leaves a dilated window beyond the padding: \
+         engines disagree on the divisor"
+    );
+    Ok(())
 }
 
 fn global(node: &mut Loader, reducing: Reducing) -> Result<Operator> {
@@ -197,10 +211,12 @@ pub fn max_unpool(node: &mut Loader) -> Result<Operator> {
     Operator::planned(move |site| {
         let (shape, indices) = (site.shape(0), site.shape(1));
         ensure!(shape == indices, "the input {shape:?} and its indices {indices:?} must have one shape");
-        let axes = sliding.axes(&sliding.kernel)?;
-        let unpooled = axes.iter().zip(spatial(shape, &sliding.kernel)?).map(|(axis, &len)| {
-            let padded = (len as i128 - 1) * axis.stride as i128 + axis.extent() as i128;
-            padded - (axis.padding[0] + axis.padding[1]) as i128
+        let (lens, kernel) = (spatial(shape, &sliding.kernel)?, &sliding.kernel);
+        let strides = per_axis("strides", &sliding.strides, lens.len(), 1)?;
+        let pads = per_axis("pads", &sliding.pads, 2 * lens.len(), 0)?;
+        let unpooled = (0..lens.len()).map(|axis| {
+            let padded = (lens[axis] as i128 - 1) * strides[axis] as i128 + kernel[axis] as i128;
+            padded - (pads[axis] + pads[lens.len() + axis]) as i128
         });
         let wanted: Vec<i128> = match site.values::<i64>(&wanted) {
             Some(wanted) => wanted.into_iter().map(i128::from).collect(),
