@@ -8,6 +8,11 @@ from onnx import helper, numpy_helper
 import halfwise
 
 
+def normal(*shape, dtype=np.float32):
+    """Make normally distributed values that depend only on the shape."""
+    return np.asarray(np.random.default_rng(shape).normal(size=shape), dtype)
+
+
 def node(op_type, inputs, outputs="y", **attributes):
     """Make a node whose inputs and outputs are names between spaces. "_" leaves one out."""
     inputs, outputs = (["" if name == "_" else name for name in names.split()] for names in (inputs, outputs))
