@@ -1,33 +1,17 @@
 //! Times elementwise kernels on ResNet-50's largest tensor at batch 32, and activations on a cached tile.
 //!
-//! `cargo bench -p halfwise-kernels --bench elementwise [-- FILTER...]`
+//! `cargo bench -p halfwise-kernels --bench elementwise [-- FILTER]`
 
 use std::hint::black_box;
-use std::time::Instant;
 
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use halfwise_kernels::activation::{Activation, backward, forward};
 use halfwise_kernels::binary::{Arithmetic, Broadcast, arithmetic};
 use halfwise_kernels::cast::cast;
-use halfwise_kernels::{AlignedVec, Cpu, DType, Slice, SliceMut};
+use halfwise_kernels::{AlignedVec, Cpu, DType, Isa, Slice, SliceMut};
 
 const LEN: usize = 32 * 256 * 56 * 56;
 const TILE: usize = 384;
-const TILES: usize = 1000;
-const RUNS: usize = 25;
-
-/// Prints the best time of `work`, which handles `len` elements, if `name` was asked for.
-fn time(name: &str, len: usize, mut work: impl FnMut()) {
-    let filters: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
-        let once = |_| {
-            let start = Instant::now();
-            work();
-            start.elapsed().as_secs_f64()
-        };
-        let best = (0..RUNS).map(once).fold(f64::INFINITY, f64::min);
-        println!("{name:56} {:8.3} ms {:7.3} ns/element", best * 1e3, best * 1e9 / len as f64);
-    }
-}
 
 /// Roughly normal values, from the sums of a hash's bytes.
 fn normal(index: usize) -> f32 {
@@ -36,11 +20,24 @@ fn normal(index: usize) -> f32 {
     (0..4).map(|part| f32::from((hash >> (16 * part)) as i16)).sum::<f32>() / 37_837.0
 }
 
-fn tensors(cpu: &Cpu, dtype: DType, wide: &mut [f32]) {
+fn tensors(criterion: &mut Criterion) {
+    let cpu = Cpu::new(Some(2)).expect("HALFWISE_ISA is valid");
+    let mut wide = AlignedVec::zeroed(LEN);
+    wide.iter_mut().enumerate().for_each(|(index, value)| *value = normal(index));
+    for dtype in [DType::F16, DType::BF16] {
+        tensors_of(criterion, &cpu, dtype, &mut wide);
+    }
+}
+
+fn tensors_of(criterion: &mut Criterion, cpu: &Cpu, dtype: DType, wide: &mut [f32]) {
     let [mut x, mut y] = [(); 2].map(|()| AlignedVec::<u8>::zeroed(LEN * dtype.size()));
     cast(cpu, (&*wide).into(), SliceMut::from_bytes(dtype, &mut x), false);
     let (x, mut y) = (Slice::from_bytes(dtype, &x), SliceMut::from_bytes(dtype, &mut y));
-    let time = |name: &str, work: &mut dyn FnMut()| time(&format!("{dtype} {name}"), LEN, work);
+    let mut group = criterion.benchmark_group(dtype.name());
+    group.throughput(Throughput::Elements(LEN as u64));
+    let mut time = |name: &str, work: &mut dyn FnMut()| {
+        _ = group.bench_function(name, |bencher| bencher.iter(&mut *work))
+    };
     time("copy", &mut || cast(cpu, x, y.reborrow(), false));
     time("cast down", &mut || cast(cpu, (&*wide).into(), y.reborrow(), false));
     time("cast up", &mut || cast(cpu, x, (&mut *wide).into(), false));
@@ -65,23 +62,20 @@ fn tensors(cpu: &Cpu, dtype: DType, wide: &mut [f32]) {
     }
 }
 
-fn main() {
-    let cpu = Cpu::new(Some(2)).expect("HALFWISE_ISA is valid");
-    let mut wide = AlignedVec::zeroed(LEN);
-    wide.iter_mut().enumerate().for_each(|(index, value)| *value = normal(index));
-    let mut tile = AlignedVec::zeroed(TILE);
-    for &activation in Activation::DEFAULTS
-        .iter()
-        .chain(&[Activation::Pow { exponent: 2.0 }, Activation::Pow { exponent: 2.5 }])
-    {
-        time(&format!("tile {activation:?}"), TILE * TILES, || {
-            for _ in 0..TILES {
-                tile.copy_from_slice(&wide[..TILE]);
-                activation.apply(cpu.isa(), black_box(&mut tile));
-            }
+fn tiles(criterion: &mut Criterion) {
+    let isa = Isa::selected().expect("HALFWISE_ISA is valid");
+    let (values, mut tile): (Vec<f32>, _) = ((0..TILE).map(normal).collect(), AlignedVec::zeroed(TILE));
+    let mut group = criterion.benchmark_group("tile");
+    group.throughput(Throughput::Elements(TILE as u64));
+    for &activation in Activation::DEFAULTS {
+        group.bench_function(activation.name(), |bencher| {
+            bencher.iter(|| {
+                tile.copy_from_slice(&values);
+                activation.apply(isa, black_box(&mut tile));
+            });
         });
     }
-    for dtype in [DType::F16, DType::BF16] {
-        tensors(&cpu, dtype, &mut wide);
-    }
 }
+
+criterion_group!(benches, tiles, tensors);
+criterion_main!(benches);
