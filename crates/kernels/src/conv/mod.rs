@@ -2,6 +2,7 @@
 
 mod depthwise;
 mod direct;
+mod merged;
 #[cfg(test)]
 mod tests;
 mod winograd;
@@ -35,6 +36,9 @@ pub enum Algorithm {
     Direct,
     /// One filter for each channel, in one or two dimensions.
     Depthwise,
+    /// Direct, with narrow groups joined so that they fill vectors. The weights between them are zeros,
+    /// through which an infinity or NaN reaches the neighbouring groups.
+    Merged,
     /// For 3×3 kernels at stride 1. It rounds transformed weights rather than the weights themselves,
     /// and an infinity or NaN in the input spoils every output of the tiles that it touches.
     Winograd(TileSize),
@@ -44,8 +48,10 @@ impl Algorithm {
     /// The fastest for windows like this one. It will serve any with the same kernel, strides and
     /// dilations.
     pub fn fastest(filter: &Filter, window: &Window) -> Self {
-        if !winograd::suits(filter, window) {
-            return Self::literal(filter, window);
+        match Self::literal(filter, window) {
+            Self::Direct if merged::factor(filter) > 1 => return Self::Merged,
+            literal if !winograd::suits(filter, window) => return literal,
+            _ => {}
         }
         let candidates = [Self::Direct, Self::Winograd(TileSize::Two), Self::Winograd(TileSize::Four)];
         let fastest = candidates
@@ -90,6 +96,10 @@ impl Convolution {
     pub fn new(cpu: &Cpu, algorithm: Algorithm, filter: Filter, weights: Slice, dtype: DType) -> Self {
         assert_eq!(weights.len(), filter.outputs * filter.depth());
         let weights = match algorithm {
+            Algorithm::Merged => {
+                let (filter, weights) = merged::merge(cpu.isa(), &filter, weights);
+                return Self::new(cpu, Algorithm::Direct, filter, weights[..].into(), dtype);
+            }
             Algorithm::Direct => Weights::Direct(direct::Weights::new(cpu, &filter, weights, dtype)),
             Algorithm::Depthwise => {
                 Weights::Depthwise(depthwise::Weights::new(cpu.isa(), &filter, weights, dtype))
@@ -99,14 +109,6 @@ impl Convolution {
             }
         };
         Self { filter, weights }
-    }
-
-    pub fn algorithm(&self) -> Algorithm {
-        match &self.weights {
-            Weights::Direct(_) => Algorithm::Direct,
-            Weights::Depthwise(_) => Algorithm::Depthwise,
-            Weights::Winograd(weights) => Algorithm::Winograd(weights.size),
-        }
     }
 
     /// Convolves `input` into `output`. Their types may differ from each other and the weights'.

@@ -62,6 +62,13 @@ fn direct_cuts_patches_between_depth_blocks() {
 }
 
 #[test]
+fn merged_groups_match_float64() {
+    for channels in [[16, 16, 4], [48, 48, 12], [24, 24, 3], [9, 18, 9], [30, 10, 10]] {
+        check(&mut Random(11), Algorithm::Merged, &square(6, 3, 2), channels);
+    }
+}
+
+#[test]
 fn depthwise_matches_float64() {
     let mut random = Random(4);
     let specialised = [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)];

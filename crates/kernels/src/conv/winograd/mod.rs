@@ -54,7 +54,7 @@ pub(super) fn suits(filter: &Filter, window: &Window) -> bool {
 
 #[derive(Debug)]
 pub(super) struct Weights {
-    pub size: TileSize,
+    size: TileSize,
     /// One matrix for each position.
     packed: PackedMatrices,
     /// For each output channel, the power of two that undoes its weights' scaling.

@@ -1,0 +1,26 @@
+//! Joining narrow groups, whose panels would otherwise be mostly padding and whose patches would be
+//! gathered a few values at a time.
+
+use super::Filter;
+use crate::{Isa, Slice, convert};
+
+/// The channels that a joined group may have. It is the same on every instruction set.
+const WIDTH: usize = 16;
+
+/// How many groups to join.
+pub(super) fn factor(filter: &Filter) -> usize {
+    let channels = filter.inputs.max(filter.outputs) / filter.groups;
+    (1..=WIDTH / channels.max(1)).rfind(|factor| filter.groups.is_multiple_of(*factor)).unwrap_or(1)
+}
+
+/// The same convolution in fewer groups, with block-diagonal weights.
+pub(super) fn merge(isa: Isa, filter: &Filter, weights: Slice) -> (Filter, Vec<f32>) {
+    let (factor, depth) = (factor(filter), filter.depth());
+    let mut merged = vec![0.0; weights.len() * factor];
+    for output in 0..filter.outputs {
+        let place = output / (filter.outputs / filter.groups) % factor;
+        let target = &mut merged[(output * factor + place) * depth..][..depth];
+        convert::widen(isa, weights.range(output * depth..(output + 1) * depth), target);
+    }
+    (Filter { groups: filter.groups / factor, ..*filter }, merged)
+}
