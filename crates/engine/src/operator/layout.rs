@@ -12,21 +12,25 @@ pub(crate) enum Layout {
 impl Layout {
     /// The axes of a tensor of `rank`, from outermost in memory to innermost.
     pub fn order(self, rank: usize) -> Vec<usize> {
-        let mut order: Vec<usize> = (0..rank).collect();
-        if self == Self::ChannelsLast && rank > 2 {
-            order[1..].rotate_left(1);
-        }
-        order
+        self.arrange(&(0..rank).collect::<Vec<_>>())
     }
 
     /// One value for each axis, such as a shape, rearranged into the order of memory.
     pub fn arrange<T: Copy>(self, per_axis: &[T]) -> Vec<T> {
-        self.order(per_axis.len()).into_iter().map(|axis| per_axis[axis]).collect()
+        let mut arranged = per_axis.to_vec();
+        if let (Self::ChannelsLast, [_, after_batch @ ..]) = (self, &mut arranged[..]) {
+            after_batch.rotate_left(after_batch.len().min(1));
+        }
+        arranged
     }
 
     /// Where `axis` of a tensor of `rank` lies in the order of memory.
     pub fn position(self, axis: usize, rank: usize) -> usize {
-        self.order(rank).into_iter().position(|stored| stored == axis).expect("the axis is below the rank")
+        match (self, axis) {
+            (Self::Plain, _) | (_, 0) => axis,
+            (Self::ChannelsLast, 1) => rank - 1,
+            (Self::ChannelsLast, _) => axis - 1,
+        }
     }
 
     /// The elements between neighbours along each axis of `shape`.
