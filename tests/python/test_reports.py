@@ -88,7 +88,8 @@ def test_samples_come_in_any_form(files):
         [files / "x.npz"],
     ]:
         report = halfwise.convert(network(), files / "out.onnx", samples)
-        assert (report.status, report.passed, report.kept_f32[0].name) == ("verified", True, NASTY)
+        products = [layer.name for layer in report.kept_f32 if layer.op_type == "MatMul"]
+        assert (report.status, report.passed, products) == ("verified", True, [NASTY, "last"])
     assert halfwise.convert(network(), files / "out.onnx").status == "unverified"
 
 
