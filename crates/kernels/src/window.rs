@@ -81,6 +81,11 @@ impl Window {
         self.batch * self.axes.iter().map(|axis| axis.output).product::<usize>()
     }
 
+    /// Whether each output pixel is made from the input pixel in its place.
+    pub fn is_pointwise(&self) -> bool {
+        self.axes.iter().all(|axis| (axis.kernel, axis.stride, axis.padding) == (1, 1, [0, 0]))
+    }
+
     pub fn taps(&self) -> usize {
         self.axes.iter().fold(1, |taps, axis| taps.saturating_mul(axis.kernel))
     }

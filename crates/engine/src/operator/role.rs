@@ -37,12 +37,20 @@ pub(crate) enum Role {
     Softmax {
         len: usize,
     },
+    /// A 1×1 convolution. If it is given the input [`GATE`](Self::GATE), which is `[images, channels]`,
+    /// it multiplies its first input by that.
+    Pointwise {
+        images: usize,
+        channels: usize,
+    },
     /// Plain matrix products. The views are `[products, rows, depth]` and `[products, depth, columns]`.
     MatMul(Sizes, [View; 2]),
 }
 
 impl Role {
     pub const COPY: usize = 3;
+    /// Beyond a convolution's own inputs and a residual.
+    pub const GATE: usize = 4;
 
     /// Whether each input and output of a vector type could just as well be of another.
     pub fn takes_any_vector_types(&self) -> bool {

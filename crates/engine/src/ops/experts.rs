@@ -52,8 +52,8 @@ fn run(io: &mut Io, experts: usize, stored: Stored, choices_each: usize) -> Resu
         let (expert, input) = (choices[group[0]] as usize, io.input(0));
         let tokens: Vec<usize> = group.iter().map(|index| index / choices_each).collect();
         let mut rows = Tensor::zeros(input.dtype(), &[group.len(), depth])?;
-        if depth > 0 {
-            take(cpu, input, input.len() / depth, depth, &tokens, rows.data_mut());
+        if let Some(len) = input.len().checked_div(depth) {
+            take(cpu, input, len, depth, &tokens, rows.data_mut());
         }
         let bias = io.optional_input(3).map(|bias| bias.range(expert * columns..(expert + 1) * columns));
         let operands = [Matrix::row_major(rows.data(), depth), stored.matrix(io.input(1), expert)];

@@ -6,7 +6,6 @@ mod attention;
 mod batch_norm;
 mod cast;
 mod control;
-mod conv;
 mod convolution;
 mod cumulative;
 mod determinant;

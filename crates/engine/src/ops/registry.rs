@@ -40,7 +40,8 @@ pub(super) const DOMAINS: &[(&str, &[Family])] = &[
     ("com.microsoft", &[MICROSOFT]),
 ];
 
-const PRODUCTS: Family = &[("Conv", conv::conv), ("Gemm", matmul::gemm), ("MatMul", matmul::matmul)];
+const PRODUCTS: Family =
+    &[("Conv", convolution::plain::conv), ("Gemm", matmul::gemm), ("MatMul", matmul::matmul)];
 
 const CONVOLUTIONS: Family = &[
     ("CausalConvWithState", convolution::causal::causal_conv_with_state),

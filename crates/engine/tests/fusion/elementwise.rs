@@ -84,3 +84,15 @@ fn a_rounding_that_the_graph_asks_for_stays() {
     assert_eq!(steps(&format!("{listing}; y = Identity c")), "MatMul+Add+Cast Cast");
     assert_eq!(steps(&format!("{listing}; y = Relu c")), "MatMul+Add+Cast Relu");
 }
+
+#[test]
+fn a_pointwise_convolution_takes_over_the_gate_before_it() {
+    let listing = "x = input f16 3,600,5,4; w = weight f16 8,600,1,1; r = input f16 3,8,5,4; p = MaxPool x kernel_shape=1,1,;
+                   s = GlobalAveragePool p; g = Sigmoid s; m = Mul g p; c = Conv m w; h = Mul c 0.05; y = Add h r";
+    let near_misses = [
+        ("Mul g p", "Add g p"),
+        ("Conv m w", "Conv m w dilations=2,2, strides=9,9,"),
+        ("y = Add", "y2 = Relu m; y = Add"),
+    ];
+    assert_near_misses("Conv+Gate", listing, &near_misses);
+}

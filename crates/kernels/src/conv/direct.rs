@@ -27,20 +27,22 @@ impl Weights {
         }))
     }
 
-    pub fn run(&self, call: Call, epilogue: Epilogue, output: SliceMut) {
+    pub fn run(&self, call: Call, gate: Option<Slice>, epilogue: Epilogue, output: SliceMut) {
         let Self(packed) = self;
         let (products, rows) = (call.filter.groups, call.window.output_pixels());
         let sizes = Sizes { products, rows, depth: packed.depth(), columns: packed.columns() };
-        let is_pointwise =
-            call.window.axes.iter().all(|axis| (axis.kernel, axis.stride, axis.padding) == (1, 1, [0, 0]));
-        let left = |group: usize, pixels, depth, target: &mut [f32], stride| {
-            if is_pointwise {
-                let patches = Matrix::row_major(call.input, call.filter.inputs).offset(group * sizes.depth);
-                return patches.read(call.cpu.isa(), pixels, depth, target, stride);
+        let left = |group: usize, pixels: Range<usize>, depth: Range<usize>, target: &mut [f32], stride| {
+            if !call.window.is_pointwise() {
+                return with_float!(call.input.dtype(), T => vectorized!(call.cpu.isa(), simd => {
+                    gather::<_, T>(simd, call, group, pixels, depth, target, stride)
+                }));
             }
-            with_float!(call.input.dtype(), T => vectorized!(call.cpu.isa(), simd => {
-                gather::<_, T>(simd, call, group, pixels, depth, target, stride);
-            }));
+            let patches = Matrix::row_major(call.input, call.filter.inputs).offset(group * sizes.depth);
+            patches.read(call.cpu.isa(), pixels.clone(), depth.clone(), target, stride);
+            if let Some(gate) = gate {
+                apply_gate(call, gate, pixels, depth, target, stride);
+            }
+            true
         };
         Products { sizes, left: &left, right: Right::Packed(packed), side_by_side: true }
             .run(call.cpu, epilogue, output);
@@ -62,7 +64,36 @@ pub(super) fn read_panel(isa: Isa, filter: &Filter, weights: Slice, panel: &Pane
     by_tap
 }
 
-/// Widens part of the patches of `pixels` into rows `stride` apart.
+/// Multiplies some channels of `pixels`, which are in rows `stride` apart, by their images' factors.
+fn apply_gate(
+    call: Call,
+    gate: Slice,
+    pixels: Range<usize>,
+    channels: Range<usize>,
+    rows: &mut [f32],
+    stride: usize,
+) {
+    let (isa, image_pixels) = (call.cpu.isa(), call.window.input_pixels() / call.window.batch);
+    let mut factors = Scratch::new(channels.len());
+    for image in pixels.start / image_pixels..pixels.end.div_ceil(image_pixels) {
+        Matrix::row_major(gate, call.filter.inputs).read(
+            isa,
+            image..image + 1,
+            channels.clone(),
+            &mut factors,
+            0,
+        );
+        let (factors, own) =
+            (&*factors, pixels.start.max(image * image_pixels)..pixels.end.min((image + 1) * image_pixels));
+        vectorized!(isa, _simd => for pixel in own {
+            let row = &mut rows[(pixel - pixels.start) * stride..];
+            row.iter_mut().zip(factors).for_each(|(value, factor)| *value *= factor);
+        });
+    }
+}
+
+/// Widens part of the patches of `pixels` into rows `stride` apart, and says whether any of it can
+/// be other than padding.
 #[inline(always)]
 fn gather<S: Simd, T: Float>(
     simd: S,
@@ -72,10 +103,11 @@ fn gather<S: Simd, T: Float>(
     part: Range<usize>,
     target: &mut [f32],
     stride: usize,
-) {
+) -> bool {
     if part.is_empty() {
-        return;
+        return false;
     }
+    let mut meets_input = false;
     let (input, [depth, height, width]) = (input.typed::<T>(), &window.axes);
     let (channels, group_channels) = (filter.inputs, filter.inputs / filter.groups);
     // A run is a stretch of a patch that is contiguous in the input too.
@@ -93,6 +125,7 @@ fn gather<S: Simd, T: Float>(
                 }
                 None => &[],
             };
+            meets_input |= !source.is_empty();
             let start = |x: usize| width.position(x, tap_x) * channels as isize + offset;
             let row = |x: usize| (line.first + x - line.xs.start) * stride + within.start - part.start;
             // Only the pixels at a line's two ends can reach into the padding.
@@ -108,6 +141,7 @@ fn gather<S: Simd, T: Float>(
             }
         }
     }
+    meets_input
 }
 
 /// Widens `source[start..]` into `target`, with zeros for whatever lies outside `source`.

@@ -113,7 +113,22 @@ impl Convolution {
 
     /// Convolves `input` into `output`. Their types may differ from each other and the weights'.
     pub fn run(&self, cpu: &Cpu, window: &Window, input: Slice, epilogue: Epilogue, output: SliceMut) {
+        self.run_gated(cpu, window, input, None, epilogue, output);
+    }
+
+    /// Like [`run`](Self::run), on the input times a `gate` of shape `[batch, inputs]`. Only a
+    /// pointwise convolution with one group takes a gate.
+    pub fn run_gated(
+        &self,
+        cpu: &Cpu,
+        window: &Window,
+        input: Slice,
+        gate: Option<Slice>,
+        epilogue: Epilogue,
+        output: SliceMut,
+    ) {
         let filter = &self.filter;
+        assert!(gate.is_none() || (window.is_pointwise() && filter.groups == 1));
         assert_eq!((window.taps(), epilogue.scale.len()), (filter.taps, filter.outputs));
         assert_eq!(input.len(), window.input_pixels() * filter.inputs);
         assert_eq!(output.len(), window.output_pixels() * filter.outputs);
@@ -122,7 +137,7 @@ impl Convolution {
         }
         let call = Call { cpu, filter, window, input };
         match &self.weights {
-            Weights::Direct(weights) => weights.run(call, epilogue, output),
+            Weights::Direct(weights) => weights.run(call, gate, epilogue, output),
             Weights::Depthwise(weights) => weights.run(call, epilogue, output),
             Weights::Winograd(weights) => weights.run(call, epilogue, output),
         }

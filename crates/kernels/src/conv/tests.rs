@@ -62,6 +62,12 @@ fn direct_cuts_patches_between_depth_blocks() {
 }
 
 #[test]
+fn direct_skips_depth_blocks_that_are_all_padding() {
+    let axis = Axis { input: 4, output: 4, kernel: 3, stride: 1, dilation: 5, padding: [5, 5] };
+    check(&mut Random(12), Algorithm::Direct, &Window::new(1, &[axis; 2]), [400, 5, 1]);
+}
+
+#[test]
 fn merged_groups_match_float64() {
     for channels in [[16, 16, 4], [48, 48, 12], [24, 24, 3], [9, 18, 9], [30, 10, 10]] {
         check(&mut Random(11), Algorithm::Merged, &square(6, 3, 2), channels);

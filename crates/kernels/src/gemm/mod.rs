@@ -63,12 +63,14 @@ pub fn matmul<'a>(
 ) {
     let left = |product, rows, depth, target: &mut [f32], stride| {
         left(product).read(cpu.isa(), rows, depth, target, stride);
+        true
     };
     Products { sizes, left: &left, right, side_by_side: false }.run(cpu, epilogue, output);
 }
 
 /// Writes the given rows and depth range of one product's left operand, with the given row stride.
-pub(crate) type Gather<'a> = dyn Fn(usize, Range<usize>, Range<usize>, &mut [f32], usize) + Sync + 'a;
+/// It may return false if they are all zeros.
+pub(crate) type Gather<'a> = dyn Fn(usize, Range<usize>, Range<usize>, &mut [f32], usize) -> bool + Sync + 'a;
 
 pub(crate) struct Products<'a, 'b> {
     pub sizes: Sizes,
@@ -136,13 +138,17 @@ impl Task<'_, '_, '_> {
         });
         let strips = even_parts(rows, STRIP_ROWS);
         for block in 0..self.blocks.count {
-            (self.products.left)(
+            let counts = (self.products.left)(
                 self.product,
                 self.rows.clone(),
                 self.blocks.range(block),
                 &mut left,
                 left_stride,
             );
+            // Widely dilated kernels fall mostly on padding. The first block starts the sums and the last ends them.
+            if !counts && (1..self.blocks.count - 1).contains(&block) {
+                continue;
+            }
             for group in 0..groups {
                 let (panels, next) = self.panels(block, group, &mut packing_room);
                 let mut prefetch = Prefetch::new(next, panels, rows.div_ceil(TILE_ROWS));

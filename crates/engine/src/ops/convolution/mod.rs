@@ -1,9 +1,10 @@
-//! The relatives of Conv.
+//! Conv and its relatives.
 
 pub mod causal;
 pub mod col2im;
 pub mod deformable;
-pub mod float64;
+mod float64;
+pub mod plain;
 pub mod quantized;
 pub mod transposed;
 

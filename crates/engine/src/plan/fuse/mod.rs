@@ -7,6 +7,7 @@
 mod attention;
 mod casts;
 mod epilogue;
+mod excitation;
 mod flow;
 mod gate;
 mod norm;
@@ -21,6 +22,8 @@ pub(super) fn fuse(cpu: &Cpu, steps: &mut Steps) {
     replace_written_out(cpu, steps);
     steps.prune();
     casts::skip_widening(steps);
+    steps.prune();
+    excitation::fuse(steps);
     steps.prune();
     epilogue::fuse(cpu, steps);
     casts::absorb(steps);

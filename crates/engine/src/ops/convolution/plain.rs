@@ -1,0 +1,70 @@
+//! Conv.
+
+use std::sync::Arc;
+
+use halfwise_kernels::DType;
+use halfwise_kernels::conv::{Algorithm, Convolution};
+
+use super::{Geometry, Kernel, float64};
+use crate::Result;
+use crate::operator::{Layout, Loader, Operator, Planned, Role};
+
+/// The side of the images that weights are packed for when the model leaves it open.
+const TYPICAL_SIDE: usize = 28;
+
+pub fn conv(node: &mut Loader) -> Result<Operator> {
+    if node.dtype(0)? == DType::F64 {
+        return float64::conv(node);
+    }
+    node.vector_dtype(0)?;
+    node.vector_dtype(1)?;
+    let geometry = Geometry::read(node)?;
+    let constant = pack(node, &geometry)?;
+    let bias = node.setting(2)?;
+    Operator::planned(move |site| {
+        let (kernel, packed) = match constant.clone() {
+            Some((kernel, packed)) => (kernel, Some(packed)),
+            None => (geometry.kernel(site.shape(1))?, None),
+        };
+        let (window, shape) = geometry.place(&kernel, site.shape(0))?;
+        let (filter, bias) = (kernel.filter, kernel.bias(site, &bias)?);
+        let role = match window.is_pointwise() && filter.groups == 1 {
+            true => Role::Pointwise { images: window.batch, channels: filter.inputs },
+            false => Role::Opaque,
+        };
+        let planned = Planned::product(
+            &shape,
+            filter.depth(),
+            [vec![1.0; filter.outputs], bias],
+            move |io, epilogue| {
+                let convolution = packed
+                    .clone()
+                    .unwrap_or_else(|| kernel.pack(io.cpu, io.input(1), io.input(1).dtype()).into());
+                convolution.run_gated(
+                    io.cpu,
+                    &window,
+                    io.input(0),
+                    io.optional_input(Role::GATE),
+                    epilogue,
+                    io.output(0),
+                );
+            },
+        );
+        Ok(planned.in_layout(Layout::ChannelsLast, [0]).with_role(role))
+    })
+}
+
+/// The weight in the form that suits the expected input, if it is constant.
+fn pack(node: &mut Loader, geometry: &Geometry) -> Result<Option<(Kernel, Arc<Convolution>)>> {
+    let Some(weight) = node.take_constant(1) else { return Ok(None) };
+    let kernel = geometry.kernel(weight.shape())?;
+    let choose = if node.scope.options.fuse { Algorithm::fastest } else { Algorithm::literal };
+    let typical = vec![TYPICAL_SIDE; weight.shape().len()];
+    let expected = node.expected_shapes[0].as_ref().unwrap_or(&typical);
+    let window = geometry.sliding.place(expected, &weight.shape()[2..]).unwrap_or(kernel.window);
+    let algorithm = choose(&kernel.filter, &window);
+    let convolution = weight.packed((algorithm, kernel.filter.groups), || {
+        Convolution::new(node.cpu(), algorithm, kernel.filter, weight.source.data(), weight.dtype)
+    });
+    Ok(Some((kernel, convolution)))
+}
