@@ -21,6 +21,8 @@ mod lanes;
 mod logic;
 mod loss;
 mod lrn;
+#[cfg(test)]
+mod manual;
 mod matmul;
 mod movement;
 mod ngrams;
