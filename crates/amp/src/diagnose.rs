@@ -6,9 +6,14 @@ use halfwise_graph::{DType, Error, Graph, Model, Node};
 
 use crate::calibrate::vanishing;
 use crate::contents::Limits;
-use crate::flow::{Flow, Step, ValueId};
+use crate::flow::{Flow, Step, Value, ValueId};
 use crate::measure::{AS_IF_INFINITE, Errors, Range, Ranges};
+use crate::rewrite::CAST_PREFIX;
 use crate::{Reason, Request, Target, is_half};
+
+/// An overflow can hide for this many steps: the reciprocal of an infinite norm is zero, which is
+/// close to the tiny number that it should be.
+const LONGEST_GAP: u8 = 2;
 
 /// For each value of a candidate, the name of the reference's value that it stands for.
 pub type Counterparts = HashMap<String, String>;
@@ -69,7 +74,7 @@ pub struct Diagnosis<'a> {
 }
 
 impl Diagnosis<'_> {
-    /// The first node of an unbroken chain of wrong values that ends in a failed output. An error
+    /// The first node of a chain of wrong values that ends in a failed output. An error
     /// that later nodes undo is thus passed over. If no output failed, the first node that overflows.
     pub fn culprit<'m>(&self, candidate: &'m Model) -> Result<Option<Culprit<'m>>, Error> {
         let flow = Flow::outline(candidate, &Request::new(self.half, Target::File))?;
@@ -80,8 +85,10 @@ impl Diagnosis<'_> {
         });
         let makers: HashMap<_, _> =
             flow.nodes().flat_map(|step| step.outputs.iter().map(move |&id| (id, step))).collect();
-        let wrong: Vec<_> =
+        let mut wrong: Vec<_> =
             wrong.filter_map(|(id, value)| Some((id, value.name, *makers.get(&id)?))).collect();
+        // The user knows the source's nodes, but not the casts that a plan put between them.
+        wrong.sort_by_key(|(_, _, step)| step.node.name.starts_with(CAST_PREFIX));
         // In a loop, the first to overflow need not be the first in the graph.
         let earliest =
             wrong.iter().filter_map(|it| Some((self.overflow_time(it.1)?, it))).min_by_key(|it| it.0);
@@ -92,19 +99,24 @@ impl Diagnosis<'_> {
         Ok(first.map(|&(id, _, step)| self.describe(&flow, step, id)))
     }
 
+    /// Which values are in such a chain.
     fn suspects(&self, flow: &Flow) -> Vec<bool> {
-        let mut is_suspect: Vec<_> =
-            flow.values.iter().map(|it| self.failed.iter().any(|name| name == it.name)).collect();
+        let start =
+            |value: &Value| if self.failed.iter().any(|name| name == value.name) { 0 } else { u8::MAX };
+        // For each value, how many steps lie between it and a chain.
+        let mut gaps: Vec<_> = flow.values.iter().map(start).collect();
         for step in flow.steps.iter().rev() {
-            if step.outputs.iter().any(|&id| is_suspect[id]) {
-                for &id in &step.inputs {
-                    let name = flow.values[id].name;
-                    is_suspect[id] |=
-                        !name.is_empty() && (self.is_wrong(name) || !self.errors.contains_key(name));
-                }
+            let gap = step.outputs.iter().map(|&id| gaps[id]).min().unwrap_or(u8::MAX);
+            for &id in step.inputs.iter().filter(|&&id| !flow.values[id].name.is_empty()) {
+                let name = flow.values[id].name;
+                let joins = match gap {
+                    0 => self.is_wrong(name) || !self.errors.contains_key(name),
+                    _ => gap <= LONGEST_GAP && self.overflow_time(name).is_some(),
+                };
+                gaps[id] = gaps[id].min(if joins { 0 } else { gap.saturating_add(1) });
             }
         }
-        is_suspect
+        gaps.into_iter().map(|gap| gap == 0).collect()
     }
 
     fn is_wrong(&self, name: &str) -> bool {

@@ -31,6 +31,7 @@ mod widen;
 pub use diagnose::{Counterparts, Culprit, Diagnosis, Fault, counterparts};
 pub use halfwise_graph::Error;
 use halfwise_graph::{DType, Graph, Model, Type, Types, infer_types};
+use halfwise_kernels::Cpu;
 pub use measure::{Distance, Errors, Range, Ranges, Recorder, Sketches, sketch_error};
 pub use opset::{raise_opset, useful_opsets};
 pub use plan::{Decision, Plan, Request, Target, was_converted};
@@ -52,7 +53,7 @@ pub enum Precision {
 
 /// The graph that a session runs. Its inputs and outputs keep their types, and no weight is
 /// converted: a `Cast` follows it instead. The model's functions must have been inlined.
-pub fn for_session(model: Model, precision: Precision) -> Result<Model, Error> {
+pub fn for_session(model: Model, precision: Precision, cpu: &Cpu) -> Result<Model, Error> {
     let half = match precision {
         Precision::F16 => DType::F16,
         Precision::BF16 => DType::BF16,
@@ -62,7 +63,7 @@ pub fn for_session(model: Model, precision: Precision) -> Result<Model, Error> {
     if has_half_values(&model)? {
         return Ok(model);
     }
-    Plan::new(&model, &Request::new(half, Target::Session))?.apply()
+    Plan::new(&model, &Request { cpu: Some(cpu.clone()), ..Request::new(half, Target::Session) })?.apply()
 }
 
 /// Whether the model was written in half or mixed precision, so that a session keeps its types.

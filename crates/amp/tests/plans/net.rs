@@ -3,6 +3,11 @@
 use halfwise_amp::{Decision, Plan, Precision, Reason, Request, Target, for_session};
 use halfwise_graph::DType::{Bool, F16, F32, I64};
 use halfwise_graph::*;
+use halfwise_kernels::Cpu;
+
+pub fn cpu() -> Cpu {
+    Cpu::new(Some(1)).unwrap()
+}
 
 /// A node written as `outputs = Op inputs`, where `_` is an input left out.
 pub fn node(text: &str) -> Node {
@@ -65,7 +70,7 @@ pub fn halved(model: &Model) -> String {
 
 /// What a session runs, once it is known to be well formed and to keep its interface.
 pub fn session(model: &Model, precision: Precision) -> Model {
-    let mut result = for_session(model.clone(), precision).unwrap();
+    let mut result = for_session(model.clone(), precision, &cpu()).unwrap();
     let order = listing(&result.graph);
     validate(&mut result).unwrap();
     assert_eq!(listing(&result.graph), order);

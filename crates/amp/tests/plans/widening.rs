@@ -52,6 +52,6 @@ fn a_bit_cast_still_sees_half_precision_bits() {
 fn a_half_precision_sequence_at_the_interface_is_refused() {
     let mut model = half_model(nodes("y = SplitToSequence x"), &[("y", F16)]);
     model.graph.outputs[0].ty = Type::from(F16).elem().map(Type::Sequence);
-    let refusal = for_session(model, Precision::F32).unwrap_err().to_string();
+    let refusal = for_session(model, Precision::F32, &crate::net::cpu()).unwrap_err().to_string();
     assert!(refusal.starts_with("\"y\" must stay a sequence of float16"), "{refusal}");
 }

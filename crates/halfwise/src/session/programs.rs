@@ -129,7 +129,7 @@ fn lower(model: graph::Model, precision: Precision, repairs: &Repairs, cpu: &Cpu
     let typed = match repairs {
         Repairs { is_total: true, .. } => model,
         Repairs { overflowed, .. } if overflowed.is_empty() => {
-            halfwise_amp::for_session(model, precision.inner())?
+            halfwise_amp::for_session(model, precision.inner(), cpu)?
         }
         _ => plan(&model, repairs)?.apply()?,
     };
