@@ -2,7 +2,8 @@
 
     python benchmarks/table.py MODELS_DIR [--chart OUT.svg] [--only NAME ...] [options of model_peers.py]
 
-Each row is one run of model_peers.py. `scripts/benchmark` installs what this needs and calls it.
+Each row is one run of model_peers.py, whose figures go to standard error. `scripts/benchmark` installs
+what this needs and calls it.
 """
 
 import argparse
@@ -12,8 +13,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-NAMES = {"ort": "ONNX Runtime", "openvino": "OpenVINO", "ncnn": "ncnn", "halfwise-direct": "halfwise"}
+PEERS = {"ort": "ONNX Runtime", "openvino": "OpenVINO", "ncnn": "ncnn"}
 OURS = "halfwise-direct"
+NAMES = PEERS | {OURS: "halfwise", "halfwise": "halfwise, converted"}
 Figures = dict[str, dict[str, float]]
 
 
@@ -40,7 +42,7 @@ def measure(row: Row, models: Path, batch: int, options: list[str]) -> Figures:
 
 
 def best_peer(figures: Figures, key: str) -> float:
-    return min(of_engine[key] for engine, of_engine in figures.items() if engine != OURS)
+    return min(of_engine[key] for engine, of_engine in figures.items() if engine in PEERS)
 
 
 def table_row(title: str, figures: Figures) -> str:
@@ -83,6 +85,7 @@ def main() -> None:
     leads = {}
     for row in (row for row in ROWS if row.model in args.only):
         figures = measure(row, args.models, args.batch, options)
+        print(row.title, json.dumps(figures), file=sys.stderr)
         leads[row.title] = best_peer(figures, "ms") / figures[OURS]["ms"]
         print(table_row(row.title, figures), flush=True)
     if args.chart:
