@@ -13,7 +13,7 @@ pub(crate) struct Disjoint<'a> {
     borrow: PhantomData<&'a mut [u8]>,
 }
 
-// SAFETY: the only access is `claim`, whose callers keep the threads apart.
+// SAFETY: access is only through `claim` and `pointer`, whose users keep the threads apart.
 unsafe impl Sync for Disjoint<'_> {}
 
 impl<'a> Disjoint<'a> {
@@ -63,9 +63,5 @@ pub(crate) fn even_part(len: usize, parts: usize, index: usize) -> Range<usize> 
 #[inline]
 pub(crate) fn even_parts(len: usize, most: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
     let parts = len.div_ceil(most);
-    let (size, longer) = (len / parts.max(1), len % parts.max(1));
-    (0..parts).map(move |index| {
-        let start = index * size + index.min(longer);
-        start..start + size + usize::from(index < longer)
-    })
+    (0..parts).map(move |index| even_part(len, parts, index))
 }
