@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::disjoint::even_part;
 use crate::gemm::split::tasks_wanted;
-use crate::{Cpu, DType, Slice, vectorized};
+use crate::{Cpu, DType, Isa, Slice, bf16, f16, vectorized};
 
-/// How many of `values` are infinite. It runs at the speed of memory for float16 values that are not.
+/// How many of `values` are infinite. It runs at the speed of memory for values that are not.
 pub fn count_infinities(cpu: &Cpu, values: Slice) -> usize {
     let (total, tasks) =
         (AtomicUsize::new(0), tasks_wanted(cpu.threads(), 8 * values.len()).min(cpu.threads()));
@@ -15,7 +15,7 @@ pub fn count_infinities(cpu: &Cpu, values: Slice) -> usize {
         let halves =
             |infinity: u16| part.bits::<u16>().iter().filter(|&bits| bits & 0x7fff == infinity).count();
         let count = match values.dtype() {
-            DType::F16 if vectorized!(cpu.isa(), _simd => are_finite(part.bits())) => return,
+            DType::F16 | DType::BF16 | DType::F32 if are_finite(cpu.isa(), part) => return,
             DType::F16 => halves(0x7c00),
             DType::BF16 => halves(0x7f80),
             DType::F32 => part.typed::<f32>().iter().filter(|value| value.is_infinite()).count(),
@@ -27,9 +27,19 @@ pub fn count_infinities(cpu: &Cpu, values: Slice) -> usize {
     total.into_inner()
 }
 
-#[inline(always)]
-fn are_finite(float16: &[u16]) -> bool {
-    float16.iter().fold(0, |largest, bits| largest.max(bits & 0x7fff)) < 0x7c00
+/// Whether no value, of a vector type, is infinite or NaN.
+pub(crate) fn are_finite(isa: Isa, values: Slice) -> bool {
+    macro_rules! below {
+        ($bits:ty, $infinity:expr) => {
+            vectorized!(isa, _simd => values.bits::<$bits>().iter().fold(0, |most, bits| most.max(bits << 1)))
+                < $infinity.to_bits() << 1
+        };
+    }
+    match values.dtype() {
+        DType::F16 => below!(u16, f16::INFINITY),
+        DType::BF16 => below!(u16, bf16::INFINITY),
+        _ => below!(u32, f32::INFINITY),
+    }
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 
 mod matrix;
 mod packed;
+mod sparse;
 pub(crate) mod split;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use std::ops::Range;
 pub use matrix::Matrix;
 pub use packed::PackedMatrices;
 pub(crate) use packed::{DepthBlocks, PanelWriter};
+use sparse::Nonzeros;
 use split::{Cut, Grid};
 use tile::{Panels, Prefetch, TILE_ROWS, Tile, panel_width};
 
@@ -95,7 +97,9 @@ impl Products<'_, '_> {
         let row_cut =
             Cut::new(rows, 1, (LEFT_BUDGET / blocks.size).min(MAX_TASK_ROWS).next_multiple_of(TILE_ROWS));
         let most_columns = if blocks.count > 1 { SUMS_BUDGET / row_cut.longest() } else { usize::MAX };
-        let column_cut = Cut::new(columns, panel_width(cpu.isa()), most_columns);
+        // Zeros are skipped only in whole groups.
+        let unit = if columns.is_multiple_of(GROUP_COLUMNS) { GROUP_COLUMNS } else { panel_width(cpu.isa()) };
+        let column_cut = Cut::new(columns, unit, most_columns);
         let work = output.len().saturating_mul(depth + 16);
         let grid =
             Grid { products, rows: row_cut, columns: column_cut }.refined(cpu.threads(), work, LEAST_TASK);
@@ -149,10 +153,12 @@ impl Task<'_, '_, '_> {
             if !counts && (1..self.blocks.count - 1).contains(&block) {
                 continue;
             }
+            let nonzeros = self.nonzeros(&left, [rows, self.blocks.range(block).len()], left_stride);
             for group in 0..groups {
                 let (panels, next) = self.panels(block, group, &mut packing_room);
                 let mut prefetch = Prefetch::new(next, panels, rows.div_ceil(TILE_ROWS));
                 let sums_stride = panels.count * panel_width(self.isa);
+                let nonzeros = nonzeros.as_ref().filter(|_| sums_stride == GROUP_COLUMNS);
                 for strip in strips.clone() {
                     let finishing =
                         (block + 1 == self.blocks.count).then(|| self.region(strip.clone(), group));
@@ -160,8 +166,18 @@ impl Task<'_, '_, '_> {
                     let sums =
                         &mut sums[if kept { (group * rows + strip.start) * GROUP_COLUMNS } else { 0 }..];
                     let left = &left[strip.start * left_stride..];
-                    Tile { rows: strip.len(), left, left_stride, sums, sums_stride, accumulate: block > 0 }
-                        .multiply(self.isa, panels, &mut prefetch);
+                    let mut tile = Tile {
+                        rows: strip.len(),
+                        left,
+                        left_stride,
+                        sums,
+                        sums_stride,
+                        accumulate: block > 0,
+                    };
+                    match nonzeros {
+                        Some(nonzeros) => nonzeros.multiply(self.isa, strip.start, tile, panels, next),
+                        None => tile.multiply(self.isa, panels, &mut prefetch),
+                    }
                     if let Some(region) = finishing {
                         // SAFETY: the grid gives each task a region of its own.
                         unsafe { destination.finish(sums, sums_stride, &region) };
@@ -169,6 +185,13 @@ impl Task<'_, '_, '_> {
                 }
             }
         }
+    }
+
+    /// A block of the left operand without its zeros, if they may be skipped and that is faster.
+    fn nonzeros(&self, left: &[f32], size: [usize; 2], stride: usize) -> Option<Nonzeros> {
+        let Right::Packed(packed) = self.products.right else { return None };
+        let is_eligible = packed.is_finite() && self.columns.len() >= GROUP_COLUMNS;
+        is_eligible.then(|| Nonzeros::of(self.isa, packed.dtype(), left, size, stride))?
     }
 
     fn group_columns(&self, group: usize) -> Range<usize> {

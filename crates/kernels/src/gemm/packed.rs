@@ -1,10 +1,12 @@
 //! Weights rearranged once into the order in which tiles read them.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Matrix;
 use super::tile::{Panels, panel_width};
 use crate::disjoint::Disjoint;
+use crate::infinities::are_finite;
 use crate::{AlignedVec, Cpu, DType, Isa, Scratch, Slice, SliceMut, convert, with_float};
 
 /// The deepest block: a tile's rows of it take at most 14 kB of L1.
@@ -38,6 +40,7 @@ pub struct PackedMatrices {
     layout: Layout,
     dtype: DType,
     bytes: AlignedVec<u8>,
+    is_finite: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,11 +84,14 @@ impl PackedMatrices {
         let layout =
             Layout { isa: cpu.isa(), depth, columns, blocks: DepthBlocks::new(depth), width, panels };
         let mut bytes = AlignedVec::zeroed(count * depth * panels * width * dtype.size());
+        let is_finite = AtomicBool::new(true);
         if depth > 0 {
             let output = Disjoint::new(SliceMut::from_bytes(dtype, &mut bytes));
-            cpu.for_each(panels, |panel| fill(&mut PanelWriter { layout, output: &output, panel }));
+            cpu.for_each(panels, |panel| {
+                fill(&mut PanelWriter { layout, output: &output, is_finite: &is_finite, panel })
+            });
         }
-        Self { layout, dtype, bytes }
+        Self { layout, dtype, bytes, is_finite: is_finite.into_inner() }
     }
 
     pub fn depth(&self) -> usize {
@@ -94,6 +100,15 @@ impl PackedMatrices {
 
     pub fn columns(&self) -> usize {
         self.layout.columns
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Whether zero times any weight is zero.
+    pub(crate) fn is_finite(&self) -> bool {
+        self.is_finite
     }
 
     pub(crate) fn isa(&self) -> Isa {
@@ -114,6 +129,7 @@ impl PackedMatrices {
 pub(crate) struct PanelWriter<'a> {
     layout: Layout,
     output: &'a Disjoint<'a>,
+    is_finite: &'a AtomicBool,
     panel: usize,
 }
 
@@ -136,7 +152,10 @@ impl PanelWriter<'_> {
             with_float!(self.output.dtype(), T => {
                 // SAFETY: each panel has one writer.
                 let target = unsafe { self.output.claim::<T>(span) };
-                convert::narrow(isa, &values[rows.start * width..rows.end * width], target.into());
+                convert::narrow(isa, &values[rows.start * width..rows.end * width], (&mut *target).into());
+                if !are_finite(isa, (&*target).into()) {
+                    self.is_finite.store(false, Relaxed);
+                }
             });
         }
     }

@@ -94,6 +94,56 @@ fn every_block_edge_matches_float64() {
     }
 }
 
+/// The float32 sums of `left × weights`.
+fn sums(cpu: &Cpu, left: &[f32], weights: &PackedMatrices) -> Vec<f32> {
+    let (depth, columns) = (weights.depth(), weights.columns());
+    let sizes = Sizes { products: 1, rows: left.len() / depth, depth, columns };
+    let (scale, bias) = (vec![1.0; columns], vec![0.0; columns]);
+    let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation: None };
+    let mut output = Array::unwritten(DType::F32, sizes.rows * columns);
+    let left = Matrix::row_major(left.into(), depth);
+    matmul(cpu, sizes, &|_| left, Right::Packed(weights), epilogue, output.slice_mut());
+    output.to_f64().into_iter().map(|sum| sum as f32).collect()
+}
+
+#[test]
+fn skipping_zeros_changes_no_bit() {
+    let mut random = Random(8);
+    let sizes = [[9, 1, 64], [9, 7, 65], [25, 128, 64], [10, 129, 130], [8, 577, 64], [50, 70, 192]];
+    for (dtype, [rows, depth, columns]) in
+        FLOATS.into_iter().flat_map(|dtype| sizes.map(|size| (dtype, size)))
+    {
+        let mut left = random.values(rows * depth);
+        left.iter_mut().for_each(|value| *value = if *value > 0.7 { *value } else { 0.0 * *value });
+        left[..depth].fill(0.0);
+        left[2 * depth..3 * depth].fill(0.3);
+        (left[4 * depth], left[rows * depth - 1]) = (f32::NAN, f32::INFINITY);
+        let right = random.values(depth * columns);
+        for cpu in cpus() {
+            let right = Matrix::row_major(right[..].into(), columns);
+            let weights = PackedMatrices::new(&cpu, dtype, right, depth, columns);
+            // A lone row always goes through a tile.
+            let by_tiles = left.chunks(depth).flat_map(|row| sums(&cpu, row, &weights));
+            for (skipping, by_tile) in sums(&cpu, &left, &weights).into_iter().zip(by_tiles) {
+                assert!(skipping.to_bits() == by_tile.to_bits() || (skipping.is_nan() && by_tile.is_nan()));
+            }
+        }
+    }
+}
+
+#[test]
+fn zero_times_an_infinite_weight_is_nan() {
+    let mut right = vec![1.0; 8 * 64];
+    // It is finite until it is rounded.
+    right[3] = 1e5;
+    for cpu in cpus() {
+        let weights = PackedMatrices::new(&cpu, DType::F16, Matrix::row_major(right[..].into(), 64), 8, 64);
+        for (index, sum) in sums(&cpu, &[0.0; 12 * 8], &weights).into_iter().enumerate() {
+            assert!(if index % 64 == 3 { sum.is_nan() } else { sum == 0.0 });
+        }
+    }
+}
+
 #[test]
 fn weights_need_no_alignment() {
     let values: Vec<f32> = (0..20 * 20).map(|index| index as f32).collect();

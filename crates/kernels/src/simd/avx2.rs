@@ -4,11 +4,12 @@ mod tile;
 
 use std::arch::x86_64::*;
 use std::ops::{BitAnd, BitOr, Neg, Not};
+use std::sync::LazyLock;
 
 use half::{bf16, f16};
 
 use super::{Isa, Mask, STREAM_BYTES, Simd, TileSums, TileWalk, Vector, arithmetic};
-use crate::Float;
+use crate::{DType, Float};
 
 /// Proof that the CPU has AVX2, FMA and F16C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +29,26 @@ macro_rules! in_registers {
     };
 }
 
+/// For each mask, the lanes that it sets.
+static SET_LANES: [[u8; 8]; 256] = {
+    let (mut table, mut mask) = ([[0; 8]; 256], 1usize);
+    while mask < 256 {
+        let others = u64::from_le_bytes(table[mask & (mask - 1)]);
+        table[mask] = (others << 8 | mask.trailing_zeros() as u64).to_le_bytes();
+        mask += 1;
+    }
+    table
+};
+
+/// AMD's cores widen beside their multipliers. Intel's use the same ports for both.
+static WIDENS_FOR_FREE: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth");
+
 impl Avx2 {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
+            && is_x86_feature_detected!("f16c")
+            && is_x86_feature_detected!("popcnt");
         present.then_some(Self(()))
     }
 }
@@ -44,7 +60,7 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,f16c")]
+        #[target_feature(enable = "avx2,fma,f16c,popcnt")]
         fn enabled<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
@@ -156,6 +172,23 @@ impl Simd for Avx2 {
     fn prefetch(self, address: *const u8) {
         // SAFETY: a prefetch never faults, whatever its address.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
+    fn sparse_break_even(self, weights: DType) -> f32 {
+        match weights {
+            DType::F16 if *WIDENS_FOR_FREE => 0.6,
+            DType::F32 => 0.5,
+            _ => 0.4,
+        }
+    }
+
+    #[inline(always)]
+    fn compress(self, vector: F32x8, kept: Mask8) -> F32x8 {
+        let lanes = i64::from_le_bytes(SET_LANES[usize::from(kept.bits() as u8)]);
+        F32x8(in_registers!(_mm256_permutevar8x32_ps(
+            vector.0,
+            _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(lanes))
+        )))
     }
 }
 

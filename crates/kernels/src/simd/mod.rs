@@ -20,7 +20,7 @@ pub use isa::Isa;
 pub use portable::Portable;
 pub use tile::{TILE_VECTORS, TURN_STEPS, TileSums, TileWalk};
 
-use crate::Float;
+use crate::{DType, Float};
 
 /// The most lanes that any instruction set has.
 pub const MAX_LANES: usize = 8;
@@ -91,6 +91,24 @@ pub trait Simd: Copy + Send + Sync + 'static {
             }
         }
         sums
+    }
+
+    /// The share of nonzero values in a product's left operand below which skipping the zeros beats
+    /// a tile, given the weights' type. Zero if it never does.
+    fn sparse_break_even(self, _weights: DType) -> f32 {
+        0.0
+    }
+
+    /// Moves the lanes that `kept` sets to the front, in order. The others may hold anything.
+    #[inline(always)]
+    fn compress(self, vector: Self::Vector, kept: <Self::Vector as Vector>::Mask) -> Self::Vector {
+        let (mut lanes, mut count) = ([0.0f32; MAX_LANES], 0);
+        self.store(vector, &mut lanes);
+        for lane in 0..Self::LANES {
+            lanes[count] = lanes[lane];
+            count += (kept.bits() >> lane & 1) as usize;
+        }
+        self.load(&lanes)
     }
 
     /// Widens the first `LANES` elements of `source`.
