@@ -7,7 +7,8 @@
 //!    layouts, fuses steps and assigns memory.
 //! 3. Running calls the plan's kernels.
 //!
-//! The operators are in `ops`, written against the interface in `operator`.
+//! The operators are in `ops`, written against the interface in `operator`. Another device
+//! takes over the third part through [`backend`].
 
 #![forbid(unsafe_code)]
 
@@ -27,6 +28,7 @@ macro_rules! ensure {
     };
 }
 
+pub mod backend;
 mod operator;
 mod ops;
 mod plan;

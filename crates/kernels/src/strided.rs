@@ -50,6 +50,16 @@ impl View {
         Self::new(0, order.iter().map(|&axis| (shape[axis], strides[axis] as isize)))
     }
 
+    /// The index of the first element.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The length and input stride of each axis that is longer than one, outermost first.
+    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
+        self.axes.iter().filter(|axis| axis.len != 1).map(|axis| (axis.len, axis.stride))
+    }
+
     /// Whether the view is the start of the input, in order.
     pub fn is_dense(&self) -> bool {
         self.offset == 0 && matches!(self.axes[..], [Axis { len: 1, .. }, Axis { stride: 1, .. }])

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::{Layout, Role};
 use crate::Result;
+use crate::backend::Work;
 
 /// A node's output shapes, and how to compute the outputs.
 pub(crate) struct Planned {
@@ -29,7 +30,7 @@ pub(crate) enum Kernel {
     /// The output follows from shapes alone.
     Known(Tensor),
     Product(Product),
-    Run(Box<RunFn>, Role),
+    Run(Box<RunFn>, Role, Option<Box<Work>>),
 }
 
 type RunFn = dyn Fn(&mut Io) -> Result<()> + Send + Sync;
@@ -46,6 +47,7 @@ pub(crate) struct Product {
     pub activation: Option<Activation>,
     /// What the sums are, before the epilogue.
     pub role: Role,
+    pub work: Option<Box<Work>>,
 }
 
 impl Planned {
@@ -61,7 +63,7 @@ impl Planned {
     ) -> Self {
         Self::new(
             shapes.into_iter().map(|shape| shape.as_ref().to_vec()).collect(),
-            Kernel::Run(Box::new(run), Role::Opaque),
+            Kernel::Run(Box::new(run), Role::Opaque, None),
         )
     }
 
@@ -101,6 +103,7 @@ impl Planned {
             residual: None,
             activation: None,
             role: Role::Opaque,
+            work: None,
         };
         let flops = shape.iter().fold(2 * depth as u64, |flops, &len| flops.saturating_mul(len as u64));
         Self { flops, ..Self::new(vec![shape.to_vec()], Kernel::Product(product)) }
@@ -113,8 +116,17 @@ impl Planned {
     }
 
     pub fn with_role(mut self, new_role: Role) -> Self {
-        if let Kernel::Run(_, role) | Kernel::Product(Product { role, .. }) = &mut self.kernel {
+        if let Kernel::Run(_, role, _) | Kernel::Product(Product { role, .. }) = &mut self.kernel {
             *role = new_role;
+        }
+        self
+    }
+
+    /// Tells a back end what the kernel computes. Activations, arithmetic, selections and views say so
+    /// by their role.
+    pub fn with_work(mut self, new_work: impl Into<Option<Work>>) -> Self {
+        if let Kernel::Run(.., work) | Kernel::Product(Product { work, .. }) = &mut self.kernel {
+            *work = new_work.into().map(Box::new);
         }
         self
     }
@@ -123,8 +135,15 @@ impl Planned {
 impl Kernel {
     pub fn role(&self) -> &Role {
         match self {
-            Self::Run(_, role) | Self::Product(Product { role, .. }) => role,
+            Self::Run(_, role, _) | Self::Product(Product { role, .. }) => role,
             _ => &Role::Opaque,
+        }
+    }
+
+    pub fn work(&self) -> Option<&Work> {
+        match self {
+            Self::Run(.., work) | Self::Product(Product { work, .. }) => work.as_deref(),
+            _ => None,
         }
     }
 
@@ -133,7 +152,7 @@ impl Kernel {
             return Ok(());
         }
         match self {
-            Self::Run(run, _) => return run(io),
+            Self::Run(run, ..) => return run(io),
             Self::Product(Product { multiply, scale, bias, residual, activation, .. }) => {
                 let residual = residual.map(|index| io.input(index));
                 multiply(io, Epilogue { scale, bias, residual, activation: *activation });

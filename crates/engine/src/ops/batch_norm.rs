@@ -1,10 +1,13 @@
 //! Batch normalisation, with frozen statistics or with the batch's own.
 
+use std::sync::Arc;
+
 use halfwise_kernels::batch_norm::{self, Affine, Statistics};
 
 use super::norm::{Array, all_vectorised};
 use super::numeric::read;
 use crate::Result;
+use crate::backend::Work;
 use crate::operator::{Fact, Io, Layout, Loader, Operator, Planned, Role};
 
 pub fn batch_normalization(node: &mut Loader) -> Result<Operator> {
@@ -64,13 +67,14 @@ fn frozen(node: &mut Loader, is_spatial: bool, epsilon: f32) -> Result<Operator>
         let parameters = parameters.each_ref().map(|setting| site.values::<f32>(setting).unwrap_or_default());
         let (layout, stored) = arrangement(site.input(0), is_spatial, parameters.each_ref().map(Vec::len))?;
         let [scale, bias, mean, var] = &parameters;
-        let affine = Affine::new(scale, bias, mean, var, epsilon);
+        let affine = Arc::new(Affine::new(scale, bias, mean, var, epsilon));
+        let work = Work::BatchNorm(layout, affine.clone());
         let role = if layout.inner == 1 && layout.channels > 0 { folded(&affine) } else { Role::Opaque };
         let planned = Planned::run([site.shape(0)], move |io| {
             batch_norm::affine(io.cpu, layout, io.input(0), &affine, io.output(0));
             Ok(())
         });
-        Ok(planned.in_layout(stored, [0]).with_role(role))
+        Ok(planned.in_layout(stored, [0]).with_role(role).with_work(work))
     })
 }
 

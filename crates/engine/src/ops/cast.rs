@@ -3,6 +3,7 @@
 use halfwise_kernels::cast;
 
 use crate::Result;
+use crate::backend::Work;
 use crate::operator::{Loader, Operator, Planned, Role};
 
 pub fn cast_like(node: &mut Loader) -> Result<Operator> {
@@ -27,11 +28,8 @@ pub fn cast(node: &mut Loader) -> Result<Operator> {
                 Ok(())
             }),
         };
-        Ok(planned.in_layout(input.layout, [0]).with_role(if is_vectorised {
-            Role::Cast
-        } else {
-            Role::Opaque
-        }))
+        let role = if is_vectorised { Role::Cast } else { Role::Opaque };
+        Ok(planned.in_layout(input.layout, [0]).with_role(role).with_work(Work::Cast))
     })
 }
 

@@ -7,6 +7,7 @@ use halfwise_kernels::{Bool, select};
 use super::elementwise::{Broadcasting, Kind, broadcast, common_dtype, in_any_layout, map, zip};
 use super::numeric::{wide_dtype, with_wide};
 use crate::Result;
+use crate::backend::Work;
 use crate::operator::{Loader, Operator, Role};
 
 pub fn compare(node: &mut Loader, comparison: Comparison) -> Result<Operator> {
@@ -19,14 +20,21 @@ pub fn compare(node: &mut Loader, comparison: Comparison) -> Result<Operator> {
         Comparison::GreaterEqual => [false, true, true],
         Comparison::NotEqual => unreachable!("ONNX has no such operator"),
     };
+    if dtype.is_vectorised() {
+        return Operator::planned(move |site| {
+            let broadcasting = Broadcasting::new(site)?;
+            let work = Work::Compare(comparison, broadcasting.views());
+            let planned = broadcasting.plan(move |io, walk| {
+                binary::compare(io.cpu, comparison, walk, io.input(0), io.input(1), io.output(0));
+                Ok(())
+            });
+            Ok(planned.with_work(work))
+        });
+    }
     broadcast(move |io, walk| {
-        if dtype.is_vectorised() {
-            binary::compare(io.cpu, comparison, walk, io.input(0), io.input(1), io.output(0));
-        } else {
-            with_wide!(dtype, T => zip(io, walk, |a: T, b| {
-                Bool::from((if_less & (a < b)) | (if_equal & (a == b)) | (if_greater & (a > b)))
-            }));
-        }
+        with_wide!(dtype, T => zip(io, walk, |a: T, b| {
+            Bool::from((if_less & (a < b)) | (if_equal & (a == b)) | (if_greater & (a > b)))
+        }));
         Ok(())
     })
 }

@@ -6,13 +6,14 @@ use halfwise_graph::{DType, Tensor, element_count};
 use halfwise_kernels::binary::{self, Arithmetic, Broadcast};
 use halfwise_kernels::epilogue::Epilogue;
 use halfwise_kernels::gemm::{self, Matrix, PackedMatrices, Right, Sizes};
-use halfwise_kernels::strided::View;
+use halfwise_kernels::strided::{Matrices, View, dense_strides};
 use halfwise_kernels::{Cpu, Slice, SliceMut, cast};
 
 use super::elementwise::{Kind, common_dtype};
 use super::norm::broadcast_to;
 use super::numeric::{Numeric, read, write};
 use crate::Result;
+use crate::backend::Work;
 use crate::operator::{Io, Loader, Operator, Planned, Role, Site};
 
 pub fn matmul(node: &mut Loader) -> Result<Operator> {
@@ -93,7 +94,8 @@ impl Operands {
     pub fn load(node: &mut Loader, transposed: [bool; 2]) -> Result<Self> {
         let is_vectorised = common_dtype(node, 0..2, Kind::Numbers)?.is_vectorised();
         let is_matrix = node.constant(1).is_some_and(|weights| matches!(weights.shape(), [(1..), (1..)]));
-        let weights = if is_vectorised && is_matrix { node.take_constant(1) } else { None }.map(|weights| {
+        let packs = is_vectorised && is_matrix && node.scope.options.backend.is_none();
+        let weights = if packs { node.take_constant(1) } else { None }.map(|weights| {
             let stored = Stored::new(weights.shape(), transposed[1]);
             let ([depth, columns], matrix) = (stored.size, stored.matrix(weights.source.data(), 0));
             let pack = || PackedMatrices::new(node.cpu(), weights.dtype, matrix, depth, columns);
@@ -125,9 +127,13 @@ impl Operands {
         let kept = [(a.len() > 1).then_some(rows), (b.len() > 1).then_some(columns)];
         let shape: Vec<usize> = batch.shape().iter().copied().chain(kept.into_iter().flatten()).collect();
         ensure!(element_count(&shape).is_some(), "the product of {a:?} and {b:?} is too large");
+        let sizes = Sizes { products: batch.len(), rows, depth, columns };
+        let factors =
+            || [left.matrices(leading(a), batch.shape()), right.matrices(leading(b), batch.shape())];
         Ok(Multiplication {
+            work: (self.weights.is_none() && !shape.contains(&0)).then(|| Work::MatMul(sizes, factors())),
             shape,
-            sizes: Sizes { products: batch.len(), rows, depth, columns },
+            sizes,
             batch,
             stored: [left, right],
             weights: self.weights.as_ref().map(|(_, packed)| packed.clone()),
@@ -163,6 +169,16 @@ impl Stored {
         };
         first.offset(index * rows * columns)
     }
+
+    /// Where the matrices are when the axes that count them, `leading`, are broadcast to `batch`.
+    fn matrices(self, leading: &[usize], batch: &[usize]) -> Matrices {
+        let [rows, columns] = self.size;
+        let own = leading.iter().zip(dense_strides(leading));
+        let own = own.map(|(&len, stride)| if len == 1 { 0 } else { stride * rows * columns });
+        let strides = std::iter::repeat_n(0, batch.len() - leading.len()).chain(own);
+        let batch: Vec<_> = batch.iter().copied().zip(strides).collect();
+        Matrices::new(0, &batch, if self.transposed { [1, rows] } else { [columns, 1] })
+    }
 }
 
 pub struct Multiplication {
@@ -172,6 +188,7 @@ pub struct Multiplication {
     stored: [Stored; 2],
     weights: Option<Arc<PackedMatrices>>,
     is_vectorised: bool,
+    work: Option<Work>,
 }
 
 impl Multiplication {
@@ -191,14 +208,14 @@ impl Multiplication {
     }
 
     /// `bias` has one value, or one for each column.
-    fn into_product(self, scale: f32, bias: &[f32]) -> Planned {
-        let Sizes { depth, columns, .. } = self.sizes;
+    fn into_product(mut self, scale: f32, bias: &[f32]) -> Planned {
+        let (Sizes { depth, columns, .. }, work) = (self.sizes, self.work.take());
         let affine = [vec![scale; columns], bias.iter().copied().cycle().take(columns).collect()];
         let planned = Planned::product(&self.shape.clone(), depth, affine, move |io, epilogue| {
             let output = io.output(0);
             self.run(io, epilogue, output);
         });
-        planned.with_role(Role::AnyTypes)
+        planned.with_role(Role::AnyTypes).with_work(work)
     }
 
     /// An operand's matrix in one of the products, given all its elements.

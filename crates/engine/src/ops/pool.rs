@@ -9,6 +9,7 @@ use super::elementwise::{Kind, common_dtype};
 use super::numeric::{Numeric, read, write, write_runs};
 use super::window::{Sliding, for_each_source, locate, output_shape, per_axis, size, spatial};
 use crate::Result;
+use crate::backend::Work;
 use crate::operator::{Layout, Loader, Operator, Planned};
 
 #[derive(Clone, Copy)]
@@ -97,7 +98,7 @@ fn global(node: &mut Loader, reducing: Reducing) -> Result<Operator> {
 }
 
 fn plan(reducing: Reducing, window: Window, shape: &[usize]) -> Planned {
-    let channels = shape[1];
+    let (channels, work) = (shape[1], reducing.pooling().map(|pooling| Work::Pool(pooling, window)));
     Planned::run([shape, shape], move |io| {
         let pooler = Pooler { cpu: io.cpu, window: &window, channels, input: io.input(0) };
         if let (Reducing::Max { column_major }, Some(indices)) = (reducing, io.optional_output(1)) {
@@ -106,6 +107,7 @@ fn plan(reducing: Reducing, window: Window, shape: &[usize]) -> Planned {
         pooler.values(reducing, io.output(0))
     })
     .in_layout(Layout::ChannelsLast, [0])
+    .with_work(work)
 }
 
 struct Pooler<'a> {
@@ -118,18 +120,10 @@ struct Pooler<'a> {
 impl Pooler<'_> {
     fn values(&self, reducing: Reducing, output: SliceMut) -> Result<()> {
         let Self { cpu, window, channels, input } = *self;
-        let pooling = match reducing {
-            Reducing::Max { .. } if input.dtype() != DType::F64 => Pooling::Max,
-            Reducing::Average { count_padding } if input.dtype() != DType::F64 => {
-                Pooling::Average { count_padding }
-            }
-            _ => {
-                let input = read::<f64>(cpu, input);
-                write_runs(cpu, output, channels, &|pixel, totals| {
-                    reducing.pixel(window, pixel, &input, totals)
-                });
-                return Ok(());
-            }
+        let Some(pooling) = reducing.pooling().filter(|_| input.dtype() != DType::F64) else {
+            let input = read::<f64>(cpu, input);
+            write_runs(cpu, output, channels, &|pixel, totals| reducing.pixel(window, pixel, &input, totals));
+            return Ok(());
         };
         if input.dtype().is_vectorised() {
             pool::pool(cpu, pooling, window, channels, input, output);
@@ -170,6 +164,14 @@ impl Pooler<'_> {
 }
 
 impl Reducing {
+    fn pooling(self) -> Option<Pooling> {
+        match self {
+            Self::Max { .. } => Some(Pooling::Max),
+            Self::Average { count_padding } => Some(Pooling::Average { count_padding }),
+            Self::Norm { .. } => None,
+        }
+    }
+
     fn pixel(self, window: &Window, pixel: usize, input: &[f64], totals: &mut [f64]) {
         if let Self::Max { .. } = self {
             totals.fill(f64::NEG_INFINITY);

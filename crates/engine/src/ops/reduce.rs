@@ -7,6 +7,7 @@ use halfwise_kernels::{Cpu, Slice, SliceMut, cast};
 use super::elementwise::{Kind, common_dtype};
 use super::numeric::{Numeric, read, with_wide};
 use crate::Result;
+use crate::backend::Work;
 use crate::operator::{Layout, Loader, Operator, Planned, Role, Site, axis_index};
 
 pub fn reduce(node: &mut Loader, reducer: Reducer) -> Result<Operator> {
@@ -38,12 +39,15 @@ fn plan(site: &Site, reducer: Reducer, reduced: &[bool], keeps_axes: bool) -> Re
         Reducer::Mean if is_by_row && input.dtype.is_vectorised() => Role::Mean { len: reduction.count() },
         _ => Role::Opaque,
     };
+    let work = after_reduced(&input.shape, reduced, input_layout)
+        .filter(|_| input.dtype.is_vectorised())
+        .map(|inner| Work::Reduce { reducer, len: reduction.count(), inner });
     let planned = Planned::run([shape], move |io| {
         ensure!(!divides_by_zero, "the mean of no integers is undefined");
         run(io.cpu, &reduction, reducer, io.input(0), io.output(0));
         Ok(())
     });
-    Ok(Planned { layout, input_layouts: vec![(0, input_layout)], ..planned.with_role(role) })
+    Ok(Planned { layout, input_layouts: vec![(0, input_layout)], ..planned.with_role(role).with_work(work) })
 }
 
 /// Whether the elements of each result lie together in memory.
@@ -54,6 +58,13 @@ fn reduces_innermost(shape: &[usize], reduced: &[bool], layout: Layout) -> bool 
         .filter(|&axis| shape[axis] != 1)
         .map(|axis| reduced[axis])
         .is_sorted()
+}
+
+/// The elements that follow the reduced axes in memory, if those axes are neighbours.
+fn after_reduced(shape: &[usize], reduced: &[bool], layout: Layout) -> Option<usize> {
+    let mut axes = layout.order(shape.len()).into_iter().rev().filter(|&axis| shape[axis] != 1).peekable();
+    let inner = std::iter::from_fn(|| axes.next_if(|&axis| !reduced[axis])).map(|axis| shape[axis]).product();
+    axes.skip_while(|&axis| reduced[axis]).all(|axis| !reduced[axis]).then_some(inner)
 }
 
 /// What is left of the first input when some axes are reduced, and the layouts that spare a copy.

@@ -5,6 +5,7 @@ use halfwise_kernels::softmax::{self, Form};
 use super::norm::vector::in_float64;
 use super::norm::{Array, all_vectorised, reduced};
 use crate::Result;
+use crate::backend::Work;
 use crate::operator::{Loader, Operator, Planned, Role, axis_index};
 
 pub fn softmax(node: &mut Loader) -> Result<Operator> {
@@ -34,7 +35,8 @@ fn load(node: &mut Loader, form: Form) -> Result<Operator> {
             Ok(())
         });
         let is_by_row = form == Form::Probability && inner == 1;
-        Ok(planned.with_role(if is_by_row { Role::Softmax { len } } else { Role::AnyTypes }))
+        let role = if is_by_row { Role::Softmax { len } } else { Role::AnyTypes };
+        Ok(planned.with_role(role).with_work(Work::Softmax { form, len, inner }))
     })
 }
 

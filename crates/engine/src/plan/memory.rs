@@ -9,7 +9,7 @@ use super::step::{BufferId, Origin, Steps};
 use crate::Result;
 
 #[derive(Clone, Debug)]
-pub(super) enum Place {
+pub enum Place {
     Unused,
     Input(usize),
     Known(Tensor),
@@ -25,7 +25,7 @@ pub(super) struct Slots {
     /// The buffer of each result.
     pub results: Vec<BufferId>,
     /// The bytes of each slot.
-    sizes: Vec<usize>,
+    pub sizes: Vec<usize>,
 }
 
 impl Slots {

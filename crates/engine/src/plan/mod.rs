@@ -5,6 +5,7 @@
 
 mod fuse;
 mod memory;
+mod offload;
 mod step;
 mod trace;
 mod watch;
@@ -13,12 +14,15 @@ use std::time::{Duration, Instant};
 
 use halfwise_graph::{Tensor, TensorView};
 use halfwise_kernels::{AlignedVec, Cpu, Slice, SliceMut};
-use memory::{Place, Slots};
+pub use memory::Place;
+use memory::Slots;
 use smallvec::SmallVec;
-use step::{Buffer, BufferId, Step, Steps};
+use step::Steps;
+pub use step::{Buffer, BufferId, Step};
 pub(crate) use trace::Trace;
 pub use watch::{Sighting, Watch};
 
+use crate::backend::Executable;
 use crate::operator::{Fact, Io};
 use crate::program::{Instruction, Register};
 use crate::{Options, Result};
@@ -35,11 +39,14 @@ pub struct StepProfile {
     pub duration: Duration,
     /// Floating-point operations by the plain definition, whatever the algorithm. Zero if not counted.
     pub flops: u64,
+    /// Whether a back end ran it, rather than the CPU.
+    pub is_offloaded: bool,
 }
 
 impl StepProfile {
     pub(crate) fn new(name: &str, operation: &str, shape: &[usize], duration: Duration, flops: u64) -> Self {
-        Self { name: name.into(), operation: operation.into(), shape: shape.into(), duration, flops }
+        let (name, operation, shape) = (name.into(), operation.into(), shape.into());
+        Self { name, operation, shape, duration, flops, is_offloaded: false }
     }
 }
 
@@ -47,16 +54,17 @@ impl StepProfile {
 #[derive(Default)]
 pub(crate) struct Workspace(Vec<AlignedVec<u8>>);
 
-pub(crate) struct Plan {
+pub struct Plan {
     inputs: Vec<Fact>,
     steps: Vec<Step>,
     buffers: Vec<Buffer>,
     slots: Slots,
     outputs: Vec<(BufferId, Vec<usize>)>,
+    executable: Option<Box<dyn Executable>>,
 }
 
 impl Plan {
-    pub fn new(
+    pub(crate) fn new(
         options: &Options,
         instructions: &[Instruction],
         inputs: Vec<(Register, Fact)>,
@@ -70,31 +78,42 @@ impl Plan {
         let (mut steps, shapes) = trace.finish(outputs)?;
         steps.prune();
         if options.fuse {
-            fuse::fuse(&options.cpu, &mut steps);
+            fuse::fuse(options, &mut steps);
             steps.prune();
         }
         let slots = Slots::assign(&steps);
         let Steps { steps, buffers, outputs } = steps;
         let outputs = outputs.into_iter().zip(shapes).collect();
         let inputs = inputs.into_iter().map(|(_, fact)| fact).collect();
-        Ok(Self { inputs, steps: steps.into_iter().flatten().collect(), buffers, slots, outputs })
+        let steps = steps.into_iter().flatten().collect();
+        let plan = Self { inputs, steps, buffers, slots, outputs, executable: None };
+        let executable = options.backend.as_ref().map(|backend| backend.prepare(&plan)).transpose()?;
+        Ok(Self { executable, ..plan })
     }
 
     /// Whether the plan was made for inputs like these.
-    pub fn serves(&self, inputs: &[TensorView]) -> bool {
+    pub(crate) fn serves(&self, inputs: &[TensorView]) -> bool {
         self.inputs.iter().zip(inputs).all(|(fact, input)| {
             fact.shape == input.shape()
                 && fact.known.as_ref().is_none_or(|known| known.data().bytes() == input.data().bytes())
         })
     }
 
-    pub fn run(
+    /// Whether the plan was made for inputs of these shapes, if no input's contents matter.
+    pub(crate) fn serves_shapes(&self, shapes: &[&[usize]]) -> bool {
+        self.inputs.iter().zip(shapes).all(|(fact, shape)| fact.shape == *shape)
+    }
+
+    pub(crate) fn run(
         &self,
         cpu: &Cpu,
         inputs: &[TensorView],
         workspace: &mut Workspace,
         mut profile: Option<&mut Vec<StepProfile>>,
     ) -> Result<Vec<Tensor>> {
+        if let Some(executable) = &self.executable {
+            return executable.run(self, inputs, profile);
+        }
         self.slots.reserve(&mut workspace.0)?;
         let results = self
             .slots
@@ -105,20 +124,10 @@ impl Plan {
         let mut memory = Memory { plan: self, inputs, slots: &mut workspace.0, results };
         for step in &self.steps {
             let start = profile.is_some().then(Instant::now);
-            memory
-                .run(cpu, step)
-                .map_err(|error| Instruction::blame_node(&step.name, step.operations[0], error))?;
+            memory.run(cpu, step).map_err(|error| step.blame(error))?;
             watch::inspect(cpu, step, &self.buffers, |id| memory.read(id));
             if let Some((profile, start)) = profile.as_deref_mut().zip(start) {
-                let (duration, shape) =
-                    (start.elapsed(), step.writes().next().map(|id| &self.buffers[id].shape[..]));
-                profile.push(StepProfile::new(
-                    &step.name,
-                    &step.operations.join("+"),
-                    shape.unwrap_or(&[]),
-                    duration,
-                    step.flops,
-                ));
+                profile.push(self.profile(step, start.elapsed()));
             }
         }
         self.outputs.iter().map(|(id, shape)| Ok(memory.share(*id).reshaped(shape)?)).collect()

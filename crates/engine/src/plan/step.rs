@@ -6,14 +6,14 @@ use halfwise_graph::{DType, Tensor};
 
 use crate::operator::{Kernel, Role};
 
-pub(super) type BufferId = usize;
+pub type BufferId = usize;
 
 #[derive(Clone, Debug)]
-pub(super) struct Buffer {
+pub struct Buffer {
     pub dtype: DType,
     /// The shape under which it was written.
     pub shape: Vec<usize>,
-    pub origin: Origin,
+    pub(super) origin: Origin,
 }
 
 #[derive(Clone, Debug)]
@@ -25,6 +25,7 @@ pub(super) enum Origin {
 }
 
 impl Buffer {
+    #[expect(clippy::len_without_is_empty)]
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
@@ -34,18 +35,18 @@ impl Buffer {
     }
 }
 
-pub(super) struct Step {
+pub struct Step {
     /// The first of the nodes that it computes, and all their operators.
     pub name: Arc<str>,
     pub operations: Vec<&'static str>,
-    pub kernel: Kernel,
+    pub(super) kernel: Kernel,
     pub inputs: Vec<Option<BufferId>>,
     pub outputs: Vec<Option<BufferId>>,
     pub flops: u64,
 }
 
 impl Step {
-    pub fn role(&self) -> &Role {
+    pub(super) fn role(&self) -> &Role {
         self.kernel.role()
     }
 

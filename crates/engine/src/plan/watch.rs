@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use halfwise_graph::DType;
+use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::activation::Activation;
 use halfwise_kernels::{Cpu, Slice, count_infinities};
 
@@ -41,6 +41,24 @@ impl Watch {
         let outer = ACTIVE.replace(Some((self, Vec::new())));
         let result = work();
         (result, ACTIVE.replace(outer).map(|(_, sightings)| sightings).unwrap_or_default())
+    }
+
+    /// Whether the calling thread has yet to see the overflow that it watches for.
+    pub fn awaits_overflow() -> bool {
+        ACTIVE
+            .with_borrow(|active| matches!(active, Some((Self::Overflow, sightings)) if sightings.is_empty()))
+    }
+
+    /// Tells the watch that `step` wrote a float16 infinity on another device, where it read `inputs`.
+    pub fn report(cpu: &Cpu, step: &Step, inputs: &[Tensor]) {
+        let op_type = step.operations[0];
+        // A back end reports a cast only if a finite value became infinite.
+        let is_its_own = op_type == "Cast" || inputs.iter().all(|it| count_infinities(cpu, it.data()) == 0);
+        ACTIVE.with_borrow_mut(|active| {
+            if let Some((_, sightings)) = active.as_mut().filter(|_| is_its_own) {
+                sightings.push(Sighting { name: step.name.clone(), op_type, magnitude: f32::INFINITY });
+            }
+        });
     }
 }
 

@@ -6,7 +6,7 @@ mod observe;
 mod stage;
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use halfwise_graph::{Model, Type, infer_types};
 use halfwise_kernels::Cpu;
@@ -14,8 +14,9 @@ pub(crate) use instruction::{Instruction, Operand, Register};
 pub use observe::{Observed, Observer};
 use stage::Stage;
 
+use crate::backend::Backend;
 use crate::operator::Scope;
-use crate::plan::Workspace;
+use crate::plan::{Plan, Workspace};
 use crate::{Result, StepProfile, Value, ValueRef, unsupported};
 
 #[derive(Clone, Debug)]
@@ -23,6 +24,17 @@ pub struct Options {
     pub cpu: Cpu,
     /// Whether steps may be merged and rearranged. If not, every node's output is rounded to its type.
     pub fuse: bool,
+    /// The device that runs the plans, unless that is the CPU.
+    pub backend: Option<Arc<dyn Backend>>,
+}
+
+/// One plan that does all of a program's work.
+pub struct Whole {
+    pub plan: Arc<Plan>,
+    /// Which of the program's inputs each of the plan's is.
+    pub inputs: Vec<usize>,
+    /// Which of the plan's outputs each of the program's is.
+    pub outputs: Vec<usize>,
 }
 
 /// A graph with its weights packed. It depends on no file, and calls to it may overlap.
@@ -70,6 +82,14 @@ impl Program {
     pub fn profile(&self, inputs: &[ValueRef]) -> Result<(Vec<Value>, Vec<StepProfile>)> {
         let mut steps = Vec::new();
         Ok((self.execute(inputs, Some(&mut steps))?, steps))
+    }
+
+    /// The plan for tensors of these shapes, if the program needs nothing else, so that a back end can
+    /// run it on inputs that are already on its device. They must have the graph's types.
+    pub fn whole(&self, shapes: &[&[usize]]) -> Result<Option<Whole>> {
+        let [stage] = &self.stages[..] else { return Ok(None) };
+        let dtypes = self.inputs.iter().map(|(_, ty)| ty.dtype().expect("loading checked the types"));
+        stage.whole(&self.options, &dtypes.zip(shapes.iter().copied()).collect::<Vec<_>>(), &self.outputs)
     }
 
     fn execute(&self, inputs: &[ValueRef], mut profile: Option<&mut Vec<StepProfile>>) -> Result<Vec<Value>> {

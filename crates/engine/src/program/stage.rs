@@ -6,10 +6,10 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use halfwise_graph::TensorView;
+use halfwise_graph::{DType, TensorView};
 use smallvec::SmallVec;
 
-use super::{Instruction, Operand, Register, Registers};
+use super::{Instruction, Operand, Register, Registers, Whole};
 use crate::operator::{Fact, Operator};
 use crate::plan::{Plan, Workspace};
 use crate::{Options, Result, StepProfile, Value, ValueRef};
@@ -140,25 +140,52 @@ impl Stage {
         Ok(())
     }
 
+    /// The plan for a program of this stage alone, unless contents matter or it does not compute every output.
+    pub fn whole(
+        &self,
+        options: &Options,
+        fed: &[(DType, &[usize])],
+        outputs: &[Operand],
+    ) -> Result<Option<Whole>> {
+        let is_planned = !self.instructions[0].is_eager() && self.inputs.iter().all(|(_, matter)| !matter);
+        let position = |output: &Operand| self.outputs.iter().position(|&own| output.register() == Some(own));
+        let Some(outputs) = outputs.iter().map(position).collect::<Option<_>>().filter(|_| is_planned) else {
+            return Ok(None);
+        };
+        let inputs: Vec<Register> = self.inputs.iter().map(|&(register, _)| register).collect();
+        let shapes: Vec<&[usize]> = inputs.iter().map(|&input| fed[input].1).collect();
+        let facts = inputs.iter().map(|&input| (input, Fact::unknown(fed[input].0, fed[input].1)));
+        let plan = self.cached_plan(options, |plan| plan.serves_shapes(&shapes), facts)?;
+        Ok(Some(Whole { plan, inputs, outputs }))
+    }
+
     fn plan(&self, options: &Options, inputs: &[TensorView]) -> Result<Arc<Plan>> {
+        let fact = |contents_matter: bool, input: &TensorView| match contents_matter {
+            true => Fact::known(input.to_tensor()),
+            false => Fact::unknown(input.dtype(), input.shape()),
+        };
+        let facts = self
+            .inputs
+            .iter()
+            .zip(inputs)
+            .map(|(&(register, matter), input)| (register, fact(matter, input)));
+        self.cached_plan(options, |plan| plan.serves(inputs), facts)
+    }
+
+    fn cached_plan(
+        &self,
+        options: &Options,
+        serves: impl Fn(&Plan) -> bool,
+        facts: impl Iterator<Item = (Register, Fact)>,
+    ) -> Result<Arc<Plan>> {
         let cached = || self.plans.lock().expect("nothing panics under the lock");
         {
             let mut plans = cached();
-            if let Some(index) = plans.iter().position(|plan| plan.serves(inputs)) {
+            if let Some(index) = plans.iter().position(|plan| serves(plan)) {
                 plans[..=index].rotate_right(1);
                 return Ok(plans[0].clone());
             }
         }
-        let facts = self.inputs.iter().zip(inputs).map(|(&(register, contents_matter), input)| {
-            (
-                register,
-                if contents_matter {
-                    Fact::known(input.to_tensor())
-                } else {
-                    Fact::unknown(input.dtype(), input.shape())
-                },
-            )
-        });
         let plan = Arc::new(Plan::new(options, &self.instructions, facts.collect(), &self.outputs)?);
         let mut plans = cached();
         plans.truncate(CACHED_PLANS - 1);

@@ -28,7 +28,10 @@ fn steps(listing: &str) -> String {
         .for_each(|statement| builder.add(statement));
     let feeds: Vec<_> = builder.feeds.iter().map(Value::view).collect();
     let [(fused, profile), (plain, _)] = [true, false].map(|fuse| {
-        let program = Program::new(Model::new(builder.graph.clone(), 17), Options { cpu: cpu.clone(), fuse });
+        let program = Program::new(
+            Model::new(builder.graph.clone(), 17),
+            Options { cpu: cpu.clone(), fuse, backend: None },
+        );
         program.unwrap().profile(&feeds).unwrap()
     });
     // Without fusion, a half value is rounded at every step.

@@ -80,7 +80,7 @@ impl Runner {
         let inputs = self.open_inputs(&mut model.graph)?;
         let recorder = Arc::new(Mutex::new(Recorder::new(&self.cpu, self.half)));
         let observer = (pass.mode == Mode::Exact).then(|| observer(recorder.clone()));
-        let options = Options { cpu: self.cpu.clone(), fuse: pass.mode == Mode::Fused };
+        let options = Options { cpu: self.cpu.clone(), fuse: pass.mode == Mode::Fused, backend: None };
         let program = Program::observed(model, options, observer.as_ref())
             .map_err(|error| Failure::Engine(error, None))?;
 

@@ -110,7 +110,7 @@ impl Session {
     /// Like [`run`](Self::run), also timing each step. The first run with new shapes is slower than later ones.
     pub fn profile(&self, feeds: &[(&str, ValueRef)]) -> Result<(Vec<Value>, Vec<Step>)> {
         let (outputs, steps) = self.execute(feeds, |program, inputs| program.profile(inputs))?;
-        let step = |engine::StepProfile { name, operation, shape, duration, flops }| Step {
+        let step = |engine::StepProfile { name, operation, shape, duration, flops, .. }| Step {
             name,
             operation,
             shape,

@@ -133,7 +133,8 @@ fn lower(model: graph::Model, precision: Precision, repairs: &Repairs, cpu: &Cpu
         }
         _ => plan(&model, repairs)?.apply()?,
     };
-    Ok(Arc::new(Program::new(typed, Options { cpu: cpu.clone(), fuse: precision != Precision::Exact })?))
+    let options = Options { cpu: cpu.clone(), fuse: precision != Precision::Exact, backend: None };
+    Ok(Arc::new(Program::new(typed, options)?))
 }
 
 fn plan<'a>(model: &'a graph::Model, repairs: &Repairs) -> Result<Plan<'a>> {

@@ -8,7 +8,7 @@ use crate::gemm::Matrix;
 #[derive(Clone, Debug)]
 pub struct Matrices {
     /// The first element of each.
-    origins: View,
+    pub origins: View,
     pub row_stride: usize,
     pub column_stride: usize,
 }
@@ -107,9 +107,13 @@ impl Matrices {
 
     /// Whether no two elements of matrices of this size share a place, and none leaves a gap.
     pub(crate) fn is_permutation(&self, rows: usize, columns: usize) -> bool {
-        let batch = self.origins.axes.iter().map(|axis| (axis.len, axis.stride));
+        self.view(rows, columns).inverse().is_some()
+    }
+
+    /// The view that makes a dense batch of matrices of this size.
+    pub fn view(&self, rows: usize, columns: usize) -> View {
         let matrix = [(rows, self.row_stride as isize), (columns, self.column_stride as isize)];
-        View::new(self.origins.offset, batch.chain(matrix)).inverse().is_some()
+        View::new(self.origins.offset, self.origins.axes().chain(matrix))
     }
 }
 

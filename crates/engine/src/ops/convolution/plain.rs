@@ -7,6 +7,7 @@ use halfwise_kernels::conv::{Algorithm, Convolution};
 
 use super::{Geometry, Kernel, float64};
 use crate::Result;
+use crate::backend::Work;
 use crate::operator::{Layout, Loader, Operator, Planned, Role};
 
 /// The side of the images that weights are packed for when the model leaves it open.
@@ -19,7 +20,7 @@ pub fn conv(node: &mut Loader) -> Result<Operator> {
     node.vector_dtype(0)?;
     node.vector_dtype(1)?;
     let geometry = Geometry::read(node)?;
-    let constant = pack(node, &geometry)?;
+    let constant = if node.scope.options.backend.is_none() { pack(node, &geometry)? } else { None };
     let bias = node.setting(2)?;
     Operator::planned(move |site| {
         let (kernel, packed) = match constant.clone() {
@@ -50,7 +51,10 @@ pub fn conv(node: &mut Loader) -> Result<Operator> {
                 );
             },
         );
-        Ok(planned.in_layout(Layout::ChannelsLast, [0]).with_role(role))
+        Ok(planned
+            .in_layout(Layout::ChannelsLast, [0])
+            .with_role(role)
+            .with_work(Work::Convolution(window, filter)))
     })
 }
 

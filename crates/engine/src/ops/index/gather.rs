@@ -5,6 +5,7 @@ use halfwise_kernels::{Cpu, Slice, SliceMut, with_bits};
 use super::addressing::{Elements, Tuples};
 use super::{check_indices, positions};
 use crate::Result;
+use crate::backend::Work;
 use crate::operator::{Layout, Loader, Operator, Planned, axis_index};
 use crate::ops::movement::{Selection, copy_run, for_each_band, lengths, spliced};
 use crate::ops::numeric::read;
@@ -22,10 +23,11 @@ pub fn gather(node: &mut Loader) -> Result<Operator> {
             return selection.plan(data, Layout::Plain);
         }
         let run = data.shape[axis + 1..].iter().product();
-        Ok(Planned::run([spliced(&data.shape, axis, &indices.shape)], move |io| {
+        let planned = Planned::run([spliced(&data.shape, axis, &indices.shape)], move |io| {
             take(io.cpu, io.input(0), len, run, &positions(io.input(1), &[len])?, io.output(0));
             Ok(())
-        }))
+        });
+        Ok(planned.with_work(Work::Gather { len, run }))
     })
 }
 

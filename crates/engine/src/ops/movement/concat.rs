@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use super::{copy_run, for_each_band, spliced};
 use crate::Result;
+use crate::backend::Work;
 use crate::operator::{Layout, Loader, Operator, Planned, axis_index};
 
 pub fn concat(node: &mut Loader) -> Result<Operator> {
@@ -18,13 +19,14 @@ pub fn concat(node: &mut Loader) -> Result<Operator> {
         // Convolutions come before and after, even if one of the inputs is not from one.
         let any_channels_last = inputs().any(|input| input.layout == Layout::ChannelsLast);
         let layout = if any_channels_last { Layout::ChannelsLast } else { Layout::Plain };
-        let outer = layout.arrange(&shape)[..layout.position(axis, shape.len())].to_vec();
+        let outer = &layout.arrange(&shape)[..layout.position(axis, shape.len())];
+        let rows = outer.iter().fold(1, |rows: usize, &len| rows.saturating_mul(len));
         let planned = Planned::run([shape], move |io| {
             let inputs: SmallVec<[Slice; 8]> = io.inputs.iter().flatten().copied().collect();
-            interleave(io.cpu, &inputs, outer.iter().product(), io.output(0));
+            interleave(io.cpu, &inputs, rows, io.output(0));
             Ok(())
         });
-        Ok(planned.in_layout(layout, 0..shapes.len()))
+        Ok(planned.in_layout(layout, 0..shapes.len()).with_work(Work::Concat { rows }))
     })
 }
 

@@ -4,7 +4,8 @@ use halfwise_kernels::batch_norm::{self, Affine, Statistics};
 
 use super::{Array, all_vectorised};
 use crate::Result;
-use crate::operator::{Io, Loader, Operator, Planned, Site};
+use crate::backend::Work;
+use crate::operator::{Io, Layout, Loader, Operator, Planned, Site};
 use crate::ops::numeric::read;
 
 pub fn instance_normalization(node: &mut Loader) -> Result<Operator> {
@@ -67,7 +68,8 @@ fn vectorised(site: &Site, [images, groups, members, pixels]: [usize; 4], epsilo
         }
         Ok(())
     });
-    planned.in_layout(input.layout, [0])
+    let (sizes, channels_last) = ([images, groups, members, pixels], input.layout == Layout::ChannelsLast);
+    planned.in_layout(input.layout, [0]).with_work(Work::GroupNorm { sizes, channels_last, epsilon })
 }
 
 /// A parameter with one value for each group or each channel, repeated until there are `len`.

@@ -7,6 +7,7 @@ use halfwise_kernels::{Operand, Scratch, Slice, cast};
 
 use super::{Array, all_vectorised, broadcast_to, reduced};
 use crate::Result;
+use crate::backend::Work;
 use crate::operator::{Io, Loader, Operator, Planned, Role, Site, axis_index};
 
 pub fn layer_normalization(node: &mut Loader) -> Result<Operator> {
@@ -30,9 +31,10 @@ fn load(node: &mut Loader, centres: bool) -> Result<Operator> {
         if !is_vectorised || norm.len == 0 {
             return Ok(plain(site, norm, groups));
         }
+        let work = parameters.iter().all(|it| it.expansion.is_none()).then_some(Work::RowNorm(norm));
         let planned =
             Planned::run([shape, &groups, &groups], move |io| normalise(io, norm, io.input(0), &parameters));
-        Ok(planned.with_role(Role::AnyTypesWithCopy))
+        Ok(planned.with_role(Role::AnyTypesWithCopy).with_work(work))
     })
 }
 

@@ -8,6 +8,7 @@ use halfwise_kernels::strided::{Matrices, View};
 
 use super::Fused;
 use super::flow::{Binary, Flow, Operand};
+use crate::backend::Work;
 use crate::operator::{Planned, Role};
 use crate::plan::step::{BufferId, Step};
 
@@ -40,13 +41,13 @@ pub(super) fn recognise(flow: Flow, first: &Step) -> Option<Fused> {
     let Builder { inputs, scale, adjustments, .. } = builder;
     let sizes = Sizes { heads, queries, keys, depth, value_depth };
     let attention = Attention { sizes, query, key, value, output, scale, adjustments, zeroed };
-    let flops = attention.flops();
+    let (flops, work) = (attention.flops(), Work::Attention(attention.clone()));
     let planned = Planned::run([[flow.len(id)]], move |io| {
         let output = io.output(0);
         attention.run(io.cpu, Inputs { slices: &io.inputs, visible: &|_, _| 0..keys }, output);
         Ok(())
     });
-    let planned = Planned { flops, ..planned.with_role(Role::AnyTypes) };
+    let planned = Planned { flops, ..planned.with_role(Role::AnyTypes).with_work(work) };
     Some(Fused { operation: "Attention", planned, inputs, output: id })
 }
 

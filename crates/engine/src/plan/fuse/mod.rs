@@ -16,15 +16,20 @@ use flow::Flow;
 use halfwise_kernels::Cpu;
 
 use super::step::{BufferId, Step, Steps};
+use crate::Options;
 use crate::operator::Planned;
 
-pub(super) fn fuse(cpu: &Cpu, steps: &mut Steps) {
+pub(super) fn fuse(options: &Options, steps: &mut Steps) {
+    // A fusion whose steps cannot tell a back end their work is for the CPU alone.
+    let (cpu, is_for_cpu) = (&options.cpu, options.backend.is_none());
     replace_written_out(cpu, steps);
     steps.prune();
     casts::skip_widening(steps);
     steps.prune();
-    excitation::fuse(steps);
-    steps.prune();
+    if is_for_cpu {
+        excitation::fuse(steps);
+        steps.prune();
+    }
     epilogue::fuse(cpu, steps);
     casts::absorb(steps);
 }

@@ -6,6 +6,7 @@ use halfwise_kernels::row_norm::{Operands, Outputs, RowNorm};
 
 use super::Fused;
 use super::flow::{Binary, Flow, Operand};
+use crate::backend::Work;
 use crate::operator::{Planned, Role};
 use crate::plan::step::{BufferId, Step};
 
@@ -38,7 +39,7 @@ pub(super) fn recognise(flow: Flow, mean: &Step) -> Option<Fused> {
     });
     Some(Fused {
         operation: if centres { "LayerNormalization" } else { "RMSNormalization" },
-        planned: planned.with_role(Role::AnyTypesWithCopy),
+        planned: planned.with_role(Role::AnyTypesWithCopy).with_work(Work::RowNorm(norm)),
         inputs: vec![Some(input), scale, bias],
         output,
     })
