@@ -9,8 +9,8 @@ from typing import Literal, TypeAlias
 from halfwise import _native
 from halfwise._arrays import Array, Input, as_array, dense
 from halfwise._errors import ToleranceError
+from halfwise._model import Limits, Model, as_source
 from halfwise._report import Report
-from halfwise._session import Model, as_source
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Samples: TypeAlias = Mapping[str, Input] | Iterable[Mapping[str, Input]] | StrPath | Sequence[StrPath]
@@ -27,6 +27,7 @@ def convert(
     half_io: bool = False,
     *,
     threads: int | None = None,
+    limits: Limits | None = None,
 ) -> Report:
     """Write `source` in mixed precision to the ONNX file `target`, which appears whole or not at all.
 
@@ -45,7 +46,7 @@ def convert(
         "threads": threads,
     }
     samples = None if calibration is None else _samples(calibration)
-    report, failure = _native.convert(as_source(source), os.fsdecode(target), samples, options)
+    report, failure = _native.convert(as_source(source, limits), os.fsdecode(target), samples, options)
     if failure is not None:
         raise ToleranceError(failure, Report(report))
     return Report(report)
@@ -58,13 +59,14 @@ def compare(
     tolerance: float | None = None,
     *,
     threads: int | None = None,
+    limits: Limits | None = None,
 ) -> Report:
     """Run `candidate` with real half-precision rounding beside `reference`, and find where they part.
 
     `inputs` is like `convert`'s `calibration`. A missed tolerance raises nothing: see the report's `passed`
     and `culprit`.
     """
-    models = [as_source(reference), as_source(candidate)]
+    models = [as_source(reference, limits), as_source(candidate, limits)]
     return Report(_native.compare(models, _samples(inputs), tolerance, threads))
 
 

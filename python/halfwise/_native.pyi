@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from halfwise._arrays import Array
+from halfwise._model import Source
 from halfwise.ops._batch_norm import Running, Settings
 
 _DType: TypeAlias = np.dtype[Any]
@@ -31,7 +32,7 @@ def batch_norm_backward(
 def main(args: Sequence[str]) -> int: ...
 
 class Session:
-    def __new__(cls, source: str | bytes, precision: str, threads: int | None, guard: str) -> Session: ...
+    def __new__(cls, source: Source, precision: str, threads: int | None, guard: str) -> Session: ...
     def promoted(self) -> list[str]: ...
     def take_warning(self) -> str | None: ...
     def declarations(self) -> list[list[tuple[str, str | None, bool, list[int | str | None]]]]: ...
@@ -45,8 +46,8 @@ class Report:
 _Inputs = list[str] | Iterator[list[tuple[str, Array]]]
 
 def convert(
-    source: str | bytes, target: str, calibration: _Inputs | None, given: Mapping[str, object]
+    source: Source, target: str, calibration: _Inputs | None, given: Mapping[str, object]
 ) -> tuple[Report, str | None]: ...
 def compare(
-    models: Sequence[str | bytes], inputs: _Inputs, tolerance: float | None, threads: int | None
+    models: Sequence[Source], inputs: _Inputs, tolerance: float | None, threads: int | None
 ) -> Report: ...

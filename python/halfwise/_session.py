@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from halfwise import _native
 from halfwise._arrays import Array, Input, Out, as_array, as_dtype, as_writable, dense
 from halfwise._errors import OverflowWarning
+from halfwise._model import Limits, Model, as_source
 
-
-class ModelProto(Protocol):
-    def SerializeToString(self) -> bytes: ...
-
-
-Model: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 Precision: TypeAlias = Literal["f16", "bf16", "f32", "exact"]
 Guard: TypeAlias = Literal["repair", "raise", "off"]
 _ONNX_TYPES = {"float32": "float", "float64": "double", None: "undefined"}
@@ -48,6 +41,8 @@ class Session:
 
     `guard` says what an overflow does in "f16": "repair" moves the nodes concerned to float32, runs again and
     gives one `OverflowWarning`; "raise" raises `HalfOverflowError`; "off" checks nothing.
+
+    `limits` changes the bounds on what the model may ask for.
     """
 
     def __init__(
@@ -57,12 +52,13 @@ class Session:
         *,
         threads: int | None = None,
         guard: Guard = "repair",
+        limits: Limits | None = None,
     ) -> None:
-        source = as_source(model)
+        source = as_source(model, limits)
         self._native = _native.Session(source, precision, threads, guard)
-        self._open_again = partial(
-            type(self), _from_anywhere(source), precision, threads=threads, guard=guard
-        )
+        # A pickle opens the model again, so every option must be here.
+        options: dict[str, Any] = {"threads": threads, "guard": guard, "limits": source.limits}
+        self._open_again = partial(type(self), source.origin, precision, **options)
         self._inputs, self._optional_inputs, self._outputs = self._native.declarations()
         declared = self._inputs + self._optional_inputs
         self._types = {name: (dtype, is_sequence) for name, dtype, is_sequence, _ in declared}
@@ -125,22 +121,6 @@ class Session:
         except (TypeError, ValueError, OverflowError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"input {name!r}: {error}") from error
-
-
-def as_source(model: Model) -> str | bytes:
-    """The name or the contents of a model."""
-    if isinstance(model, str | os.PathLike):
-        return os.fsdecode(model)
-    if isinstance(model, bytes | bytearray | memoryview):
-        return bytes(model)
-    if hasattr(model, "SerializeToString"):
-        return model.SerializeToString()
-    raise TypeError(f"the model is a {type(model).__name__}, but must be a path, bytes or an onnx.ModelProto")
-
-
-def _from_anywhere(source: str | bytes) -> str | bytes:
-    """The source as a process in another directory would name it."""
-    return source if isinstance(source, bytes) or source.startswith("hf:") else str(Path(source).absolute())
 
 
 def _value_info(name: str, dtype: str | None, is_sequence: bool, shape: list[int | str | None]) -> ValueInfo:

@@ -31,40 +31,12 @@ mod widen;
 pub use diagnose::{Counterparts, Culprit, Diagnosis, Fault, counterparts};
 pub use halfwise_graph::Error;
 use halfwise_graph::{DType, Graph, Model, Type, Types, infer_types};
-use halfwise_kernels::Cpu;
 pub use measure::{Distance, Errors, Range, Ranges, Recorder, Sketches, sketch_error};
 pub use opset::{raise_opset, useful_opsets};
 pub use plan::{Decision, Plan, Request, Target, was_converted};
 pub use reason::Reason;
 pub use repair::Evidence;
-
-/// The types that a session computes in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Precision {
-    /// A float32 model runs in float16 wherever the static rules allow.
-    F16,
-    /// Likewise in bfloat16.
-    BF16,
-    /// Every half-precision value is widened.
-    F32,
-    /// Every value has the type that the file gives it.
-    Exact,
-}
-
-/// The graph that a session runs. Its inputs and outputs keep their types, and no weight is
-/// converted: a `Cast` follows it instead. The model's functions must have been inlined.
-pub fn for_session(model: Model, precision: Precision, cpu: &Cpu) -> Result<Model, Error> {
-    let half = match precision {
-        Precision::F16 => DType::F16,
-        Precision::BF16 => DType::BF16,
-        Precision::F32 => return widen::widen(model),
-        Precision::Exact => return Ok(model),
-    };
-    if has_half_values(&model)? {
-        return Ok(model);
-    }
-    Plan::new(&model, &Request { cpu: Some(cpu.clone()), ..Request::new(half, Target::Session) })?.apply()
-}
+pub use widen::widen;
 
 /// Whether the model was written in half or mixed precision, so that a session keeps its types.
 pub fn has_half_values(model: &Model) -> Result<bool, Error> {

@@ -7,16 +7,15 @@ use halfwise_graph::{
     DType, ElemType, Error, Graph, Model, Names, Node, Type, Types, ValueInfo, infer_types, type_attribute,
 };
 
+use crate::is_half;
 use crate::rewrite::{cast, keep_name, name_in};
-use crate::{has_half_values, is_half};
 
 /// Attributes that set the type in which a node computes.
 const WORKING_TYPES: [&str; 3] = ["stash_type", "softmax_precision", "precision"];
 
+/// The model with float32 in place of every half-precision value but its inputs and outputs. No
+/// weight is converted: a `Cast` follows it instead. Its functions must have been inlined.
 pub fn widen(mut model: Model) -> Result<Model, Error> {
-    if !has_half_values(&model)? {
-        return Ok(model);
-    }
     let types = infer_types(&model)?;
     let mut graph = take(&mut model.graph);
     let mut widener = Widener { model: &model, names: Names::of(&graph) };

@@ -43,6 +43,10 @@ pub struct Common {
     /// Print the result as JSON
     #[arg(long, global = true, display_order = 101)]
     pub json: bool,
+    /// Change a limit on what a model may ask for: nesting, function_bytes, rank, tensor_bytes,
+    /// image_pixels or loop_iterations
+    #[arg(long = "limit", value_name = "NAME=N", value_parser = parse_limit, global = true, display_order = 102)]
+    pub limits: Vec<(String, usize)>,
 }
 
 impl Common {
@@ -185,6 +189,11 @@ fn parse_half(text: &str) -> Result<DType, &'static str> {
         "bf16" => Ok(DType::BF16),
         _ => Err("it must be f16 or bf16"),
     }
+}
+
+fn parse_limit(text: &str) -> Result<(String, usize), &'static str> {
+    let limit = text.split_once('=').and_then(|(name, value)| Some((name.to_owned(), value.parse().ok()?)));
+    limit.ok_or("write it like rank=8")
 }
 
 fn parse_size(text: &str) -> Result<[usize; 2], &'static str> {

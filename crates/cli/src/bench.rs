@@ -38,7 +38,7 @@ struct Input {
 }
 
 pub fn bench(args: &Bench, common: &Common) -> Result<()> {
-    let model = terminal::open_model(&args.job.model)?;
+    let model = terminal::open_model(&args.job.model, common)?;
     let samples = samples(&model, args)?;
     let start = Instant::now();
     let session = args.job.builder(common).build(&model)?;

@@ -14,7 +14,7 @@ pub fn convert(args: &Convert, common: &Common) -> Result<()> {
     // The result may replace its source, since it appears whole or not at all.
     target::check(&args.output, &args.calibration)?;
     args.judging.check_report(args.calibration.iter().chain([&args.model, &args.output]))?;
-    let model = terminal::open_model(&args.model)?;
+    let model = terminal::open_model(&args.model, common)?;
     let mut options = ConvertOptions::default();
     options.calibration = (!args.calibration.is_empty()).then(|| args.judging.samples(&args.calibration));
     (options.to, options.tolerance, options.half_io) = (args.to, args.judging.tolerance, args.half_io);
@@ -32,7 +32,7 @@ pub fn convert(args: &Convert, common: &Common) -> Result<()> {
 pub fn compare(args: &Compare, common: &Common) -> Result<()> {
     args.judging.check_report(args.inputs.iter().chain([&args.reference, &args.candidate]))?;
     let (reference, candidate) =
-        (terminal::open_model(&args.reference)?, terminal::open_model(&args.candidate)?);
+        (terminal::open_model(&args.reference, common)?, terminal::open_model(&args.candidate, common)?);
     let mut options = CompareOptions::default();
     (options.tolerance, options.threads, options.progress) =
         (args.judging.tolerance, common.threads, Some(progress()));

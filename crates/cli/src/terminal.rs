@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::Result;
+use crate::args::Common;
 
 /// Writes one line to standard error.
 pub fn say(level: &str, message: &dyn Display) {
@@ -48,13 +49,15 @@ pub fn print_table<const N: usize>(
 }
 
 /// Opens a model, drawing a bar for each download.
-pub fn open_model(name: &Path) -> Result<Model> {
+pub fn open_model(name: &Path, common: &Common) -> Result<Model> {
     let mut bar = ProgressBar::hidden();
-    let model = Model::open_with_progress(name, |download| match download.received {
+    let builder = Model::builder().on_download(move |download| match download.received {
         0 => bar = download_bar(download),
         received => bar.set_position(received),
     });
-    Ok(model?)
+    let builder =
+        common.limits.iter().try_fold(builder, |builder, (name, value)| builder.limit(name, *value));
+    Ok(builder?.open(name)?)
 }
 
 fn download_bar(download: Download) -> ProgressBar {

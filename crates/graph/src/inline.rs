@@ -3,12 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::mem::take;
 
-use crate::{Attribute, Error, Function, Graph, Model, Names, Node, schema};
+use halfwise_kernels::halt;
 
-/// How deeply calls and subgraphs together may nest.
-const MAX_DEPTH: usize = 64;
-/// The memory that expanded bodies may take, about 300,000 nodes. Weights are shared and do not count.
-const MAX_BYTES: usize = 256 << 20;
+use crate::{Attribute, Error, Function, Graph, Model, Names, Node, limits, schema};
 
 /// Expands every call, at any depth, and drops the functions. What comes from a body is named
 /// `<call>/<name>`.
@@ -23,8 +20,9 @@ pub fn inline_functions(model: &mut Model) -> Result<(), Error> {
             .map(|it| ([&it.domain, &it.name, &it.overload].map(String::as_str), it))
             .collect(),
         opsets: &mut model.opsets,
+        calls: Vec::new(),
         names: Names::of(&model.graph),
-        bytes_left: MAX_BYTES,
+        bytes_left: limits::current().function_bytes,
     };
     inliner.expand_graph(&mut model.graph, 0)
 }
@@ -32,6 +30,8 @@ pub fn inline_functions(model: &mut Model) -> Result<(), Error> {
 struct Inliner<'a> {
     functions: HashMap<[&'a str; 3], &'a Function>,
     opsets: &'a mut BTreeMap<String, i64>,
+    /// The functions that are being expanded, from the outermost.
+    calls: Vec<&'a Function>,
     names: Names,
     bytes_left: usize,
 }
@@ -46,19 +46,25 @@ impl<'a> Inliner<'a> {
 
     /// Appends to `graph` the node, or what it stands for.
     fn expand(&mut self, mut node: Node, graph: &mut Graph, depth: usize) -> Result<(), Error> {
-        if depth > MAX_DEPTH {
-            let cause = format!("functions call themselves or nest more than {MAX_DEPTH} deep");
-            return Err(Error::new(format!("{cause}, at the operator {}", node.op_type)));
+        if depth > limits::current().nesting {
+            return Err(limits::too_deep());
         }
+        halt::checkpoint();
         node.subgraphs_mut().try_for_each(|(_, subgraph)| self.expand_graph(subgraph, depth + 1))?;
         let Some(function) = self.called_by(&node) else {
             graph.nodes.push(node);
             return Ok(());
         };
-        let body = self.instantiate(function, &node);
+        let body = match self.calls.iter().any(|&caller| std::ptr::eq(caller, function)) {
+            true => Err(Error::new("it calls itself, in a cycle")),
+            false => self.instantiate(function, &node),
+        };
         let body = body.map_err(|error| error.within(format!("function \"{}\"", function.name)))?;
         graph.value_info.extend(body.value_info);
-        body.nodes.into_iter().try_for_each(|node| self.expand(node, graph, depth + 1))
+        self.calls.push(function);
+        body.nodes.into_iter().try_for_each(|node| self.expand(node, graph, depth + 1))?;
+        self.calls.pop();
+        Ok(())
     }
 
     /// A function that spells out a known operator gives way to it.
@@ -101,7 +107,8 @@ impl<'a> Inliner<'a> {
     }
 
     fn spend(&mut self, bytes: usize) -> Result<(), Error> {
-        let too_much = || Error::new(format!("the model's functions expand to over {} MiB", MAX_BYTES >> 20));
+        let limit = limits::current().function_bytes;
+        let too_much = || limits::exceeded("the model's functions expand too far", "function_bytes", limit);
         self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(too_much)?;
         Ok(())
     }

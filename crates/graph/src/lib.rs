@@ -5,9 +5,11 @@
 mod check;
 mod constant;
 mod error;
+mod files;
 mod graph;
 mod infer;
 mod inline;
+pub mod limits;
 #[allow(unsafe_code)]
 mod mapping;
 mod names;
@@ -22,11 +24,12 @@ pub use bytes::Bytes;
 pub use check::check_types;
 pub use constant::{Constant, SparseTensor};
 pub use error::{Error, Escaped};
+pub use files::{Draft, draft};
 pub use graph::{Extra, Function, Graph, Initializer, Model, ValueInfo};
 pub use halfwise_kernels::{Bool, DType, Element};
 pub use infer::{Types, infer_types, type_attribute};
 pub use inline::inline_functions;
-pub use mapping::{map_file, release_pages};
+pub use mapping::{map_file, map_open, release_pages};
 pub use names::Names;
 pub use node::{Attribute, Node};
 pub use schema::{Param, Schema, TypeSet, schema};

@@ -44,9 +44,14 @@ fn map(path: &Path) -> Result<Bytes, Error> {
         let kind = if metadata.is_dir() { "a folder" } else { "a pipe or a device" };
         return Err(Error::new(format!("it is {kind}, not a file")));
     }
+    map_open(&File::open(path)?)
+}
+
+/// Like [`map_file`], for a file that is open for reading.
+pub fn map_open(file: &File) -> Result<Bytes, Error> {
     // SAFETY: the map is read-only. No program can stop another from changing the file, so maps are
     // held only while a model is prepared, and halfwise itself replaces files by renaming.
-    let map = Arc::new(unsafe { Mmap::map(&File::open(path)?) }?);
+    let map = Arc::new(unsafe { Mmap::map(file) }?);
     maps().insert(map.as_ptr().addr(), Arc::clone(&map));
     Ok(Bytes::from_owner(Mapping(map)))
 }

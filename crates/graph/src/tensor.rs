@@ -6,11 +6,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use halfwise_kernels::{AlignedVec, DType, Element, Slice, SliceMut};
 
+use crate::limits;
+
 /// Why a tensor cannot be made.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum TensorError {
     #[error("a {dtype} tensor of shape {shape:?} does not fit in memory")]
     TooLarge { dtype: DType, shape: Vec<usize> },
+    #[error("a {dtype} tensor of shape {shape:?} is over the limit tensor_bytes={limit}")]
+    OverBytes { dtype: DType, shape: Vec<usize>, limit: usize },
+    #[error("a tensor of {rank} axes is over the limit rank={limit}")]
+    OverRank { rank: usize, limit: usize },
     #[error("a {dtype} tensor of shape {shape:?} cannot be made of {bytes} bytes")]
     WrongSize { dtype: DType, shape: Vec<usize>, bytes: usize },
 }
@@ -44,9 +50,9 @@ enum Storage {
 }
 
 impl Tensor {
+    /// Fails if the tensor is over the [`limits`] or does not fit in memory.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self, TensorError> {
-        let bytes = element_count(shape)
-            .and_then(|count| AlignedVec::try_zeroed(count.checked_mul(dtype.size())?))
+        let bytes = AlignedVec::try_zeroed(limits::tensor_bytes(dtype, shape)?)
             .ok_or_else(|| TensorError::TooLarge { dtype, shape: shape.to_vec() })?;
         Ok(Self { dtype, shape: shape.to_vec(), storage: Storage::Owned(Arc::new(bytes)) })
     }
@@ -67,6 +73,7 @@ impl Tensor {
     /// Shares little-endian `bytes`, which need not be aligned.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Self, TensorError> {
         check_size(dtype, shape, bytes.len())?;
+        limits::tensor_bytes(dtype, shape)?;
         Ok(Self { dtype, shape: shape.to_vec(), storage: Storage::Borrowed(bytes) })
     }
 

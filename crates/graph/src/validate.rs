@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::mem::take;
 
-use crate::{Error, Graph, Model, Node};
+use crate::{Error, Graph, Model, Node, limits};
 
-/// Refuses undefined values, values defined twice and cycles, and sorts nodes that are out of order.
+/// Refuses undefined values, values defined twice, cycles and what is over the [`limits`], and sorts
+/// nodes that are out of order.
 pub fn validate(model: &mut Model) -> Result<(), Error> {
     for function in &mut model.functions {
         let outcome = validate_outermost(&mut function.body);
@@ -20,6 +21,7 @@ fn validate_outermost(graph: &mut Graph) -> Result<(), Error> {
 }
 
 fn check_names(graph: &Graph, outer: &[&HashSet<&str>]) -> Result<(), Error> {
+    check_limits(graph, outer.len())?;
     let defined = defined_once(graph)?;
     let scopes = [outer, &[&defined]].concat();
     let is_undefined = |name: &str| !scopes.iter().any(|scope| scope.contains(name));
@@ -35,6 +37,16 @@ fn check_names(graph: &Graph, outer: &[&HashSet<&str>]) -> Result<(), Error> {
         Some(output) => Err(Error::new(format!("the output \"{}\" is defined nowhere", output.name))),
         None => Ok(()),
     }
+}
+
+fn check_limits(graph: &Graph, depth: usize) -> Result<(), Error> {
+    if depth > limits::current().nesting {
+        return Err(limits::too_deep());
+    }
+    graph.inputs.iter().chain(&graph.outputs).chain(&graph.value_info).try_for_each(|info| {
+        let checked = limits::check_rank(info.shape.as_ref().map_or(0, Vec::len));
+        checked.map_err(|error| Error::from(error).within(format!("\"{}\"", info.name)))
+    })
 }
 
 fn defined_once(graph: &Graph) -> Result<HashSet<&str>, Error> {

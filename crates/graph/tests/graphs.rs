@@ -117,14 +117,14 @@ fn attributes_reach_nested_calls_and_subgraphs() {
 #[test]
 fn expansion_is_bounded() {
     let endless = function("F", &["a"], [op("F", "a", "y")], &["y"]);
-    assert!(inlined([op("F", "x", "y")], [endless]).unwrap_err().to_string().contains("call themselves"));
+    assert!(inlined([op("F", "x", "y")], [endless]).unwrap_err().to_string().contains("calls itself"));
     let doubling = (0..40).map(|level| {
         let callee = format!("F{}", level + 1);
         let call = |inputs, output| op(&callee, inputs, output).with("ballast", vec![0i64; 4096]);
         function(&format!("F{level}"), &["a"], [call("a", "b"), call("b", "y")], &["y"])
     });
     let refusal = inlined([op("F0", "x", "y")], doubling.collect::<Vec<_>>()).unwrap_err();
-    assert!(refusal.to_string().ends_with("expand to over 256 MiB"));
+    assert!(refusal.to_string().ends_with("over the limit function_bytes=268435456"));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use halfwise_graph::{Escaped, TensorError};
 use halfwise_kernels::CpuError;
+use halfwise_kernels::halt::Halt;
 
 /// The result of anything in halfwise that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -36,6 +37,9 @@ pub enum ErrorKind {
     Tolerance,
     /// A float16 value overflowed, and the session's guard is [`Raise`](crate::Guard::Raise).
     Overflow,
+    /// The caller stopped the work, through [`interruptible`](crate::interruptible) or a
+    /// [`ProgressHandler`](crate::ProgressHandler).
+    Interrupted,
 }
 
 impl Error {
@@ -50,7 +54,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: Escaped(&message.to_string()).to_string(), report: None }
+        Self { kind, message: Escaped(&shortened(message.to_string())).to_string(), report: None }
     }
 
     pub(crate) fn wrong_type(message: impl Display) -> Self {
@@ -75,6 +79,16 @@ impl Error {
     }
 }
 
+/// A name or a list from a model may be megabytes long. The place and the cause are at the two ends.
+fn shortened(mut message: String) -> String {
+    const END_LEN: usize = 2000;
+    if message.len() > 3 * END_LEN {
+        let [start, end] = [END_LEN, message.len() - END_LEN].map(|at| message.floor_char_boundary(at));
+        message.replace_range(start..end, " … ");
+    }
+    message
+}
+
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
@@ -86,6 +100,12 @@ impl std::error::Error for Error {}
 impl From<TensorError> for Error {
     fn from(error: TensorError) -> Self {
         Self::wrong_value(error)
+    }
+}
+
+impl From<Halt> for Error {
+    fn from(halt: Halt) -> Self {
+        Self::new(if halt == Halt::Interrupted { ErrorKind::Interrupted } else { ErrorKind::Run }, halt)
     }
 }
 

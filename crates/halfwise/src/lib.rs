@@ -4,13 +4,14 @@
 //! has operators that need no model.
 
 #![forbid(unsafe_code)]
-#![warn(missing_docs)]
+#![deny(missing_docs, missing_debug_implementations)]
 
 mod convert;
 pub mod data;
 mod dtype;
 mod error;
 mod files;
+mod interrupt;
 mod model;
 pub mod ops;
 mod render;
@@ -28,8 +29,10 @@ pub use error::{Error, ErrorKind, Result};
 // For the command, which prints a model's text too.
 #[doc(hidden)]
 pub use halfwise_graph::Escaped;
+pub use halfwise_graph::limits::Limits;
 pub use halfwise_kernels::{Bool, bf16, f16};
-pub use model::{Download, Model, Summary};
+pub use interrupt::interruptible;
+pub use model::{Download, Model, ModelBuilder, Summary};
 pub use scalar::{Number, cast};
 pub use session::{Guard, Hardware, Precision, Session, SessionBuilder, Step};
 pub use tensor::{Tensor, TensorView, TensorViewMut};

@@ -1,6 +1,5 @@
 //! What only the Rust interface of a conversion offers. The Python tests judge the results.
 
-use std::io;
 use std::ops::ControlFlow;
 
 use halfwise::{ConvertOptions, ErrorKind, Model, ProgressHandler, Samples, Status, Tensor, convert};
@@ -45,7 +44,7 @@ fn progress_may_stop_the_work_at_every_stage() {
             false => ControlFlow::Continue(()),
         }));
         let error = convert(&product(), &target, options).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Io(io::ErrorKind::Interrupted));
+        assert_eq!(error.kind(), ErrorKind::Interrupted);
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     }
     assert_eq!(convert(&product(), &target, calibrated()).unwrap().status, Status::Verified);

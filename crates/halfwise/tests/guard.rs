@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use halfwise::{ErrorKind, Guard, Model, Precision, Session, Tensor};
+use halfwise::{ErrorKind, Guard, Model, Precision, Session, Tensor, f16, interruptible};
 use halfwise_graph::{self as graph, DType, Graph, Initializer, Node, ValueInfo, onnx};
 
 const WIDTH: usize = 16;
@@ -73,6 +73,21 @@ fn threads_that_overflow_together_all_get_the_right_result() {
 }
 
 #[test]
+fn a_repair_that_is_interrupted_anywhere_leaves_the_session_usable() {
+    let model = chain(DType::F32, &UP_AND_DOWN);
+    for patience in 0.. {
+        let ((session, _), mut asked) = (open(&model, Guard::Repair), 0..);
+        let outcome = interruptible(move || asked.next() == Some(patience), || run(&session, 0.5));
+        assert_right(&session, 0.5);
+        assert_eq!(session.promoted(), ["layer2", "layer3"]);
+        match outcome {
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Interrupted),
+            Ok(_) => return assert!(patience > 10),
+        }
+    }
+}
+
+#[test]
 fn raise_names_the_node_and_leaves_the_session_usable() {
     for dtype in [DType::F32, DType::F16] {
         let (session, _) = open(&chain(dtype, &UP_AND_DOWN), Guard::Raise);
@@ -84,6 +99,8 @@ fn raise_names_the_node_and_leaves_the_session_usable() {
 
 #[test]
 fn a_half_precision_file_keeps_its_types_and_gets_a_warning() {
+    let other = Session::builder().precision(Precision::BF16).build(&chain(DType::F16, &UP_AND_DOWN));
+    assert!(run(&other.unwrap(), 0.5).unwrap().is_nan());
     let (session, warnings) = open(&chain(DType::F16, &UP_AND_DOWN), Guard::Repair);
     assert!(run(&session, 0.5).unwrap().is_nan() && session.promoted().is_empty());
     assert!(warnings.lock().unwrap()[0].contains("\"layer2\""));
@@ -93,6 +110,24 @@ fn a_half_precision_file_keeps_its_types_and_gets_a_warning() {
 fn infinities_that_were_fed_are_no_overflow() {
     let (session, _) = open(&chain(DType::F32, &UP_AND_DOWN), Guard::Raise);
     assert!(run(&session, f32::INFINITY).unwrap().is_nan());
+}
+
+#[test]
+fn a_mask_of_infinities_hides_no_overflow_beside_it() {
+    let half = |name, shape: &[usize]| ValueInfo::tensor(name, DType::F16, shape);
+    let graph = Graph {
+        inputs: vec![half("x", &[2, 2]), half("mask", &[2])],
+        outputs: vec![half("y", &[2, 2])],
+        nodes: vec![Node::new("Add", ["x", "mask"], ["y"])],
+        ..Graph::default()
+    };
+    let model = Model::from_bytes(onnx::to_bytes(&graph::Model::new(graph, 17)).unwrap()).unwrap();
+    let (session, _) = open(&model, Guard::Raise);
+    let mask = Tensor::new(&[2], &[f16::NEG_INFINITY, f16::MAX]).unwrap();
+    let add =
+        |value| session.run(&[("x", (&Tensor::new(&[2, 2], &[value; 4])?).into()), ("mask", (&mask).into())]);
+    assert!(add(f16::ZERO).is_ok());
+    assert_eq!(add(f16::MAX).unwrap_err().kind(), ErrorKind::Overflow);
 }
 
 #[test]

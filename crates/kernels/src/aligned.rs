@@ -5,6 +5,8 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
 
+use crate::halt::Halt;
+
 pub const CACHE_LINE: usize = 64;
 
 /// A fixed-length array that starts on a cache line, so that no vector access straddles two.
@@ -27,9 +29,9 @@ impl<T: Pod> AlignedVec<T> {
         Some(Self { storage, start, len, element: PhantomData })
     }
 
-    /// Allocates `len` zeros, where `len` is bounded by memory that the caller already holds.
+    /// Allocates `len` zeros, or [halts](crate::halt).
     pub fn zeroed(len: usize) -> Self {
-        Self::try_zeroed(len).expect("out of memory")
+        Self::try_zeroed(len).unwrap_or_else(|| Halt::lacking::<T>(len))
     }
 }
 

@@ -5,6 +5,7 @@
 use std::array::from_fn;
 use std::f64::consts::{PI, TAU};
 
+use crate::halt::filled;
 use crate::{Cpu, Isa, Slice, SliceMut, cast, vectorized};
 
 /// Signals transformed together.
@@ -74,12 +75,12 @@ impl Fft {
         let stages = Stages::new(padded).expect("two is a radix");
         let factors: Vec<Complex> =
             (0..len).map(|n| turn(-PI * (n * n % (2 * len)) as f64 / len as f64)).collect();
-        let mut filter = vec![Points::default(); padded];
+        let mut filter = filled(Points::default(), padded);
         for (n, &[real, imaginary]) in factors.iter().enumerate() {
             filter[n] = Points::splat([real / padded as f64, -imaginary / padded as f64]);
             filter[(padded - n) % padded] = filter[n];
         }
-        stages.run(isa, &mut filter, &mut vec![Points::default(); padded]);
+        stages.run(isa, &mut filter, &mut filled(Points::default(), padded));
         let filter = filter.iter().map(|points| points.lane(0)).collect();
         Self { len, stages, chirp: Some(Chirp { factors, filter }) }
     }
@@ -98,7 +99,7 @@ impl Fft {
             output,
             TASK_LEN.div_ceil(padded * LANES) * LANES * row_len,
             |start, mut piece| {
-                let [mut points, mut spare] = from_fn(|_| vec![Points::default(); padded]);
+                let [mut points, mut spare] = from_fn(|_| filled(Points::default(), padded));
                 let (mut signal, count) = (vec![[0.0; 2]; self.len], piece.len() / row_len);
                 for first in (0..count).step_by(LANES) {
                     let lanes = 0..LANES.min(count - first);

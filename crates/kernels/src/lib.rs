@@ -21,6 +21,7 @@ pub mod epilogue;
 pub mod fft;
 mod float;
 pub mod gemm;
+pub mod halt;
 mod infinities;
 mod lanes;
 mod magnitude;

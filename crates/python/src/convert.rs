@@ -1,6 +1,5 @@
 //! Converting and comparing models.
 
-use std::cell::RefCell;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
@@ -12,8 +11,9 @@ use pyo3::types::PyIterator;
 
 use crate::array::Array;
 use crate::error::Result;
+use crate::interrupt::{Callbacks, detached};
+use crate::model::Source;
 use crate::ops::ThreadCount;
-use crate::session::Source;
 
 #[pyclass(frozen, module = "halfwise._native")]
 pub struct Report(halfwise::Report);
@@ -67,13 +67,13 @@ pub fn convert(
             return Err(PyValueError::new_err(format!("to is {other:?}, but must be f16 or bf16")).into());
         }
     };
-    let outcome = Callbacks::around(py, |callbacks| {
+    let outcome = detached(py, |callbacks| {
         let mut options = ConvertOptions::default();
         (options.to, options.tolerance, options.half_io) = (to, given.tolerance, given.half_io);
         (options.keep_f32, options.force_half) = (given.keep_f32, given.force_half);
         options.threads = given.threads.map(|count| count.0);
-        options.calibration = calibration.as_ref().map(|inputs| callbacks.samples(inputs));
-        options.progress = Some(callbacks.progress());
+        options.calibration = calibration.as_ref().map(|inputs| inputs.samples(callbacks));
+        options.progress = Some(progress(callbacks));
         halfwise::convert(&source.open()?, target, options)
     })?;
     match outcome {
@@ -94,46 +94,29 @@ pub fn compare(
     threads: Option<ThreadCount>,
 ) -> Result<Report> {
     let [reference, candidate] = models;
-    let outcome = Callbacks::around(py, |callbacks| {
+    let outcome = detached(py, |callbacks| {
         let mut options = CompareOptions::default();
         (options.tolerance, options.threads) = (tolerance, threads.map(|count| count.0));
-        options.progress = Some(callbacks.progress());
-        halfwise::compare(&reference.open()?, &candidate.open()?, callbacks.samples(&inputs), options)
+        options.progress = Some(progress(callbacks));
+        halfwise::compare(&reference.open()?, &candidate.open()?, inputs.samples(callbacks), options)
     })?;
     Ok(Report(outcome?))
 }
 
-/// The calls back into Python during long work, and the exception that one of them raised.
-#[derive(Default)]
-struct Callbacks(RefCell<Option<PyErr>>);
+/// Makes sure that nothing is written once the samples' iterator or a signal handler has raised.
+fn progress(callbacks: &Callbacks) -> ProgressHandler<'_> {
+    ProgressHandler::new(|_| {
+        callbacks.call(|py| py.check_signals()).map_or(ControlFlow::Break(()), ControlFlow::Continue)
+    })
+}
 
-impl Callbacks {
-    /// Runs `work` without the GIL. An exception ends it at its next progress report, and is raised.
-    fn around<R: Send>(py: Python, work: impl FnOnce(&Self) -> R + Send) -> PyResult<R> {
-        py.detach(|| {
-            let callbacks = Self::default();
-            let result = work(&callbacks);
-            callbacks.0.into_inner().map_or(Ok(result), Err)
-        })
-    }
-
-    fn call<R>(&self, call: impl FnOnce(Python) -> PyResult<R>) -> Option<R> {
-        let mut raised = self.0.borrow_mut();
-        if raised.is_some() { None } else { Python::attach(call).map_err(|error| *raised = Some(error)).ok() }
-    }
-
-    /// Lets Ctrl-C through.
-    fn progress(&self) -> ProgressHandler<'_> {
-        ProgressHandler::new(|_| {
-            self.call(|py| py.check_signals()).map_or(ControlFlow::Break(()), ControlFlow::Continue)
-        })
-    }
-
-    fn samples<'a>(&'a self, inputs: &'a Inputs) -> Samples<'a> {
-        match inputs {
-            Inputs::Files(paths) => Samples::files(paths, PhotoOptions::default()),
-            Inputs::Arrays(iterator) => Samples::arrays(std::iter::from_fn(|| {
-                self.call(|py| iterator.bind(py).clone().next().map(|sample| tensors(&sample?)).transpose())?
+impl Inputs {
+    fn samples<'a>(&'a self, callbacks: &'a Callbacks) -> Samples<'a> {
+        match self {
+            Self::Files(paths) => Samples::files(paths, PhotoOptions::default()),
+            Self::Arrays(iterator) => Samples::arrays(std::iter::from_fn(|| {
+                callbacks
+                    .call(|py| iterator.bind(py).clone().next().map(|sample| tensors(&sample?)).transpose())?
             })),
         }
     }

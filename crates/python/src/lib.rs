@@ -6,6 +6,8 @@ mod array;
 mod convert;
 mod dlpack;
 mod error;
+mod interrupt;
+mod model;
 mod ops;
 mod session;
 

@@ -1,17 +1,17 @@
 //! Running a model.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use halfwise::{Dim, Model, Tensor, Value, ValueInfo, ValueRef};
+use halfwise::{Dim, Tensor, Value, ValueInfo, ValueRef};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyList;
 
 use crate::array::{Array, to_numpy};
 use crate::error::Result;
+use crate::interrupt::detached;
+use crate::model::Source;
 use crate::ops::ThreadCount;
 
 /// The name, the element type, whether it is a sequence, and the shape.
@@ -22,21 +22,6 @@ pub struct Session {
     inner: halfwise::Session,
     /// The guard's warning, until Python asks for it.
     warning: Arc<Mutex<Option<String>>>,
-}
-
-#[derive(FromPyObject)]
-pub enum Source {
-    Bytes(PyBackedBytes),
-    Name(PathBuf),
-}
-
-impl Source {
-    pub fn open(self) -> halfwise::Result<Model> {
-        match self {
-            Self::Bytes(bytes) => Model::from_bytes(bytes),
-            Self::Name(name) => Model::open(name),
-        }
-    }
 }
 
 #[pymethods]
@@ -60,7 +45,7 @@ impl Session {
             });
         // Checked first, so that a wrong thread count costs no download.
         builder.hardware()?;
-        Ok(Self { inner: py.detach(|| builder.build(&source.open()?))?, warning })
+        Ok(Self { inner: detached(py, |_| builder.build(&source.open()?))??, warning })
     }
 
     fn promoted(&self) -> Vec<String> {
@@ -88,7 +73,7 @@ impl Session {
             .iter()
             .map(|(name, feed)| Ok((name.as_str(), feed.value()?)))
             .collect::<Result<Vec<_>>>()?;
-        let outputs = py.detach(|| self.inner.run_outputs(&names, &feeds))?;
+        let outputs = detached(py, |_| self.inner.run_outputs(&names, &feeds))??;
         Ok(outputs.into_iter().map(|value| to_python(py, value)).collect::<PyResult<_>>()?)
     }
 }

@@ -1,13 +1,8 @@
 //! Builds small graphs from lines of text, and reads back what was made of them.
 
-use halfwise_amp::{Decision, Plan, Precision, Reason, Request, Target, for_session};
+use halfwise_amp::{Decision, Plan, Reason, Request, Target, widen};
 use halfwise_graph::DType::{Bool, F16, F32, I64};
 use halfwise_graph::*;
-use halfwise_kernels::Cpu;
-
-pub fn cpu() -> Cpu {
-    Cpu::new(Some(1)).unwrap()
-}
 
 /// A node written as `outputs = Op inputs`, where `_` is an input left out.
 pub fn node(text: &str) -> Node {
@@ -68,9 +63,10 @@ pub fn halved(model: &Model) -> String {
     halved.map(|(node, _)| node.display_name()).collect::<Vec<_>>().join(" ")
 }
 
-/// What a session runs, once it is known to be well formed and to keep its interface.
-pub fn session(model: &Model, precision: Precision) -> Model {
-    let mut result = for_session(model.clone(), precision, &cpu()).unwrap();
+/// What a session runs in `dtype`, once it is known to be well formed and to keep its interface.
+pub fn session(model: &Model, dtype: DType) -> Model {
+    let narrow = || Plan::new(model, &Request::new(dtype, Target::Session))?.apply();
+    let mut result = if dtype.is_half() { narrow() } else { widen(model.clone()) }.unwrap();
     let order = listing(&result.graph);
     validate(&mut result).unwrap();
     assert_eq!(listing(&result.graph), order);

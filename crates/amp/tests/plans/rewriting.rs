@@ -1,13 +1,13 @@
 //! Where the casts go.
 
-use halfwise_amp::{Plan, Precision, Request, Target};
+use halfwise_amp::{Plan, Request, Target};
 use halfwise_graph::DType::{BF16, Bool, F16, F32, I64};
 use halfwise_graph::{Model, ValueInfo, check_types, infer_types, validate};
 
 use crate::net::*;
 
 fn rewritten(text: &str) -> Vec<String> {
-    listing(&session(&net(nodes(text)), Precision::F16).graph)
+    listing(&session(&net(nodes(text)), F16).graph)
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn a_convolutional_block_is_cast_in_and_out_and_keeps_its_parameters() {
 #[test]
 fn weights_are_shared_and_never_converted() {
     let model = net(nodes("y = Gather table ids"));
-    let result = session(&model, Precision::BF16);
+    let result = session(&model, BF16);
     let address =
         |model: &Model| model.graph.initializers[0].value.to_dense().unwrap().data().bytes().as_ptr();
     assert_eq!(address(&result), address(&model));
@@ -72,19 +72,11 @@ fn unknown_operators_and_sequences_keep_float32() {
 fn a_loop_casts_what_it_captures_once_and_outside() {
     let inputs = [("i", I64), ("go", Bool), ("x", F32)];
     let step = body(&inputs, nodes("next = MatMul x w"), &[("go", Bool), ("next", F32)]);
-    let result = session(&net(vec![node("y = Loop ids flag x").with("body", step)]), Precision::F16);
+    let result = session(&net(vec![node("y = Loop ids flag x").with("body", step)]), F16);
     assert_eq!(listing(&result.graph), ["w_float16 = Cast w", "y = Loop ids flag x"]);
     let inside =
         ["x_float16 = Cast x", "next_float16 = MatMul x_float16 w_float16", "next = Cast next_float16"];
     assert_eq!(listing(result.graph.nodes[1].subgraphs().next().unwrap().1), inside);
-}
-
-#[test]
-fn a_model_with_half_precision_in_it_keeps_its_types() {
-    let once = session(&net(nodes("h = MatMul x w; e = Exp h; y = MatMul e w")), Precision::F16);
-    for precision in [Precision::F16, Precision::BF16, Precision::Exact] {
-        assert_eq!(listing(&session(&once, precision).graph), listing(&once.graph));
-    }
 }
 
 #[test]
@@ -118,12 +110,12 @@ fn random_graphs_stay_valid() {
         model.graph.outputs.push(ValueInfo::new(format!("v{}", below(12)), Some(F32.into())));
         model.graph.value_info =
             (0..12).map(|index| ValueInfo::new(format!("v{index}"), Some(F32.into()))).collect();
-        session(&model, Precision::F16);
+        session(&model, F16);
         let mut file =
             Plan::new(&model, &Request::new([F16, BF16][round % 2], Target::File)).unwrap().apply().unwrap();
         validate(&mut file)
             .and_then(|()| check_types(&file))
             .unwrap_or_else(|error| panic!("{error} in {lines:?}"));
-        check_types(&session(&file, Precision::F32)).unwrap();
+        check_types(&session(&file, F32)).unwrap();
     }
 }

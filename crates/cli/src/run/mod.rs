@@ -43,7 +43,7 @@ pub fn run(args: &Run, common: &Common) -> Result<()> {
         target::check(path, job.inputs.iter().chain([&job.model]))?;
     }
     let mut ranker = Ranker::new(args)?;
-    let model = terminal::open_model(&job.model)?;
+    let model = terminal::open_model(&job.model, common)?;
     let files = data::samples(&model, &job.inputs, &options)?;
     let session = job.builder(common).build(&model)?;
     let seeded = job.inputs.is_empty().then(|| seeded(&session, args)).transpose()?;

@@ -1,10 +1,11 @@
 //! A node as an operator meets it while planning, when every shape is known.
 
 use halfwise_graph::{DType, Element, Tensor};
-use halfwise_kernels::{Cpu, cast};
+use halfwise_kernels::Cpu;
 
 use super::{Layout, Setting};
 use crate::Result;
+use crate::ops::numeric;
 
 /// What planning knows of a tensor.
 #[derive(Clone, Debug)]
@@ -81,9 +82,7 @@ impl<'a> Site<'a> {
 
     /// The elements of `tensor`, cast to `T`.
     pub fn elements<T: Element>(&self, tensor: &Tensor) -> Vec<T> {
-        let mut elements = vec![T::default(); tensor.len()];
-        cast::cast(self.cpu, tensor.data(), (&mut elements[..]).into(), false);
-        elements
+        numeric::copy(self.cpu, tensor.data())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use halfwise_graph::{DType, Element};
-use halfwise_kernels::{Cpu, Scratch, Slice, cast};
+use halfwise_kernels::{Cpu, Scratch, Slice, cast, halt};
 
 use super::{Io, Loader, Site};
 use crate::Result;
@@ -18,7 +18,7 @@ pub(crate) struct Unpacked<'a> {
 impl Unpacked<'_> {
     /// The elements, rounded and then cast to `T`.
     pub fn values<T: Element>(self, cpu: &Cpu) -> Vec<T> {
-        let mut values = vec![T::default(); self.data.len()];
+        let mut values = halt::filled(T::default(), self.data.len());
         Scratch::with(self.dtype, values.len(), |mut rounded| {
             cast::cast(cpu, self.data, rounded.reborrow(), false);
             cast::cast(cpu, rounded.as_slice(), (&mut values[..]).into(), false);

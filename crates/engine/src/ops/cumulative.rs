@@ -8,7 +8,7 @@ use halfwise_kernels::cast;
 use super::elementwise::{Kind, common_dtype};
 use super::lanes::Lanes;
 use super::movement::for_each_band;
-use super::numeric::{Numeric, read, with_wide};
+use super::numeric::{Numeric, copy, with_wide};
 use crate::Result;
 use crate::operator::{Io, Loader, Operator, Planned, Setting, axis_index};
 
@@ -69,7 +69,7 @@ impl Scan {
         let place = |step: usize| if self.reverse { len - 1 - step } else { step };
         for_each_band(cpu, io.output(0), len * inner, |first, band| {
             let start = first * len * inner;
-            let mut values = read::<T>(cpu, input.range(start..start + band.len())).into_owned();
+            let mut values = copy::<T>(cpu, input.range(start..start + band.len()));
             let mut totals = vec![neutral; inner];
             for plane in values.chunks_mut(len * inner) {
                 if inner == 1 {

@@ -1,7 +1,9 @@
 //! Det, in float64.
 
+use halfwise_kernels::halt;
+
 use super::elementwise::{Kind, common_dtype};
-use super::numeric::{read, write};
+use super::numeric::{copy, write};
 use crate::Result;
 use crate::operator::{Loader, Operator, Planned};
 
@@ -13,7 +15,7 @@ pub fn det(node: &mut Loader) -> Result<Operator> {
             ref shape => bail!("the last two axes of the input {shape:?} must be a square"),
         };
         Ok(Planned::run([batch], move |io| {
-            let mut matrices = read::<f64>(io.cpu, io.input(0)).into_owned();
+            let mut matrices = copy::<f64>(io.cpu, io.input(0));
             write(io.cpu, io.output(0), |output| {
                 for (index, result) in output.iter_mut().enumerate() {
                     *result = eliminate(&mut matrices[index * side * side..][..side * side], side);
@@ -31,6 +33,7 @@ fn eliminate(matrix: &mut [f64], side: usize) -> f64 {
     }
     let mut determinant = 1.0;
     for column in 0..side {
+        halt::checkpoint();
         let (top, below) = matrix[column * side..].split_at_mut(side);
         let size = |row: &[f64]| row[column].abs();
         let largest = below.chunks_mut(side).max_by(|a, b| size(a).total_cmp(&size(b)));

@@ -5,7 +5,7 @@ use halfwise_kernels::cast;
 
 use super::index::gather::take;
 use super::index::{check_indices, positions};
-use super::numeric::read;
+use super::numeric::copy;
 use crate::Result;
 use crate::operator::{Loader, Operator, Planned};
 
@@ -60,7 +60,7 @@ pub fn normalizer(node: &mut Loader) -> Result<Operator> {
 fn rows(shape: &[usize], change: impl Fn(&mut [f64]) + Send + Sync + 'static) -> Planned {
     let len = shape.last().copied().unwrap_or(1);
     Planned::run([shape], move |io| {
-        let mut values = read::<f64>(io.cpu, io.input(0)).into_owned();
+        let mut values = copy::<f64>(io.cpu, io.input(0));
         values.chunks_exact_mut(len).for_each(&change);
         cast::cast(io.cpu, values[..].into(), io.output(0), false);
         Ok(())

@@ -1,7 +1,7 @@
 //! Tensors made from a few numbers.
 
 use halfwise_graph::{Attribute, DType, Element, Tensor};
-use halfwise_kernels::{Cpu, SliceMut, cast};
+use halfwise_kernels::{Cpu, SliceMut, cast, halt};
 
 use super::movement::{fill, lengths};
 use crate::Result;
@@ -61,6 +61,7 @@ fn counted<T: Element>(len: usize, value: impl Fn(usize) -> T + Send + Sync + 's
 pub fn fill_with<T: Element>(cpu: &Cpu, mut output: SliceMut, mut value: impl FnMut(usize) -> T) {
     const BLOCK: usize = 1024;
     for start in (0..output.len()).step_by(BLOCK) {
+        halt::checkpoint();
         let range = start..output.len().min(start + BLOCK);
         let values: Vec<T> = range.clone().map(&mut value).collect();
         cast::cast(cpu, values[..].into(), output.range(range), false);

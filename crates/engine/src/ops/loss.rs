@@ -7,7 +7,7 @@ use halfwise_kernels::{Cpu, cast};
 use super::elementwise::{Kind, common_dtype};
 use super::lanes::Lanes;
 use super::movement::spliced;
-use super::numeric::read;
+use super::numeric::{copy, read};
 use super::reduce;
 use crate::Result;
 use crate::operator::{Io, Loader, Operator, Planned, Site};
@@ -29,7 +29,7 @@ pub fn softmax_cross_entropy(node: &mut Loader) -> Result<Operator> {
             bail!("the scores {:?} are too large", site.shape(0))
         };
         Ok(Planned::run([&shape, site.shape(0)], move |io| {
-            let mut scores = read(io.cpu, io.input(0)).into_owned();
+            let mut scores = copy(io.cpu, io.input(0));
             // Taking the maximum off first keeps a small loss beside large scores.
             reduce_and_subtract(io.cpu, &classes, Reducer::Max, &mut scores);
             reduce_and_subtract(io.cpu, &classes, Reducer::LogSumExp, &mut scores);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use halfwise_kernels::cast;
+use halfwise_kernels::{cast, halt};
 
 use super::features::floats;
 use super::movement::lengths;
@@ -35,7 +35,7 @@ pub fn tf_idf_vectorizer(node: &mut Loader) -> Result<Operator> {
         let (vocabulary, weights) = (vocabulary.clone(), weights.clone().unwrap_or_default());
         Ok(Planned::run([shape], move |io| {
             let (tokens, output) = (read::<i64>(io.cpu, io.input(0)), io.output(0));
-            let mut counts = vec![0f32; output.len()];
+            let mut counts = halt::filled(0f32, output.len());
             for (index, row) in counts.chunks_exact_mut(width).enumerate() {
                 vocabulary.count(&tokens[index * len..][..len], row);
                 for (column, count) in row.iter_mut().enumerate() {
@@ -81,6 +81,7 @@ impl Vocabulary {
     fn count(&self, tokens: &[i64], counts: &mut [f32]) {
         let mut gram = Vec::new();
         for skip in 0..=self.max_skip.min(tokens.len()) {
+            halt::checkpoint();
             for start in 0..tokens.len() {
                 gram.clear();
                 for &token in tokens[start..].iter().step_by(skip + 1).take(self.longest) {

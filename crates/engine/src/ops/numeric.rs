@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use halfwise_graph::{DType, Element, Tensor};
 use halfwise_kernels::cast::{self, Number};
-use halfwise_kernels::{Cpu, Slice, SliceMut};
+use halfwise_kernels::{Cpu, Slice, SliceMut, halt};
 
 use crate::Result;
 
@@ -151,12 +151,14 @@ pub(crate) use with_wide;
 
 /// The elements as `T`, copied only if they are of another type.
 pub fn read<'a, T: Element>(cpu: &Cpu, elements: Slice<'a>) -> Cow<'a, [T]> {
-    if elements.dtype() == T::DTYPE {
-        return Cow::Borrowed(elements.typed());
-    }
-    let mut converted = vec![T::default(); elements.len()];
+    if elements.dtype() == T::DTYPE { Cow::Borrowed(elements.typed()) } else { copy(cpu, elements).into() }
+}
+
+/// A copy of the elements as `T`.
+pub fn copy<T: Element>(cpu: &Cpu, elements: Slice) -> Vec<T> {
+    let mut converted = halt::filled(T::default(), elements.len());
     cast::cast(cpu, elements, (&mut converted[..]).into(), false);
-    Cow::Owned(converted)
+    converted
 }
 
 /// Has `compute` write every element of `output` as `T`, which is then cast if it has to be.

@@ -2,6 +2,8 @@
 
 use halfwise_graph::DType;
 
+use halfwise_kernels::halt;
+
 use super::generate::fill_with;
 use super::movement::{lengths, spliced};
 use super::numeric::read;
@@ -53,7 +55,7 @@ fn along(
     let (input_len, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
     Planned::run([spliced(shape, axis, &[len])], move |io| {
         let (input, output) = (read::<u64>(io.cpu, io.input(0)), io.output(0));
-        let mut lines = vec![0; output.len()];
+        let mut lines = halt::filled(0, output.len());
         for (index, line) in lines.chunks_exact_mut(len).enumerate() {
             let source = input[index / inner * input_len * inner + index % inner..].iter().step_by(inner);
             convert(&source.take(input_len).copied().collect::<Vec<_>>(), line)?;

@@ -9,7 +9,7 @@ use halfwise_kernels::Cpu;
 use super::eager::{Inputs, optional_scalar, tensor};
 use super::generate::fill_with;
 use super::movement::{fill, lengths};
-use super::numeric::read;
+use super::numeric::{copy, read};
 use super::reshape::identity;
 use crate::Result;
 use crate::operator::{Constant, Loader, Operator, Planned};
@@ -64,7 +64,7 @@ pub fn multinomial(node: &mut Loader) -> Result<Operator> {
         let &[batch, classes @ (1..)] = input.shape() else {
             bail!("the input {:?} must be a matrix with at least one class", input.shape())
         };
-        let mut cumulative = read::<f64>(cpu, input.data()).into_owned();
+        let mut cumulative = copy::<f64>(cpu, input.data());
         for (index, row) in cumulative.chunks_exact_mut(classes).enumerate() {
             let (largest, mut sum) = (row.iter().copied().fold(f64::NEG_INFINITY, f64::max), 0.0);
             for value in row {

@@ -308,7 +308,7 @@ const SEQUENCES: Family = &[
 
 const CONTROL: Family = &[
     ("If", control::branch),
-    ("Loop", control::repeat),
+    ("Loop", control::repeat::repeat),
     ("Scan", control::scan::scan),
     ("SequenceMap", control::sequence_map),
 ];

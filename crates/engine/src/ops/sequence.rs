@@ -1,6 +1,6 @@
 //! Lists of tensors.
 
-use halfwise_graph::{Tensor, TensorView};
+use halfwise_graph::{Tensor, TensorView, limits};
 use halfwise_kernels::{Cpu, Slice};
 
 use super::eager::{Inputs, optional_scalar, optional_tensor, sequence, tensor};
@@ -25,8 +25,15 @@ pub fn construct(node: &mut Loader) -> Result<Operator> {
         let tensors = (0..inputs.len()).map(|index| tensor(inputs, index).map(TensorView::to_tensor));
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
         same_dtype(tensors.iter().map(Tensor::dtype))?;
-        Ok(vec![Value::Sequence(Sequence { dtype, tensors })])
+        grown(Sequence { dtype, tensors })
     })
+}
+
+/// The only output, unless it has grown past the limits.
+fn grown(sequence: Sequence) -> Result<Vec<Value>> {
+    let bytes = sequence.tensors.iter().map(|tensor| tensor.data().bytes().len()).sum();
+    limits::check_sequence(sequence.tensors.len(), bytes)?;
+    Ok(vec![Value::Sequence(sequence)])
 }
 
 pub fn length(_: &mut Loader) -> Result<Operator> {
@@ -58,7 +65,7 @@ pub fn insert(node: &mut Loader) -> Result<Operator> {
         let index = optional_scalar::<i64>(cpu, inputs, 2, "position")?.filter(|&index| index != len as i64);
         let index = index.map_or(Ok(len), |index| position(index, len))?;
         sequence.tensors.insert(index, tensor(inputs, 1)?.to_tensor());
-        Ok(vec![Value::Sequence(sequence)])
+        grown(sequence)
     })
 }
 
@@ -74,8 +81,10 @@ pub fn split(node: &mut Loader) -> Result<Operator> {
         if given.is_none_or(|sizes| sizes.shape().is_empty()) {
             let size = sizes[0];
             ensure!(size > 0, "the size of the parts must not be zero");
+            limits::check_sequence(len.div_ceil(size), 0)?;
             sizes = (0..len).step_by(size).map(|start| size.min(len - start)).collect();
         }
+        limits::check_sequence(sizes.len(), 0)?;
         let tensors = cut(cpu, input, axis, &sizes, keeps_axis)?;
         Ok(vec![Value::Sequence(Sequence { dtype: input.dtype(), tensors })])
     })

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use halfwise_graph::{Element, Tensor, TensorView};
-use halfwise_kernels::Cpu;
+use halfwise_kernels::{Cpu, halt};
 
 use super::elementwise::{Kind, common_dtype};
 use super::numeric::read;
@@ -86,6 +86,7 @@ impl Rule {
         candidates.sort_by(|&a, &b| (scores[b] + 0.0).total_cmp(&(scores[a] + 0.0)));
         let mut kept: Vec<Rectangle> = Vec::new();
         let stands_alone = |&index: &usize| {
+            halt::checkpoint();
             let candidate = boxes[index];
             // Small groups with no early exit compile to vector code.
             let overlaps = |group: &[Rectangle]| {

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use halfwise_graph::{DType, Tensor, TensorError, element_count};
+use halfwise_graph::{DType, Tensor, limits};
 use halfwise_kernels::Cpu;
 use halfwise_kernels::strided::View;
 
@@ -166,9 +166,7 @@ impl<'a> Trace<'a> {
         let outputs = || dtypes.iter().zip(&shapes).map(|(dtype, shape)| dtype.map(|dtype| (dtype, shape)));
         let mut bytes = 0usize;
         for (dtype, shape) in outputs().flatten() {
-            let size = element_count(shape).and_then(|count| count.checked_mul(dtype.size()));
-            bytes = bytes
-                .saturating_add(size.ok_or_else(|| TensorError::TooLarge { dtype, shape: shape.clone() })?);
+            bytes = bytes.saturating_add(limits::tensor_bytes(dtype, shape)?);
         }
         let foldable = !dtypes.is_empty() && inputs.iter().flatten().all(|&id| self.known(id).is_some());
         match kernel {

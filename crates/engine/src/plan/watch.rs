@@ -38,9 +38,15 @@ thread_local! {
 impl Watch {
     /// Watches every program that `work` runs. The sightings are in running order, one for each step.
     pub fn during<R>(self, work: impl FnOnce() -> R) -> (R, Vec<Sighting>) {
-        let outer = ACTIVE.replace(Some((self, Vec::new())));
-        let result = work();
-        (result, ACTIVE.replace(outer).map(|(_, sightings)| sightings).unwrap_or_default())
+        // Work that halts must end its watch too.
+        struct Restore(Option<(Watch, Vec<Sighting>)>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                ACTIVE.set(self.0.take());
+            }
+        }
+        let _outer = Restore(ACTIVE.replace(Some((self, Vec::new()))));
+        (work(), ACTIVE.take().map(|(_, sightings)| sightings).unwrap_or_default())
     }
 
     /// Whether the calling thread has yet to see the overflow that it watches for.
@@ -112,15 +118,17 @@ pub(super) fn overflowed<'a>(
     if ONLY_COPY.contains(&op_type) {
         return false;
     }
-    let made: usize = outputs
-        .filter(|output| output.dtype() == DType::F16)
-        .map(|output| count_infinities(cpu, output))
-        .sum();
-    made > 0 && {
-        let given: usize = inputs.map(|input| count_infinities(cpu, input)).sum();
-        // Any other operator may spread one infinity over many results.
-        if op_type == "Cast" { made > given } else { given == 0 }
-    }
+    let halves = outputs.filter(|output| output.dtype() == DType::F16);
+    let (made, len) =
+        halves.fold((0, 0), |(made, len), it| (made + count_infinities(cpu, it), len + it.len()));
+    // Where an operator is not elementwise, one infinity may reach every result.
+    let is_elementwise = matches!(op_type, "Cast" | "Add" | "Sub" | "Mul" | "Div" | "Sum");
+    let reach = |input: Slice| if is_elementwise { len / input.len().max(1) } else { len };
+    made > 0
+        && made
+            > inputs
+                .map(|it| count_infinities(cpu, it).saturating_mul(reach(it).max(1)))
+                .fold(0, usize::saturating_add)
 }
 
 fn is_clamped(kernel: &Kernel) -> bool {

@@ -2,7 +2,7 @@
 
 use buffa::DecodeError;
 
-use crate::Error;
+use crate::{Error, limits};
 
 /// `error` is the decoder's complaint, or none if it found no graph.
 pub fn not_a_model(bytes: &[u8], error: Option<DecodeError>) -> Error {
@@ -16,9 +16,7 @@ pub fn not_a_model(bytes: &[u8], error: Option<DecodeError>) -> Error {
         _ if !starts_well => "this is not an ONNX model".into(),
         None => "the model has no graph; the file may be cut off".into(),
         Some(DecodeError::UnexpectedEof) => format!("the file is cut off after {} bytes", bytes.len()),
-        Some(DecodeError::RecursionLimitExceeded) => {
-            "the model's graphs or types are nested too deeply".into()
-        }
+        Some(DecodeError::RecursionLimitExceeded) => return limits::too_deep(),
         Some(DecodeError::WireTypeMismatch { field_number: 4 | 10, actual: 1 | 5, .. }) => {
             "a tensor's floats are not packed as the format asks; saving it again with onnx.save packs them"
                 .into()

@@ -24,10 +24,7 @@ use self::external::DataFiles;
 pub use self::locations::external_files;
 use self::proto::ModelProto;
 pub use self::save::{check_writable, save};
-use crate::{Error, Model, map_file, validate};
-
-/// A subgraph takes three levels of messages.
-const MAX_MESSAGE_DEPTH: u32 = 100;
+use crate::{Error, Model, limits, map_file, validate};
 
 /// Reads and [`validate`]s a model. Its weights are slices of the mapped files.
 pub fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
@@ -49,15 +46,20 @@ fn too_large() -> Error {
     Error::new("the model is over 2 GB, which is more than one ONNX file can hold")
 }
 
-fn decode(bytes: Bytes, path: Option<&Path>) -> Result<Model, Error> {
+fn parse(bytes: &Bytes) -> Result<ModelProto, Error> {
+    // A subgraph takes three levels of messages, and a declared type a few more.
+    let depth = u32::try_from(limits::current().nesting.saturating_mul(3).saturating_add(16));
     // Two bytes of a file can stand for a whole message, so the memory they may claim is bounded.
     let memory = bytes.len().saturating_mul(8).saturating_add(256 << 20);
-    let options =
-        DecodeOptions::new().with_recursion_limit(MAX_MESSAGE_DEPTH).with_element_memory_limit(memory);
-    let mut proto = match options.decode::<ModelProto>(&mut bytes.clone()) {
-        Ok(proto) if proto.graph.is_set() => proto,
-        outcome => return Err(diagnose::not_a_model(&bytes, outcome.err())),
-    };
+    let options = DecodeOptions::new().with_recursion_limit(depth.unwrap_or(u32::MAX));
+    match options.with_element_memory_limit(memory).decode::<ModelProto>(&mut bytes.clone()) {
+        Ok(proto) if proto.graph.is_set() => Ok(proto),
+        outcome => Err(diagnose::not_a_model(bytes, outcome.err())),
+    }
+}
+
+fn decode(bytes: Bytes, path: Option<&Path>) -> Result<Model, Error> {
+    let mut proto = parse(&bytes)?;
     let mut files = DataFiles::beside(path);
     proto.for_each_tensor(&mut |tensor| files.attach(tensor))?;
     let mut model = Model { external_data: files.any(), ..read::model(proto)? };

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use buffa::{Message, Rope};
-use tempfile::NamedTempFile;
+use halfwise_kernels::halt;
 
 use super::external::{folder_of, point_to};
 use super::proto::ModelProto;
 use super::{external_files, too_large, write};
-use crate::{Error, Model, map_file, release_pages};
+use crate::{Draft, Error, Model, draft, map_file, release_pages};
 
 /// Smaller tensors stay in the model, where other tools' shape inference can read them.
 const SMALLEST_EXTERNAL: usize = 1024;
@@ -29,7 +29,7 @@ pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<(), Error> {
 
 /// Fails if [`save`] could not even begin, so that long work need not be done in vain.
 pub fn check_writable(path: &Path) -> Result<(), Error> {
-    let attempt = check_replaceable(path).and_then(|()| Ok(temporary_beside(path).map(drop)?));
+    let attempt = check_replaceable(path).and_then(|()| Ok(draft(path).map(drop)?));
     attempt.map_err(|error| error.within(path.display()))
 }
 
@@ -49,15 +49,12 @@ fn write_files(model: &Model, path: &Path) -> Result<(), Error> {
     // A rope shares the weights' bytes, so the file is never built in memory.
     let mut rope = Rope::new();
     proto.try_encode(&mut rope).map_err(|_| too_large())?;
-    let mut file = temporary_beside(path)?;
+    let mut file = draft(path)?;
     rope.into_segments().iter().try_for_each(|segment| stream(file.as_file_mut(), segment))?;
     file.as_file().sync_all()?;
 
     let old_data = own_data_files(path);
-    if let Some((data, location)) = data {
-        data.persist_noclobber(folder_of(path).join(location)).map_err(io::Error::from)?;
-    }
-    file.persist(path).map_err(io::Error::from)?;
+    data.into_iter().chain([file]).try_for_each(Draft::commit)?;
     // The model is saved. At worst a file that nothing needs is left beside it.
     _ = remove_unneeded(old_data, folder_of(path));
     Ok(())
@@ -86,8 +83,6 @@ fn remove_unneeded(mut files: Vec<PathBuf>, folder: &Path) -> io::Result<()> {
     if files.is_empty() {
         return Ok(());
     }
-    // Until the new model's name is on the disk, a power cut could bring back the old one.
-    File::open(folder)?.sync_all()?;
     for entry in fs::read_dir(folder)? {
         for needed in data_files(&entry?.path()) {
             files.retain(|file| file.canonicalize().ok() != needed.canonicalize().ok());
@@ -96,10 +91,10 @@ fn remove_unneeded(mut files: Vec<PathBuf>, folder: &Path) -> io::Result<()> {
     files.iter().try_for_each(fs::remove_file)
 }
 
-/// Returns the data file and the name that it must be given, unless every tensor is small.
-fn move_out_weights(proto: &mut ModelProto, path: &Path) -> Result<Option<(NamedTempFile, String)>, Error> {
+/// Returns the data file, unless every tensor is small.
+fn move_out_weights(proto: &mut ModelProto, path: &Path) -> Result<Option<Draft>, Error> {
     let location = free_data_name(path);
-    let mut file = temporary_beside(path)?;
+    let mut file = draft(&folder_of(path).join(&location))?;
     let mut end = 0usize;
     proto.for_each_tensor(&mut |tensor| {
         if let Some(bytes) = tensor.raw_data.take_if(|bytes| bytes.len() >= SMALLEST_EXTERNAL) {
@@ -111,8 +106,7 @@ fn move_out_weights(proto: &mut ModelProto, path: &Path) -> Result<Option<(Named
         }
         Ok(())
     })?;
-    file.as_file().sync_all()?;
-    Ok((end > 0).then_some((file, location)))
+    Ok((end > 0).then_some(file))
 }
 
 fn free_data_name(path: &Path) -> String {
@@ -127,11 +121,11 @@ fn free_data_name(path: &Path) -> String {
     name
 }
 
-/// Made with `create_new` to get an ordinary file's permissions rather than a secret's.
-fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
-    tempfile::Builder::new().prefix(".halfwise-").make_in(folder_of(path), |path| File::create_new(path))
-}
-
 fn stream(file: &mut File, bytes: &[u8]) -> io::Result<()> {
-    bytes.chunks(16 << 20).try_for_each(|chunk| file.write_all(chunk).inspect(|()| release_pages(chunk)))
+    for chunk in bytes.chunks(16 << 20) {
+        halt::checkpoint();
+        file.write_all(chunk)?;
+        release_pages(chunk);
+    }
+    Ok(())
 }

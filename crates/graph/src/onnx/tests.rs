@@ -324,6 +324,8 @@ fn nesting_is_bounded() {
         };
         from_bytes(to_bytes(&Model::new((0..depth).fold(Graph::default(), wrap), 17)).unwrap().into())
     };
-    assert!(nested(30).is_ok());
-    assert!(message(nested(40)).ends_with("nested too deeply"));
+    assert!(nested(64).is_ok());
+    for depth in [65, 100] {
+        assert!(message(nested(depth)).ends_with("nest too deeply, which is over the limit nesting=64"));
+    }
 }

@@ -23,7 +23,11 @@ pub fn compare(
     options: CompareOptions,
 ) -> Result<Report> {
     check_interface(reference, candidate).map_err(|error| candidate.blame(error))?;
-    let (before, after) = (prepare::read(reference)?, prepare::read(candidate)?);
+    reference.within_limits(|| measure(reference, candidate, inputs, options))
+}
+
+fn measure(reference: &Model, candidate: &Model, inputs: Samples, options: CompareOptions) -> Result<Report> {
+    let (before, after) = (prepare::read(reference)?, candidate.within_limits(|| prepare::read(candidate))?);
     let nodes = typed_nodes(&after[1]).map_err(|error| candidate.blame(error))?;
     let half =
         nodes.iter().filter_map(|it| it.output).find(|it| it.is_half()).map_or(DType::F16, DType::from_inner);
@@ -42,8 +46,10 @@ pub fn compare(
         mode: Mode::Exact,
         stage: "measuring the candidate",
     };
-    let trial = expected.try_out(pass, &measured.counterparts, tolerance, &mut reporter);
-    measured.trial = trial.map_err(|failure| failure.into_error(candidate))?;
+    measured.trial = candidate.within_limits(|| {
+        let trial = expected.try_out(pass, &measured.counterparts, tolerance, &mut reporter);
+        trial.map_err(|failure| failure.into_error(candidate))
+    })?;
 
     let mut report = Report::unverified(half, tolerance, before.each_ref(), after.each_ref())?;
     measured.fill(&mut report);

@@ -36,8 +36,12 @@ const MOST_EXCESS: f64 = 0.85;
 /// println!("{}, with {} nodes kept in float32", report.status, report.kept_f32().count());
 /// # Ok::<(), halfwise::Error>(())
 /// ```
-pub fn convert(source: &Model, target: impl AsRef<Path>, mut options: ConvertOptions) -> Result<Report> {
-    let (target, half) = (target.as_ref(), options.to);
+pub fn convert(source: &Model, target: impl AsRef<Path>, options: ConvertOptions) -> Result<Report> {
+    source.within_limits(|| plan_and_write(source, target.as_ref(), options))
+}
+
+fn plan_and_write(source: &Model, target: &Path, mut options: ConvertOptions) -> Result<Report> {
+    let half = options.to;
     let tolerance = tolerance(options.tolerance, half)?;
     check_target(source, target, half)?;
     let (cpu, mut reporter) = (Cpu::new(options.threads)?, Reporter(options.progress.take()));

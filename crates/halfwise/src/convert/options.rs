@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::ControlFlow;
 
+use halfwise_kernels::halt::Halt;
+
 use crate::{DType, Samples};
 
 /// The options of [`convert`](crate::convert()).
@@ -71,7 +73,7 @@ pub struct ProgressHandler<'a>(Box<dyn FnMut(Progress) -> ControlFlow<()> + 'a>)
 
 impl<'a> ProgressHandler<'a> {
     /// `handler` is called on the caller's thread, and always once before anything is written. If it
-    /// breaks, the work ends with an [`Interrupted`](std::io::ErrorKind::Interrupted) error.
+    /// breaks, the work ends with an [`Interrupted`](crate::ErrorKind::Interrupted) error.
     pub fn new(handler: impl FnMut(Progress) -> ControlFlow<()> + 'a) -> Self {
         Self(Box::new(handler))
     }
@@ -89,9 +91,7 @@ pub(super) struct Reporter<'a>(pub Option<ProgressHandler<'a>>);
 impl Reporter<'_> {
     pub fn tell(&mut self, stage: &str, done: usize, total: Option<usize>) -> crate::Result<()> {
         match self.0.as_mut().map(|handler| handler.0(Progress { stage, done, total })) {
-            Some(ControlFlow::Break(())) => {
-                Err(crate::Error::new(crate::ErrorKind::Io(std::io::ErrorKind::Interrupted), "interrupted"))
-            }
+            Some(ControlFlow::Break(())) => Err(Halt::Interrupted.into()),
             _ => Ok(()),
         }
     }

@@ -3,16 +3,14 @@
 use std::collections::HashSet;
 
 use halfwise_amp::{raise_opset, useful_opsets, was_converted};
-use halfwise_graph::{DType, Model, inline_functions};
+use halfwise_graph::{DType, Model};
 
 use crate::Result;
 
 /// The model as its file has it, and with its functions inlined.
 pub fn read(model: &crate::Model) -> Result<[Model; 2]> {
     let source = model.read()?;
-    let mut inlined = source.clone();
-    inline_functions(&mut inlined).map_err(|error| model.blame(error.into()))?;
-    Ok([source, inlined])
+    Ok([source.clone(), model.inlined(source)?])
 }
 
 /// The initializers that are meant to be replaced by a caller, so that their types are part of the

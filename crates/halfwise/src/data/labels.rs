@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use halfwise_graph::map_file;
 use serde::Deserialize;
 
-use crate::files::read_text;
+use crate::files::{decode_text, read_text};
 use crate::model::Repository;
 use crate::{Error, Model, Result};
 
@@ -41,17 +42,17 @@ fn imagenet_labels(may_download: bool) -> Result<Option<Vec<String>>> {
     if !may_download && !repository.path("config.json").is_file() {
         return Ok(None);
     }
-    let path = repository.fetch("config.json", &mut |_| (), &|path| read_id2label(path).map(drop))?;
-    read_id2label(&path).map(Some).map_err(|cause| Error::wrong_value(cause).context(path.display()))
+    let path = repository.fetch("config.json", &mut |_| (), &|file| id2label(&file).map(drop))?;
+    id2label(&map_file(&path)?).map(Some).map_err(|cause| Error::wrong_value(cause).context(path.display()))
 }
 
-fn read_id2label(path: &Path) -> Result<Vec<String>, String> {
+fn id2label(file: &[u8]) -> Result<Vec<String>, String> {
     #[derive(Deserialize)]
     struct Config {
         id2label: BTreeMap<usize, String>,
     }
 
-    let text = read_text(path).map_err(|error| error.to_string())?;
+    let text = decode_text(file).map_err(|error| error.to_string())?;
     let Config { id2label } = serde_json::from_str(&text).map_err(|error| error.to_string())?;
     if !id2label.keys().copied().eq(0..IMAGENET_CLASSES) {
         return Err(format!("id2label does not name {IMAGENET_CLASSES} classes"));

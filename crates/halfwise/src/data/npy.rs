@@ -105,7 +105,7 @@ pub fn write_npz<'a>(
     let path = path.as_ref();
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     let written = write_atomically(path, |file| {
-        let mut archive = ZipWriter::new(BufWriter::new(file.as_file_mut()));
+        let mut archive = ZipWriter::new(BufWriter::new(file));
         for (name, tensor) in tensors {
             archive.start_file(format!("{name}.npy"), options)?;
             write_array(&mut archive, tensor)?;

@@ -6,7 +6,9 @@ use std::io::{self, Cursor, Read};
 use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::pixels::U8x3;
 use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
-use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Limits, Rgb, RgbImage, imageops};
+use halfwise_graph::limits;
+use halfwise_kernels::halt;
+use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Rgb, RgbImage, imageops};
 
 use super::recipe::{Crop, Interpolation, Recipe};
 use crate::{Error, Result};
@@ -14,7 +16,9 @@ use crate::{Error, Result};
 /// The photo in `file`, upright and at the recipe's size.
 pub(super) fn read(file: File, recipe: &Recipe) -> Result<RgbImage> {
     let unreadable = |error| Error::wrong_value(format!("the image cannot be decoded: {error}"));
-    let mut photo = decode(file).map_err(unreadable)?;
+    let decoder = open(file).map_err(unreadable)?;
+    check_size(&decoder)?;
+    let mut photo = decode(decoder).map_err(unreadable)?;
     if photo.is_empty() {
         return Err(Error::wrong_value("the image has no pixels"));
     }
@@ -24,14 +28,27 @@ pub(super) fn read(file: File, recipe: &Recipe) -> Result<RgbImage> {
     fit(&photo, recipe)
 }
 
-fn decode(mut file: File) -> ImageResult<RgbImage> {
+fn open(mut file: File) -> ImageResult<impl ImageDecoder> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     if bytes.strip_prefix(b"\xff\xd8").is_some_and(|segments| !reaches_jpeg_end(segments)) {
         return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file is cut off").into());
     }
-    let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
-    Limits::default().reserve(decoder.total_bytes())?;
+    ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()
+}
+
+fn check_size(decoder: &impl ImageDecoder) -> Result<()> {
+    let ((width, height), limit) = (decoder.dimensions(), limits::current().image_pixels);
+    if u64::from(width) * u64::from(height) > limit as u64 {
+        let size = format!("the image has {width} × {height} pixels");
+        return Err(Error::wrong_value(limits::exceeded(size, "image_pixels", limit)));
+    }
+    // The decoder would end the process if memory ran out. It needs up to three copies.
+    halt::room::<u8>(usize::try_from(decoder.total_bytes()).unwrap_or(usize::MAX).saturating_mul(3));
+    Ok(())
+}
+
+fn decode(mut decoder: impl ImageDecoder) -> ImageResult<RgbImage> {
     let orientation = decoder.orientation()?;
     let mut photo = DynamicImage::from_decoder(decoder)?;
     photo.apply_orientation(orientation);

@@ -55,9 +55,11 @@ pub fn samples<'a, P: AsRef<Path>>(
     options: &'a PhotoOptions,
 ) -> Result<impl Iterator<Item = Result<Sample>> + use<'a, P>> {
     let files: Vec<_> = paths.iter().map(|path| files_at(path.as_ref())).collect::<Result<_>>()?;
-    Ok(files.into_iter().flatten().flat_map(move |path| match read(model, &path, options) {
-        Ok(samples) => samples.into_iter().map(Ok).collect(),
-        Err(error) => vec![Err(error.context(path.display()))],
+    Ok(files.into_iter().flatten().flat_map(move |path| {
+        match model.within_limits(|| read(model, &path, options)) {
+            Ok(samples) => samples.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error.context(path.display()))],
+        }
     }))
 }
 

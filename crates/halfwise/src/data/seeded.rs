@@ -14,7 +14,7 @@ impl Sample {
     /// A free first axis is 1 long, a free side of an image is as for a photo, and any other is 128.
     pub fn seeded(model: &Model, options: &PhotoOptions) -> Result<Self> {
         let tensor = |input: &ValueInfo| Ok((input.name().to_owned(), seeded(model, input, options)?));
-        let tensors = model.inputs().iter().map(tensor).collect::<Result<_>>()?;
+        let tensors = model.within_limits(|| model.inputs().iter().map(tensor).collect())?;
         let sample = Self { path: None, is_photo: false, tensors };
         check_feeds(model, &sample.feeds()).map(|()| sample)
     }

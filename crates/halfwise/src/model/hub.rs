@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use halfwise_graph::{Bytes, map_open};
+use halfwise_kernels::halt;
 use ureq::http::{Response, StatusCode, header};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -55,7 +57,7 @@ impl Repository {
         &self,
         file: &str,
         progress: &mut dyn FnMut(Download),
-        check: &dyn Fn(&Path) -> Result<(), String>,
+        check: &dyn Fn(Bytes) -> Result<(), String>,
     ) -> Result<PathBuf> {
         let name = format!("hf:{}/{file}", self.name);
         if !is_plain_path(&name["hf:".len()..]) {
@@ -70,7 +72,7 @@ impl Repository {
             write_atomically(&path, |partial| {
                 let total = body.content_length();
                 receive(body, partial, &mut |received| progress(Download { file, received, total }))?;
-                check(partial.path()).map_err(|cause| {
+                check(map_open(partial).map_err(io::Error::other)?).map_err(|cause| {
                     io::Error::new(
                         io::ErrorKind::InvalidData,
                         format!("the server sent a broken file: {cause}"),
@@ -158,6 +160,7 @@ fn refusal(url: &str, status: StatusCode) -> Error {
 fn receive(body: Body, file: &mut impl Write, progress: &mut dyn FnMut(u64)) -> io::Result<()> {
     let (mut reader, mut buffer, mut received) = (body.into_reader(), vec![0; 1 << 18], 0);
     loop {
+        halt::checkpoint();
         progress(received);
         let len = match reader.read(&mut buffer) {
             Ok(0) => return Ok(()),

@@ -1,5 +1,6 @@
 //! Finding a model's files and reading them into a graph.
 
+mod builder;
 mod hub;
 mod source;
 mod summary;
@@ -10,14 +11,16 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use halfwise_graph as graph;
+pub use builder::ModelBuilder;
+use halfwise_graph::{self as graph, limits};
+use halfwise_kernels::halt;
 pub use hub::Download;
 pub(crate) use hub::Repository;
 use source::{Source, Stamp};
 pub use summary::Summary;
 pub(crate) use timm::Config;
 
-use crate::{Error, ErrorKind, Result, ValueInfo};
+use crate::{Error, ErrorKind, Limits, Result, ValueInfo};
 
 /// A model that has been found and checked, and can start any number of [`Session`](crate::Session)s.
 ///
@@ -29,6 +32,7 @@ struct Opened {
     source: Source,
     stamps: Vec<Stamp>,
     from_hub: bool,
+    limits: Limits,
     inputs: Vec<ValueInfo>,
     optional_inputs: Vec<ValueInfo>,
     outputs: Vec<ValueInfo>,
@@ -45,20 +49,17 @@ impl Model {
     ///
     /// Only `hf:` uses the network, and only for files that are not yet cached.
     pub fn open(name: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with_progress(name, |_| ())
-    }
-
-    /// Like [`open`](Self::open), calling `progress` as each download advances.
-    pub fn open_with_progress(name: impl AsRef<Path>, mut progress: impl FnMut(Download)) -> Result<Self> {
-        match name.as_ref().to_str().and_then(|name| name.strip_prefix("hf:")) {
-            Some(name) => Self::new(Source::download(name, &mut progress)?, true),
-            None => Self::new(Source::local(name.as_ref())?, false),
-        }
+        Self::builder().open(name)
     }
 
     /// Takes the contents of an ONNX file that has no external data.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
-        Self::new(Source::Bytes(graph::Bytes::from_owner(bytes)), false)
+        Self::builder().open_bytes(bytes)
+    }
+
+    /// Starts from the default options, to change the [`Limits`] or to follow downloads.
+    pub fn builder<'a>() -> ModelBuilder<'a> {
+        ModelBuilder::default()
     }
 
     fn new(source: Source, from_hub: bool) -> Result<Self> {
@@ -69,8 +70,17 @@ impl Model {
         let (optional_inputs, inputs) = inputs.partition(|input| initialized.contains(input.name()));
         let outputs = graph.outputs.iter().map(ValueInfo::from_inner).collect();
         let yields_probabilities = yields_probabilities(&graph);
-        let opened =
-            Opened { source, stamps, from_hub, inputs, optional_inputs, outputs, yields_probabilities };
+        let limits = limits::current();
+        let opened = Opened {
+            source,
+            stamps,
+            from_hub,
+            limits,
+            inputs,
+            optional_inputs,
+            outputs,
+            yields_probabilities,
+        };
         Ok(Self(Arc::new(opened)))
     }
 
@@ -93,6 +103,11 @@ impl Model {
         self.inputs().iter().chain(self.optional_inputs()).find(|input| input.name() == name)
     }
 
+    /// Does `work` for this model. Everything public that reads or runs it goes through here.
+    pub(crate) fn within_limits<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        within(self.0.limits, work)
+    }
+
     /// Reads the graph anew. Its weights are slices of the mapped files.
     pub(crate) fn read(&self) -> Result<graph::Model> {
         match self.0.stamps.iter().find(|stamp| !stamp.is_current()) {
@@ -102,6 +117,12 @@ impl Model {
                 Err(Error::new(ErrorKind::Io(std::io::ErrorKind::Other), cause).context(stamp.path.display()))
             }
         }
+    }
+
+    /// What was [`read`](Self::read), with its functions inlined.
+    pub(crate) fn inlined(&self, mut graph: graph::Model) -> Result<graph::Model> {
+        graph::inline_functions(&mut graph).map_err(|error| self.blame(error.into()))?;
+        Ok(graph)
     }
 
     /// Whether `path` is one of the model's files, other than an ONNX file that stands for all of it.
@@ -139,6 +160,11 @@ impl fmt::Debug for Model {
         let mut fields = f.debug_struct("Model");
         fields.field("inputs", &self.inputs()).field("outputs", &self.outputs()).finish_non_exhaustive()
     }
+}
+
+/// Does `work` under `limits`, and makes an error of an interruption or a lack of memory.
+fn within<R>(limits: Limits, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    limits::enforce(limits, || halt::catch(work))?
 }
 
 /// Whether the first output comes from a Softmax or a Sigmoid, through nodes that keep its values.

@@ -82,11 +82,11 @@ fn download_timm(repository: &Repository, progress: &mut dyn FnMut(Download)) ->
 }
 
 fn download_onnx(repository: &Repository, file: &str, progress: &mut dyn FnMut(Download)) -> Result<PathBuf> {
-    let is_model = |path: &Path| map_file(path).and_then(|bytes| onnx::external_files(&bytes)).map(drop);
-    let path = repository.fetch(file, progress, &|path| is_model(path).map_err(|error| error.to_string()))?;
+    let is_model = |bytes| onnx::external_files(&bytes).map(drop).map_err(|error| error.to_string());
+    let path = repository.fetch(file, progress, &is_model)?;
     let folder = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
     for (data, needed) in external_files(&path)? {
-        let is_whole = |path: &Path| match fs::metadata(path).map_err(|error| error.to_string())?.len() {
+        let is_whole = |bytes: Bytes| match bytes.len() as u64 {
             len if len < needed => Err(format!("it has {len} bytes, but the model needs {needed}")),
             _ => Ok(()),
         };

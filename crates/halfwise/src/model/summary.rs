@@ -21,8 +21,7 @@ pub struct Summary {
 impl Model {
     /// Reads the model again to count its nodes and weights.
     pub fn summary(&self) -> Result<Summary> {
-        let mut model = self.read()?;
-        graph::inline_functions(&mut model).map_err(|error| self.blame(error.into()))?;
+        let model = self.within_limits(|| self.inlined(self.read()?))?;
         let unsupported = halfwise_engine::unsupported(&model);
         let mut summary = Summary { nodes: 0, weight_bytes: BTreeMap::new(), unsupported };
         model.graph.walk(&mut |graph| {

@@ -36,15 +36,6 @@ impl Precision {
             Self::Exact => "exact",
         }
     }
-
-    pub(super) fn inner(self) -> halfwise_amp::Precision {
-        match self {
-            Self::F16 => halfwise_amp::Precision::F16,
-            Self::BF16 => halfwise_amp::Precision::BF16,
-            Self::F32 => halfwise_amp::Precision::F32,
-            Self::Exact => halfwise_amp::Precision::Exact,
-        }
-    }
 }
 
 impl fmt::Display for Precision {
@@ -129,7 +120,8 @@ impl SessionBuilder {
 
     /// Reads the model's weights and prepares them.
     pub fn build(&self, model: &Model) -> Result<Session> {
-        let programs = Programs::new(model.clone(), self.precision, Cpu::new(self.threads)?)?;
+        let cpu = Cpu::new(self.threads)?;
+        let programs = model.within_limits(|| Programs::new(model.clone(), self.precision, cpu))?;
         Ok(Session { guarded: Guarded::new(programs, self.guard, self.listener.clone()) })
     }
 }

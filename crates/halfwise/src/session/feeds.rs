@@ -1,5 +1,7 @@
 //! Checks feeds against what a model declares.
 
+use halfwise_graph::limits;
+
 use crate::value::quoted_names;
 use crate::{Error, Model, Result, TensorView, ValueInfo, ValueRef};
 
@@ -44,7 +46,8 @@ fn check_tensor(input: &ValueInfo, tensor: TensorView) -> Result<()> {
     } else if !input.admits(tensor.shape()) {
         Err(Error::wrong_value(message()))
     } else {
-        Ok(())
+        let bytes = limits::tensor_bytes(tensor.dtype().inner(), tensor.shape());
+        bytes.map(drop).map_err(|error| Error::from(error).context(format!("input {:?}", input.name())))
     }
 }
 

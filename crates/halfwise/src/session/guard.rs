@@ -86,7 +86,7 @@ pub(super) struct Guarded {
 
 impl Guarded {
     pub fn new(programs: Programs, guard: Guard, listener: Listener) -> Self {
-        let guard = if programs.precision == Precision::F16 { guard } else { Guard::Off };
+        let guard = if programs.compiler.precision == Precision::F16 { guard } else { Guard::Off };
         Self { programs, guard, listener, has_warned: AtomicBool::new(false) }
     }
 
@@ -106,7 +106,7 @@ impl Guarded {
             // An overflow comes before any error, which it may well have caused.
             let (outcome, sightings) = Watch::Overflow.during(|| action(&program, inputs));
             let Some(overflow) = sightings.into_iter().next() else { return outcome.map_err(failed) };
-            if self.programs.keeps_its_types {
+            if self.programs.compiler.keeps_its_types {
                 self.complain(&overflow, "the results may be wrong, and precision f32 avoids it")?;
                 return outcome.map_err(failed);
             }

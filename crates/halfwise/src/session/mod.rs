@@ -78,7 +78,7 @@ impl Session {
 
     /// What it runs on.
     pub fn hardware(&self) -> Hardware {
-        Hardware::of(&self.guarded.programs.cpu)
+        Hardware::of(&self.guarded.programs.compiler.cpu)
     }
 
     /// The nodes that the overflow [guard](Guard) has moved to float32, in running order.
@@ -125,14 +125,16 @@ impl Session {
         feeds: &[(&str, ValueRef)],
         action: impl Fn(&Program, &[engine::ValueRef]) -> Result<R, engine::Error>,
     ) -> Result<R> {
-        check_feeds(self.model(), feeds)?;
-        let declared = self.inputs().iter().chain(self.model().optional_inputs());
-        let fed: Vec<_> =
-            declared.filter_map(|input| Some((input, feeds::find(feeds, input.name())?))).collect();
-        let optional: Vec<_> = fed[self.inputs().len()..].iter().map(|(input, _)| input.name()).collect();
-        let inputs: Vec<_> = fed.iter().map(|&(input, value)| Input::new(input, value)).collect();
-        let inputs: Vec<_> = inputs.iter().map(Input::as_ref).collect();
-        self.guarded.run(&optional, &inputs, action)
+        self.model().within_limits(|| {
+            check_feeds(self.model(), feeds)?;
+            let declared = self.inputs().iter().chain(self.model().optional_inputs());
+            let fed: Vec<_> =
+                declared.filter_map(|input| Some((input, feeds::find(feeds, input.name())?))).collect();
+            let optional: Vec<_> = fed[self.inputs().len()..].iter().map(|(input, _)| input.name()).collect();
+            let inputs: Vec<_> = fed.iter().map(|&(input, value)| Input::new(input, value)).collect();
+            let inputs: Vec<_> = inputs.iter().map(Input::as_ref).collect();
+            self.guarded.run(&optional, &inputs, action)
+        })
     }
 }
 
@@ -141,7 +143,7 @@ impl fmt::Debug for Session {
         let mut fields = f.debug_struct("Session");
         fields
             .field("model", self.model())
-            .field("precision", &self.guarded.programs.precision)
+            .field("precision", &self.guarded.programs.compiler.precision)
             .finish_non_exhaustive()
     }
 }

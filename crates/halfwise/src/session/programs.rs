@@ -3,7 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
-use halfwise_amp::{Decision, Plan, Request, Target};
+use halfwise_amp::{Decision, Plan, Request, Target, has_half_values, widen};
 use halfwise_engine::{Options, Program};
 use halfwise_graph::{self as graph, DType};
 use halfwise_kernels::Cpu;
@@ -15,10 +15,9 @@ const MAX_VARIANTS: usize = 4;
 
 pub(super) struct Programs {
     pub model: Model,
-    pub precision: Precision,
-    pub cpu: Cpu,
-    /// Whether the model has half-precision values of its own, so that no rule may change it.
-    pub keeps_its_types: bool,
+    pub compiler: Compiler,
+    /// The nodes that the static rules put in half precision, in running order.
+    in_half: Vec<String>,
     /// The program in which every optional input is a constant, and the repairs that it has had.
     main: RwLock<(Arc<Program>, Arc<Repairs>)>,
     /// Programs that take some optional inputs, by their names, oldest first. Compiling holds this lock.
@@ -46,12 +45,12 @@ impl Repairs {
 impl Programs {
     pub fn new(model: Model, precision: Precision, cpu: Cpu) -> Result<Self> {
         let graph = read(&model, &[])?;
-        let keeps_its_types =
-            halfwise_amp::has_half_values(&graph).map_err(|error| model.blame(error.into()))?;
-        let program =
-            lower(graph, precision, &Repairs::default(), &cpu).map_err(|error| model.blame(error))?;
+        let keeps_its_types = has_half_values(&graph).map_err(|error| model.blame(error.into()))?;
+        let compiler = Compiler { precision, cpu, keeps_its_types };
+        let compiled = compiler.compile(graph, &Repairs::default());
+        let (program, in_half) = compiled.map_err(|error| model.blame(error))?;
         let main = RwLock::new((program, Arc::default()));
-        Ok(Self { model, precision, cpu, keeps_its_types, main, variants: Mutex::default() })
+        Ok(Self { model, compiler, in_half, main, variants: Mutex::default() })
     }
 
     pub fn promoted(&self) -> Vec<String> {
@@ -69,7 +68,7 @@ impl Programs {
         if let Some((_, program)) = variants.iter().find(|(names, _)| names == optional) {
             return Ok((Arc::clone(program), repairs));
         }
-        let program = lower(read(&self.model, optional)?, self.precision, &repairs, &self.cpu)?;
+        let (program, _) = self.compiler.compile(read(&self.model, optional)?, &repairs)?;
         if variants.len() == MAX_VARIANTS {
             variants.pop_front();
         }
@@ -78,10 +77,10 @@ impl Programs {
     }
 
     /// The model in float32 with a step for each node, and the nodes that the static rules put in half precision.
-    pub fn reference(&self, optional: &[&str]) -> Result<(Arc<Program>, HashSet<String>)> {
-        let graph = read(&self.model, optional)?;
-        let in_half = half_nodes(&graph, &Repairs::default())?.into_iter().collect();
-        Ok((lower(graph, Precision::Exact, &Repairs::default(), &self.cpu)?, in_half))
+    pub fn reference(&self, optional: &[&str]) -> Result<(Arc<Program>, HashSet<&str>)> {
+        let exact = Compiler { precision: Precision::Exact, ..self.compiler.clone() };
+        let (program, _) = exact.compile(read(&self.model, optional)?, &Repairs::default())?;
+        Ok((program, self.in_half.iter().map(String::as_str).collect()))
     }
 
     /// Moves `nodes` to float32, or everything if they are all there already. It does nothing if
@@ -95,11 +94,9 @@ impl Programs {
             seen.overflowed.iter().cloned().chain(nodes.map(str::to_owned)).collect();
         let mut repairs =
             Repairs { is_total: overflowed.len() == seen.overflowed.len(), overflowed, promoted: Vec::new() };
-        let graph = read(&self.model, &[])?;
-        let still_half: HashSet<String> = half_nodes(&graph, &repairs)?.into_iter().collect();
-        repairs.promoted = half_nodes(&graph, &Repairs::default())?;
-        repairs.promoted.retain(|name| !still_half.contains(name));
-        let program = lower(graph, self.precision, &repairs, &self.cpu)?;
+        let (program, still_half) = self.compiler.compile(read(&self.model, &[])?, &repairs)?;
+        let still_half: HashSet<String> = still_half.into_iter().collect();
+        repairs.promoted = self.in_half.iter().filter(|name| !still_half.contains(*name)).cloned().collect();
         *self.main.write().unwrap_or_else(PoisonError::into_inner) = (program, Arc::new(repairs));
         variants.clear();
         Ok(())
@@ -121,31 +118,42 @@ fn read(source: &Model, optional: &[&str]) -> Result<graph::Model> {
     model.graph.initializers.retain(|initializer| !optional.contains(&&*initializer.name));
     model.graph.inputs.retain(|input| required.contains(&*input.name) || optional.contains(&&*input.name));
     model.graph.inputs.sort_by_key(|input| !required.contains(&*input.name));
-    graph::inline_functions(&mut model).map_err(|error| source.blame(error.into()))?;
-    Ok(model)
+    source.inlined(model)
 }
 
-fn lower(model: graph::Model, precision: Precision, repairs: &Repairs, cpu: &Cpu) -> Result<Arc<Program>> {
-    let typed = match repairs {
-        Repairs { is_total: true, .. } => model,
-        Repairs { overflowed, .. } if overflowed.is_empty() => {
-            halfwise_amp::for_session(model, precision.inner(), cpu)?
-        }
-        _ => plan(&model, repairs)?.apply()?,
-    };
-    let options = Options { cpu: cpu.clone(), fuse: precision != Precision::Exact, backend: None };
-    Ok(Arc::new(Program::new(typed, options)?))
+/// How a session makes programs of its model's graph.
+#[derive(Clone)]
+pub(super) struct Compiler {
+    pub precision: Precision,
+    pub cpu: Cpu,
+    /// Whether the model has half-precision values of its own, so that no rule may change it.
+    pub keeps_its_types: bool,
 }
 
-fn plan<'a>(model: &'a graph::Model, repairs: &Repairs) -> Result<Plan<'a>> {
-    let request =
-        Request { overflowed: repairs.overflowed.clone(), ..Request::new(DType::F16, Target::Session) };
-    Ok(Plan::new(model, &request)?)
-}
+impl Compiler {
+    /// The program, and the nodes that were put in half precision, in running order.
+    fn compile(&self, model: graph::Model, repairs: &Repairs) -> Result<(Arc<Program>, Vec<String>)> {
+        let may_narrow = !self.keeps_its_types && !repairs.is_total;
+        let (typed, in_half) = match self.precision {
+            Precision::F16 if may_narrow => self.narrow(model, DType::F16, repairs)?,
+            Precision::BF16 if may_narrow => self.narrow(model, DType::BF16, repairs)?,
+            Precision::F32 if self.keeps_its_types => (widen(model)?, Vec::new()),
+            _ => (model, Vec::new()),
+        };
+        let options =
+            Options { cpu: self.cpu.clone(), fuse: self.precision != Precision::Exact, backend: None };
+        Ok((Arc::new(Program::new(typed, options)?), in_half))
+    }
 
-/// The nodes that run in float16 after `repairs`, in order.
-fn half_nodes(model: &graph::Model, repairs: &Repairs) -> Result<Vec<String>> {
-    let plan = plan(model, repairs)?;
-    let in_half = plan.decisions().filter(|(_, decision)| *decision == Decision::Half && !repairs.is_total);
-    Ok(in_half.map(|(node, _)| node.display_name().to_owned()).collect())
+    fn narrow(
+        &self,
+        model: graph::Model,
+        half: DType,
+        repairs: &Repairs,
+    ) -> Result<(graph::Model, Vec<String>)> {
+        let (overflowed, cpu) = (repairs.overflowed.clone(), Some(self.cpu.clone()));
+        let plan = Plan::new(&model, &Request { overflowed, cpu, ..Request::new(half, Target::Session) })?;
+        let in_half = plan.decisions().filter(|(_, decision)| *decision == Decision::Half);
+        Ok((plan.apply()?, in_half.map(|(node, _)| node.display_name().to_owned()).collect()))
+    }
 }

@@ -1,7 +1,7 @@
 //! A subgraph, loaded once however often it runs.
 
 use halfwise_graph::{Attribute, DType, Dim, Tensor, ValueInfo};
-use halfwise_kernels::Cpu;
+use halfwise_kernels::{Cpu, halt};
 use smallvec::SmallVec;
 
 use crate::operator::{Loader, Scope, axis_index};
@@ -59,6 +59,7 @@ impl Body {
         arguments: impl IntoIterator<Item = ValueRef<'a>>,
         node_inputs: &Inputs<'a>,
     ) -> Result<Vec<Value>> {
+        halt::checkpoint();
         let captured = self.captures.iter().map(|&index| value(node_inputs, index));
         let inputs: SmallVec<[ValueRef; 8]> =
             arguments.into_iter().map(Ok).chain(captured).collect::<Result<_>>()?;

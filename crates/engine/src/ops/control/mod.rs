@@ -1,12 +1,13 @@
 //! Operators that run subgraphs.
 
 pub mod body;
+pub mod repeat;
 pub mod scan;
 
 use body::Body;
-use halfwise_graph::{Bool, Tensor};
+use halfwise_graph::{Bool, Tensor, limits};
 
-use super::eager::{optional_scalar, scalar, sequence, tensor, value};
+use super::eager::{scalar, sequence, tensor, value};
 use crate::operator::{Loader, Operator};
 use crate::{Result, Sequence, Value, ValueRef};
 
@@ -17,37 +18,6 @@ pub fn branch(node: &mut Loader) -> Result<Operator> {
     Operator::eager(move |cpu, inputs| {
         let condition = bool::from(scalar::<Bool>(cpu, tensor(inputs, 0)?, "the condition")?);
         branches[usize::from(condition)].run([], inputs)
-    })
-}
-
-pub fn repeat(node: &mut Loader) -> Result<Operator> {
-    let (carried, outputs) = (node.node.inputs.len().saturating_sub(2), node.node.outputs.len());
-    ensure!(carried <= outputs, "{carried} values are carried, but there are only {outputs} outputs");
-    let body = Body::load(node, "body", 2 + carried, 1 + outputs)?;
-    // Some bodies declare the counter and the condition as vectors of one element.
-    let shapes = [0, 1].map(|input| vec![1; body.input_ranks[input].unwrap_or(0)]);
-    let own_inputs = node.node.inputs.len();
-    Operator::eager(move |cpu, inputs| {
-        let limit = optional_scalar(cpu, &inputs[..own_inputs], 0, "the trip count")?.unwrap_or(i64::MAX);
-        let mut goes_on = optional_scalar(cpu, &inputs[..own_inputs], 1, "the condition")?
-            .is_none_or(<bool as From<Bool>>::from);
-        let mut state =
-            (2..2 + carried).map(|index| Ok(value(inputs, index)?.to_value())).collect::<Result<Vec<_>>>()?;
-        let mut collected = vec![Vec::new(); outputs - carried];
-        let condition = Tensor::new(&shapes[1], &[Bool::from(true)])?;
-        let mut iteration = 0i64;
-        while goes_on && iteration < limit {
-            let counter = Tensor::new(&shapes[0], &[iteration])?;
-            let leading = [counter.view(), condition.view()].map(ValueRef::Tensor);
-            let mut results = body.run(leading.into_iter().chain(state.iter().map(Value::view)), inputs)?;
-            goes_on = scalar::<Bool>(cpu, results.remove(0).view().tensor()?, "the condition")?.into();
-            collect(&mut collected, results.drain(carried..))?;
-            (state, iteration) = (results, iteration + 1);
-        }
-        for (index, tensors) in (1 + carried..).zip(collected) {
-            state.push(body.stack(cpu, index, &tensors, 0)?.into());
-        }
-        Ok(state)
     })
 }
 
@@ -66,23 +36,42 @@ pub fn sequence_map(node: &mut Loader) -> Result<Operator> {
                 );
             }
         }
-        let mut collected = vec![Vec::new(); outputs];
+        let mut collected = Collected::new(outputs);
         for index in 0..len {
             let items = arguments.iter().map(|&argument| match argument {
                 ValueRef::Sequence(sequence) => ValueRef::Tensor(sequence.tensors[index].view()),
                 tensor => tensor,
             });
-            collect(&mut collected, body.run(items, inputs)?)?;
+            collected.push(body.run(items, inputs)?)?;
         }
-        let sequences = collected.into_iter().zip(&body.outputs);
+        let sequences = collected.into_lists().zip(&body.outputs);
         Ok(sequences.map(|(tensors, &(dtype, _))| Value::Sequence(Sequence { dtype, tensors })).collect())
     })
 }
 
-/// Adds each of one iteration's `results` to its list.
-fn collect(lists: &mut [Vec<Tensor>], results: impl IntoIterator<Item = Value>) -> Result<()> {
-    for (list, result) in lists.iter_mut().zip(results) {
-        list.push(result.into_tensor()?);
+/// For each of some outputs, what every iteration gave.
+struct Collected {
+    /// Each with its bytes.
+    lists: Vec<(Vec<Tensor>, usize)>,
+}
+
+impl Collected {
+    fn new(outputs: usize) -> Self {
+        Self { lists: vec![(Vec::new(), 0); outputs] }
     }
-    Ok(())
+
+    /// Adds each of one iteration's `results` to its list.
+    fn push(&mut self, results: impl IntoIterator<Item = Value>) -> Result<()> {
+        for ((list, bytes), result) in self.lists.iter_mut().zip(results) {
+            let tensor = result.into_tensor()?;
+            *bytes += tensor.data().bytes().len();
+            list.push(tensor);
+            limits::check_sequence(list.len(), *bytes)?;
+        }
+        Ok(())
+    }
+
+    fn into_lists(self) -> impl Iterator<Item = Vec<Tensor>> {
+        self.lists.into_iter().map(|(list, _)| list)
+    }
 }

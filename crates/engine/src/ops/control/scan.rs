@@ -1,9 +1,9 @@
 //! Scan: a loop over the slices of some tensors.
 
-use halfwise_graph::{Tensor, TensorView};
+use halfwise_graph::{Tensor, TensorView, limits};
 use halfwise_kernels::Cpu;
 
-use super::{Body, collect};
+use super::{Body, Collected};
 use crate::operator::{Loader, Operator, axis_index};
 use crate::ops::eager::{Inputs, optional_tensor, tensor};
 use crate::ops::numeric::read;
@@ -64,6 +64,7 @@ fn walks(node: &mut Loader, names: [&str; 2], count: usize) -> Result<Vec<Walk>>
 fn unstack<'a>(cpu: &Cpu, tensors: impl Iterator<Item = (TensorView<'a>, i64)>) -> Result<Vec<Vec<Tensor>>> {
     let slices = |(tensor, axis): (TensorView, i64)| {
         let axis = axis_index(axis, tensor.shape().len())?;
+        limits::check_sequence(tensor.shape()[axis], 0)?;
         cut(cpu, tensor, axis, &vec![1; tensor.shape()[axis]], false)
     };
     let lists = tensors.map(slices).collect::<Result<Vec<_>>>()?;
@@ -90,17 +91,19 @@ impl Scan {
         let steps = limit.unwrap_or(len as i64);
         ensure!((0..=len as i64).contains(&steps), "the length {steps} is out of range for {len} steps");
         let mut state: Vec<Tensor> = initial.iter().map(|tensor| tensor.to_tensor()).collect();
-        let mut collected = vec![Vec::new(); self.writes.len()];
+        let mut collected = Collected::new(self.writes.len());
         for (forward, backward) in (0..steps as usize).zip((0..steps as usize).rev()) {
             let current = slices.iter().zip(&self.reads);
             let current =
                 current.map(|(slices, &(_, reversed))| &slices[if reversed { backward } else { forward }]);
             let arguments = state.iter().chain(current).map(|tensor| ValueRef::Tensor(tensor.view()));
             let mut results = self.body.run(arguments, inputs)?;
-            collect(&mut collected, results.drain(self.carried..))?;
+            collected.push(results.drain(self.carried..))?;
             state = results.into_iter().map(Value::into_tensor).collect::<Result<_>>()?;
         }
-        for ((output, mut tensors), &(axis, reversed)) in (self.carried..).zip(collected).zip(&self.writes) {
+        for ((output, mut tensors), &(axis, reversed)) in
+            (self.carried..).zip(collected.into_lists()).zip(&self.writes)
+        {
             if reversed {
                 tensors.reverse();
             }
@@ -123,12 +126,12 @@ impl Scan {
         let lens = optional_tensor(inputs, 0)?.map(|lens| read::<i64>(cpu, lens.data()));
         let given = lens.as_ref().map_or(batch, |lens| lens.len());
         ensure!(given == batch, "there are {given} lengths for a batch of {batch}");
-        let mut collected = vec![Vec::new(); self.body.outputs.len()];
+        let mut collected = Collected::new(self.body.outputs.len());
         for sample in 0..batch {
             let arguments: Vec<TensorView> = samples.iter().map(|slices| slices[sample].view()).collect();
             let outputs = self.run(cpu, &arguments, lens.as_ref().map(|lens| lens[sample]), inputs)?;
-            collect(&mut collected, outputs.into_iter().map(Value::from))?;
+            collected.push(outputs.into_iter().map(Value::from))?;
         }
-        collected.iter().map(|tensors| stack(cpu, tensors, 0)).collect()
+        collected.into_lists().map(|tensors| stack(cpu, &tensors, 0)).collect()
     }
 }

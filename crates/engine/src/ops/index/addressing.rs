@@ -1,7 +1,7 @@
 //! The two ways in which indices name places, each shared by a gather and a scatter.
 
-use halfwise_kernels::Slice;
 use halfwise_kernels::strided::dense_strides;
+use halfwise_kernels::{Slice, halt};
 
 use super::positions;
 use crate::Result;
@@ -85,6 +85,6 @@ impl Tuples {
             coordinates
                 .fold(tuple / self.per_batch, |position, (coordinate, len)| position * len + coordinate)
         };
-        Ok((0..self.batches * self.per_batch).map(position).collect())
+        Ok(halt::collected((0..self.batches * self.per_batch).map(position)))
     }
 }

@@ -6,7 +6,7 @@ pub mod mask;
 pub mod scatter;
 pub mod select;
 
-use halfwise_kernels::{Cpu, DType, Slice};
+use halfwise_kernels::{Cpu, DType, Slice, halt};
 
 use super::numeric::read;
 use crate::Result;
@@ -29,18 +29,19 @@ pub fn position(index: i64, len: usize) -> Result<usize> {
 
 /// Resolves `indices` into axes of the lengths `lens`, which repeat.
 pub fn positions(indices: Slice, lens: &[usize]) -> Result<Vec<usize>> {
-    let mut lens = lens.iter().cycle();
-    let mut resolve = |index: i64| position(index, lens.next().copied().unwrap_or(0));
+    let (mut lens, mut positions) = (lens.iter().cycle(), halt::room(indices.len()));
+    let mut resolve = |index| position(index, lens.next().copied().unwrap_or(0)).map(|at| positions.push(at));
     match indices.dtype() {
-        DType::I32 => indices.typed::<i32>().iter().map(|&index| resolve(index.into())).collect(),
-        _ => indices.typed::<i64>().iter().map(|&index| resolve(index)).collect(),
-    }
+        DType::I32 => indices.typed::<i32>().iter().try_for_each(|&index| resolve(index.into())),
+        _ => indices.typed::<i64>().iter().try_for_each(|&index| resolve(index)),
+    }?;
+    Ok(positions)
 }
 
 /// Integers of any type, exactly.
 fn integers(cpu: &Cpu, values: Slice) -> Vec<i128> {
     match values.dtype() {
-        DType::U64 => values.typed::<u64>().iter().map(|&value| value.into()).collect(),
-        _ => read::<i64>(cpu, values).iter().copied().map(i128::from).collect(),
+        DType::U64 => halt::collected(values.typed::<u64>().iter().map(|&value| value.into())),
+        _ => halt::collected(read::<i64>(cpu, values).iter().copied().map(i128::from)),
     }
 }

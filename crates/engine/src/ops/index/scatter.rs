@@ -1,6 +1,6 @@
 //! Writing by index.
 
-use halfwise_kernels::{Cpu, DType, Slice, SliceMut, cast, with_bits};
+use halfwise_kernels::{Cpu, DType, Slice, SliceMut, cast, halt, with_bits};
 
 use super::addressing::{Elements, Tuples};
 use super::check_indices;
@@ -64,7 +64,7 @@ pub fn tensor_scatter(node: &mut Loader) -> Result<Operator> {
         let given = site.optional(2).map_or(batch, |starts| starts.len());
         ensure!(given == batch, "there are {given} write indices for a batch of {batch}");
         Ok(plan(cache, 1, None, move |cpu, starts| {
-            let mut positions = Vec::with_capacity(batch * rows * len);
+            let mut positions = halt::room(batch * rows * len);
             let starts = starts.map_or_else(|| vec![0i64; batch].into(), |starts| read(cpu, starts));
             for (sample, &start) in starts.iter().enumerate() {
                 ensure!(
@@ -148,7 +148,7 @@ fn reduce(cpu: &Cpu, reduction: Reduction, inputs: [Slice; 2], positions: &[usiz
     };
     let divide = (reduction == Reduction::Mean).then_some(|sum: i128, count| sum.div_euclid(count as i128));
     let totals = accumulate(data, &updates, positions, run, combine, divide);
-    let low_bits: Vec<i64> = totals.into_iter().map(|total| total as i64).collect();
+    let low_bits = halt::collected(totals.into_iter().map(|total| total as i64));
     cast::cast(cpu, low_bits[..].into(), output, false);
 }
 
@@ -161,7 +161,7 @@ fn accumulate<T: Copy>(
     combine: impl Fn(T, T) -> T,
     divide: Option<impl Fn(T, usize) -> T>,
 ) -> Vec<T> {
-    let mut counts = vec![1; totals.len() / run];
+    let mut counts = halt::filled(1, totals.len() / run);
     for (update, &position) in updates.chunks_exact(run).zip(positions) {
         counts[position] += 1;
         let targets = totals[position * run..].iter_mut();

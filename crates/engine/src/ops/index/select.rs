@@ -2,7 +2,7 @@
 
 use halfwise_graph::{Bool, DType, Tensor, TensorView};
 use halfwise_kernels::strided::{View, dense_strides};
-use halfwise_kernels::{Cpu, Slice};
+use halfwise_kernels::{Cpu, Slice, halt};
 
 use super::gather::take;
 use super::integers;
@@ -47,13 +47,13 @@ pub fn unique(node: &mut Loader) -> Result<Operator> {
         let keys = input.keys(cpu)?;
         let width = keys.len() / input.len().max(1);
         let key = |index: usize| &keys[index * width..][..width];
-        let mut order: Vec<usize> = (0..input.len()).collect();
+        let mut order = halt::collected(0..input.len());
         order.sort_by_key(|&index| key(index));
         let mut groups: Vec<&[usize]> = order.chunk_by(|&a, &b| key(a) == key(b)).collect();
         if !is_sorted {
             groups.sort_by_key(|group| group[0]);
         }
-        let mut inverse = vec![0; input.len()];
+        let mut inverse = halt::filled(0, input.len());
         for (number, group) in groups.iter().enumerate() {
             group.iter().for_each(|&index| inverse[index] = number);
         }
@@ -69,7 +69,10 @@ pub fn unique(node: &mut Loader) -> Result<Operator> {
 
 fn true_positions(cpu: &Cpu, values: Slice) -> Vec<usize> {
     let truths = read::<Bool>(cpu, values);
-    truths.iter().enumerate().filter_map(|(position, &truth)| bool::from(truth).then_some(position)).collect()
+    let found = (0..truths.len()).filter(|&position| truths[position].into());
+    let mut positions = halt::room(found.clone().count());
+    positions.extend(found);
+    positions
 }
 
 /// A tensor as a list of its slices along an axis or, without one, of its elements.
@@ -111,6 +114,6 @@ impl<'a> Slices<'a> {
             magnitude if value < 0.0 => -magnitude,
             magnitude => magnitude,
         };
-        Ok(read(cpu, slices.data()).iter().copied().map(key).collect())
+        Ok(halt::collected(read(cpu, slices.data()).iter().copied().map(key)))
     }
 }

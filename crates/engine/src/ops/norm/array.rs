@@ -1,9 +1,9 @@
 //! Whole tensors in float64, for that type and for normalisations that no model spends its time in.
 
 use halfwise_kernels::binary::Broadcast;
-use halfwise_kernels::{Cpu, Slice, SliceMut, cast};
+use halfwise_kernels::{Cpu, Slice, SliceMut, cast, halt};
 
-use crate::ops::numeric::read;
+use crate::ops::numeric::copy;
 
 /// The shapes that its methods take must broadcast to its own.
 #[derive(Clone)]
@@ -14,7 +14,7 @@ pub struct Array {
 
 impl Array {
     pub fn read(cpu: &Cpu, elements: Slice, shape: &[usize]) -> Self {
-        Self { shape: shape.to_vec(), values: read(cpu, elements).into_owned() }
+        Self { shape: shape.to_vec(), values: copy(cpu, elements) }
     }
 
     pub fn write(&self, cpu: &Cpu, output: Option<SliceMut>) {
@@ -39,7 +39,7 @@ impl Array {
 
     /// Reduces to `shape`.
     pub fn fold(&self, shape: &[usize], start: f64, join: impl Fn(f64, f64) -> f64) -> Self {
-        let mut values = vec![start; shape.iter().product()];
+        let mut values = halt::filled(start, shape.iter().product());
         pairs(&self.shape, shape, |own, total| values[total] = join(values[total], self.values[own]));
         Self { shape: shape.to_vec(), values }
     }

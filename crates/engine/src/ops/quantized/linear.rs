@@ -6,7 +6,7 @@ use halfwise_graph::{DType, ElemType, Tensor};
 use halfwise_kernels::binary::{self, Arithmetic, Broadcast};
 use halfwise_kernels::quantized::{self, Grid};
 use halfwise_kernels::reduce::{Reducer, Reduction};
-use halfwise_kernels::{Cpu, Operand, Slice, SliceMut, cast};
+use halfwise_kernels::{Cpu, Operand, Slice, SliceMut, cast, halt};
 
 use super::{check_among, check_zero_point};
 use crate::Result;
@@ -138,7 +138,7 @@ impl Sharing {
     fn parameters<'a>(&self, cpu: &Cpu, given: Slice<'a>) -> Cow<'a, [f32]> {
         let values = read::<f32>(cpu, given);
         let Some((Lanes { len, inner, .. }, block)) = self.ragged else { return values };
-        let mut repeated = Vec::with_capacity(self.plan.len());
+        let mut repeated = halt::room(self.plan.len());
         for blocks in values.chunks(len.div_ceil(block) * inner) {
             (0..len).for_each(|index| repeated.extend_from_slice(&blocks[index / block * inner..][..inner]));
         }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use halfwise_graph::{DType, Element, Tensor};
-use halfwise_kernels::Slice;
 use halfwise_kernels::binary::Broadcast;
 use halfwise_kernels::quantized::{self, Grid, PackedBytes};
+use halfwise_kernels::{Slice, halt};
 
 use super::{BYTES, check_among, check_zero_point};
 use crate::Result;
@@ -46,7 +46,7 @@ fn requantize(io: &mut Io, product: &Product, scales: &[Parameter; 2]) -> Result
     product.run(io, sums.data_mut().typed());
     let [row_scales, column_scales] = scales.each_ref().map(|scales| scales.values::<f32>(io));
     let ([rows, _, columns], divisor) = (product.sizes, read::<f32>(io.cpu, io.input(6))[0]);
-    let mut steps: Vec<f32> = Vec::with_capacity(sums.len());
+    let mut steps: Vec<f32> = halt::room(sums.len());
     for (index, sums) in sums.data().typed::<i32>().chunks(rows * columns).enumerate() {
         let [left, right] = product.matrices(index);
         for (sums, row_scale) in sums.chunks(columns).zip(&row_scales[left * rows..]) {
@@ -158,7 +158,7 @@ impl Parameter {
 
     /// Zeros if the input is left out.
     fn values<T: Element>(&self, io: &Io) -> Vec<T> {
-        let mut values = vec![T::default(); self.spread.len()];
+        let mut values = halt::filled(T::default(), self.spread.len());
         if let Some(given) = io.optional_input(self.input) {
             self.spread.expand(1, Slice::from(&*read::<T>(io.cpu, given)), 0, (&mut values[..]).into());
         }

@@ -6,6 +6,7 @@ use halfwise_kernels::activation::Activation;
 use crate::Result;
 use crate::operator::Loader;
 use crate::ops::activation::{exponential_unit, ln_1p_exp, logistic};
+use crate::ops::features::floats;
 
 type Formula = fn(f64, f64, f64) -> f64;
 
@@ -31,8 +32,8 @@ impl Function {
             names.len() == count || (count, names.len()) == (1, 2),
             "activations {names:?} must have {count} names"
         );
-        let mut parameters =
-            [floats(node, "activation_alpha")?, floats(node, "activation_beta")?].map(Vec::into_iter);
+        let mut parameters = [floats(node, "activation_alpha")?, floats(node, "activation_beta")?]
+            .map(|it| it.into_iter().flatten());
         let mut next = |which: usize, default: f32| parameters[which].next().unwrap_or(default);
         names[..count].iter().map(|name| Self::new(name, &mut next)).collect()
     }
@@ -70,13 +71,5 @@ impl Function {
 
     pub fn exact(&self, x: f64) -> f64 {
         (self.formula)(x, self.parameters[0].into(), self.parameters[1].into())
-    }
-}
-
-fn floats(node: &mut Loader, name: &str) -> Result<Vec<f32>> {
-    match node.attribute(name) {
-        None => Ok(Vec::new()),
-        Some(Attribute::Floats(values)) => Ok(values.clone()),
-        Some(_) => bail!("the attribute \"{name}\" must be a list of floats"),
     }
 }

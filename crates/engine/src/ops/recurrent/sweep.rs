@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use halfwise_graph::Tensor;
-use halfwise_kernels::{Cpu, Slice};
+use halfwise_kernels::{Cpu, Slice, halt};
 
 use super::cell::{Cell, State};
 use super::real::Real;
@@ -74,7 +74,7 @@ impl Sweep {
         direction: usize,
         lengths: &[usize],
     ) -> Result<Progress<T>> {
-        let zeros = |width: usize| vec![T::ZERO; self.batch * width];
+        let zeros = |width: usize| halt::filled(T::ZERO, self.batch * width);
         let initial = |given: Option<Slice>| {
             let (mut state, given) = (zeros(self.size), given.map(|given| read::<T>(io.cpu, given)));
             for (sequence, row) in state.chunks_exact_mut(self.size).enumerate() {
@@ -121,6 +121,7 @@ impl Sweep {
             let active = lengths.iter().enumerate().filter(|&(_, &len)| done < len).map(|(sequence, len)| {
                 (sequence, if network.directions[direction] { len - 1 - done } else { done })
             });
+            halt::checkpoint();
             cell.step(state, active.clone().map(input));
             for (sequence, step) in active {
                 history[(step * batch + sequence) * size..][..size]

@@ -1,6 +1,6 @@
 //! Resize and Upsample.
 
-use halfwise_graph::{Tensor, element_count};
+use halfwise_graph::{Tensor, limits};
 use halfwise_kernels::resample::Separable;
 use halfwise_kernels::{Slice, SliceMut, cast, with_bits};
 
@@ -10,7 +10,7 @@ use crate::Result;
 use crate::operator::{Loader, Operator, Planned, Setting, Site, distinct_axes};
 
 /// Each position along a resized axis takes a row in a table, so a mistaken size must not get that far.
-const MAX_LEN: usize = 1 << 26;
+const MAX_LEN: usize = 1 << 24;
 
 /// How the sizes that are asked for become one scale, if they do.
 type AspectPolicy = Option<fn(f64, f64) -> f64>;
@@ -67,9 +67,9 @@ impl Resizing {
         if shape.contains(&0) {
             return Ok(Planned::known(Tensor::zeros(input.dtype, &shape)?));
         }
-        let fits = element_count(&shape).is_some()
-            && stretches.iter().all(|it| !changes(it) || it.output <= MAX_LEN);
+        let fits = stretches.iter().all(|it| !changes(it) || it.output <= MAX_LEN);
         ensure!(fits && input.len() > 0, "the input {:?} cannot be resized to {shape:?}", input.shape);
+        limits::tensor_bytes(input.dtype, &shape)?;
 
         let stored = input.layout.arrange(&stretches);
         let tables = stored.iter().map(|it| (it.input, changes(it).then(|| self.interpolation.taps(*it))));

@@ -1,6 +1,6 @@
 //! DFT and STFT.
 
-use halfwise_graph::{DType, Tensor};
+use halfwise_graph::{DType, Tensor, limits};
 use halfwise_kernels::fft::{Complex, Fft};
 
 use super::{positive, required};
@@ -120,6 +120,7 @@ pub fn stft(node: &mut Loader) -> Result<Operator> {
 
 fn plan_fft(site: &Site, len: usize) -> Result<Fft> {
     ensure!((1..=LONGEST).contains(&len), "the transform's length is {len}, but must be from 1 to {LONGEST}");
+    limits::tensor_bytes(DType::F64, &[len, 2])?;
     Ok(Fft::new(site.cpu.isa(), len))
 }
 

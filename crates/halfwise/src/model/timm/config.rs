@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use halfwise_graph::Bytes;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::resnet::Block;
 use super::vgg;
 use crate::data::{Crop, IMAGENET_CLASSES, Interpolation, Recipe};
-use crate::files::read_text;
+use crate::files::{decode_text, read_text};
 use crate::{Error, Result};
 
 /// More would be a mistake, and naming each would exhaust memory.
@@ -187,7 +188,7 @@ impl Training {
 }
 
 /// Whether a download is a whole JSON document.
-pub(crate) fn check_config(path: &Path) -> Result<(), String> {
-    let text = read_text(path).map_err(|error| error.to_string())?;
+pub(crate) fn check_config(file: Bytes) -> Result<(), String> {
+    let text = decode_text(&file).map_err(|error| error.to_string())?;
     serde_json::from_str::<Json>(&text).map(drop).map_err(|error| malformed(error).to_string())
 }

@@ -78,6 +78,6 @@ fn diagnose(file: &[u8], error: &SafeTensorError) -> String {
 }
 
 /// Whether a download is a whole safetensors file.
-pub(crate) fn check_weights(path: &Path) -> Result<(), String> {
-    Weights::parse(map_file(path).map_err(|error| error.to_string())?).map(drop)
+pub(crate) fn check_weights(file: Bytes) -> Result<(), String> {
+    Weights::parse(file).map(drop)
 }
