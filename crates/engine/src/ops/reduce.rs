@@ -2,7 +2,7 @@
 
 use halfwise_graph::DType;
 use halfwise_kernels::reduce::{Pass, Reducer, Reduction};
-use halfwise_kernels::{Cpu, Slice, SliceMut, cast};
+use halfwise_kernels::{Cpu, Slice, SliceMut, cast, halt};
 
 use super::elementwise::{Kind, common_dtype};
 use super::numeric::{Numeric, read, with_wide};
@@ -117,7 +117,7 @@ pub fn run(cpu: &Cpu, reduction: &Reduction, reducer: Reducer, input: Slice, out
 /// The reducers that are exact on integers.
 fn plain<T: Numeric>(reduction: &Reduction, reducer: Reducer, values: &[T]) -> Vec<T> {
     let sum_of = |term: fn(T) -> T| {
-        fold(reduction, &values.iter().copied().map(term).collect::<Vec<_>>(), T::ZERO, T::plus)
+        fold(reduction, &halt::collected(values.iter().copied().map(term)), T::ZERO, T::plus)
     };
     match reducer {
         Reducer::Max => fold(reduction, values, T::LOWEST, T::greatest),
@@ -137,11 +137,11 @@ fn plain<T: Numeric>(reduction: &Reduction, reducer: Reducer, values: &[T]) -> V
 fn log_sum_exp(reduction: &Reduction, values: &[f64]) -> Vec<f64> {
     let maxima = plain(reduction, Reducer::Max, values).into_iter();
     let shifts: Vec<f64> = maxima.map(|max| if max.is_finite() { max } else { 0.0 }).collect();
-    let mut terms = values.to_vec();
+    let mut terms = halt::collected(values.iter().copied());
     subtract_results(reduction, &shifts, &mut terms);
     // The ones that the maxima give are summed apart, or they would swallow small terms.
     let sum_of =
-        |term: fn(&f64) -> f64| plain(reduction, Reducer::Sum, &terms.iter().map(term).collect::<Vec<_>>());
+        |term: fn(&f64) -> f64| plain(reduction, Reducer::Sum, &halt::collected(terms.iter().map(term)));
     let ones = sum_of(|&term| f64::from(term == 0.0));
     let others = sum_of(|&term| if term == 0.0 { 0.0 } else { term.exp() });
     let sums = ones.iter().zip(others).map(|(ones, others)| ones - 1.0 + others);
@@ -159,7 +159,7 @@ pub fn subtract_results(reduction: &Reduction, results: &[f64], values: &mut [f6
 
 fn fold<T: Copy>(reduction: &Reduction, values: &[T], neutral: T, join: impl Fn(T, T) -> T) -> Vec<T> {
     let fold_once = |pass: Pass, values: &[T]| {
-        let mut totals = vec![neutral; pass.output_len()];
+        let mut totals = halt::filled(neutral, pass.output_len());
         for (row, totals) in totals.chunks_mut(pass.inner.max(1)).enumerate() {
             let (start, rows) = pass.source(row);
             for values in values[start..].chunks(pass.inner).take(rows) {

@@ -1,6 +1,6 @@
 //! Reading by index.
 
-use halfwise_kernels::{Cpu, Slice, SliceMut, with_bits};
+use halfwise_kernels::{Cpu, Slice, SliceMut, halt, with_bits};
 
 use super::addressing::{Elements, Tuples};
 use super::{check_indices, positions};
@@ -68,7 +68,7 @@ pub fn reverse_sequence(node: &mut Loader) -> Result<Operator> {
         ensure!(site.shape(1) == [batch], "the lengths {:?} do not fit a batch of {batch}", site.shape(1));
         let run = shape[2..].iter().product();
         Ok(Planned::run([shape], move |io| {
-            let mut positions: Vec<usize> = (0..batch * steps).collect();
+            let mut positions = halt::collected(0..batch * steps);
             for (sample, len) in read::<i64>(io.cpu, io.input(1)).iter().copied().enumerate() {
                 ensure!(
                     (0..=steps as i64).contains(&len),
