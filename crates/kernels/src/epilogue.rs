@@ -6,8 +6,9 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use crate::activation::Activation;
 use crate::aligned::CACHE_LINE;
 use crate::disjoint::Disjoint;
+use crate::math::coarse;
 use crate::simd::{Simd, Vector};
-use crate::{DType, Float, Isa, Slice, SliceMut, convert, math, vectorized, with_float, with_simd};
+use crate::{DType, Float, Isa, Slice, SliceMut, convert, vectorized, with_float, with_simd};
 
 /// `activation(sum * scale + bias + residual)`, with a scale and a bias for each output channel.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +25,8 @@ pub(crate) struct Destination<'a> {
     isa: Isa,
     epilogue: Epilogue<'a>,
     output: Disjoint<'a>,
+    /// The type whose precision the results must have.
+    precision: DType,
 }
 
 /// Where a block of sums belongs.
@@ -37,17 +40,24 @@ impl<'a> Destination<'a> {
     pub fn new(isa: Isa, epilogue: Epilogue<'a>, output: SliceMut<'a>) -> Self {
         assert_eq!(epilogue.scale.len(), epilogue.bias.len());
         assert!(epilogue.residual.is_none_or(|residual| residual.len() == output.len()));
-        Self { isa, epilogue, output: Disjoint::new(output) }
+        Self { isa, epilogue, precision: output.dtype(), output: Disjoint::new(output) }
+    }
+
+    /// For a float32 output that stands in for one of a narrower type.
+    pub fn as_precise_as(self, precision: DType) -> Self {
+        Self { precision, ..self }
     }
 
     /// Starts fetching the residual that [`finish`](Self::finish) will add, while the sums are made.
-    pub fn prefetch(&self, region: &Region) {
+    pub fn prefetch(&self, Region { rows, columns }: &Region) {
         let Some(residual) = self.epilogue.residual else { return };
-        for row in region.rows.clone() {
-            for line in residual.range(self.span(row, &region.columns)).bytes().chunks(CACHE_LINE) {
-                with_simd!(self.isa, simd => simd.prefetch(line.as_ptr()));
+        let first = residual.range(self.span(rows.start, columns)).bytes();
+        let stride = self.epilogue.scale.len() * residual.dtype().size();
+        with_simd!(self.isa, simd => for line in first.chunks(CACHE_LINE) {
+            for row in 0..rows.len() {
+                simd.prefetch(line.as_ptr().wrapping_add(row * stride));
             }
-        }
+        });
     }
 
     /// Applies the epilogue to `sums`, whose rows are `stride` apart, and stores them. `sums` is
@@ -93,11 +103,16 @@ impl<'a> Destination<'a> {
             Some(Activation::Clip { min, max }) => Some(Clamp { min, max }),
             Some(_) => None,
         };
+        let is_coarse = self.precision == DType::F16;
         // SAFETY: the slicings above cover every row, and the caller has the region to itself.
         unsafe {
             match (clamp, activation) {
                 (Some(clamp), _) => block.store(clamp, output),
-                (_, Some(Activation::Silu)) if T::DTYPE == DType::F16 => block.store(SiluForFloat16, output),
+                (_, Some(Activation::Silu)) if T::DTYPE != DType::BF16 && is_coarse => {
+                    block.store(Silu, output)
+                }
+                (_, Some(Activation::Gelu)) if T::DTYPE == DType::F16 => block.store(Gelu, output),
+                (_, Some(Activation::GeluTanh)) if T::DTYPE == DType::F16 => block.store(GeluTanh, output),
                 // Any other activation takes a pass over the block.
                 _ => {
                     block.store(Clamp::NONE, (block.sums, stride));
@@ -133,15 +148,20 @@ impl Inlined for Clamp {
     }
 }
 
-#[derive(Clone, Copy)]
-struct SiluForFloat16;
+macro_rules! coarse_activations {
+    ($($name:ident => $function:ident),*) => {$(
+        #[derive(Clone, Copy)]
+        struct $name;
 
-impl Inlined for SiluForFloat16 {
-    #[inline(always)]
-    fn apply<V: Vector>(self, value: V) -> V {
-        math::silu_for_float16(value)
-    }
+        impl Inlined for $name {
+            #[inline(always)]
+            fn apply<V: Vector>(self, value: V) -> V {
+                coarse::$function(value)
+            }
+        }
+    )*};
 }
+coarse_activations!(Silu => silu, Gelu => gelu, GeluTanh => gelu_tanh);
 
 /// Rows of sums, as wide as `scale` and `bias`.
 struct Block<'a, S, T> {
@@ -230,27 +250,29 @@ mod tests {
     use crate::testing::Array;
 
     #[test]
-    fn silu_is_right_at_every_size() {
+    fn coarse_activations_are_right_at_every_size() {
         let halves = (0..=u16::MAX).map(|bits| crate::f16::from_bits(bits).to_f32());
         let sums: Vec<f32> =
             halves.map(|value| if value.abs() < 1e4 { value * 1.0003 } else { value }).collect();
-        let exact = |x: f64| if x == f64::NEG_INFINITY { 0.0 } else { x / (1.0 + (-x).exp()) };
-        let expected: Vec<_> =
-            sums.iter().map(|&x| exact(x.into())).map(|y| (y, y.abs() * 2f64.powi(-11) / 100.0)).collect();
-        for isa in Isa::available() {
-            let mut output = Array::unwritten(DType::F16, sums.len());
-            let epilogue = Epilogue {
-                scale: &[1.0; 64],
-                bias: &[0.0; 64],
-                residual: None,
-                activation: Some(Activation::Silu),
-            };
-            let region = Region { rows: 0..sums.len() / 64, columns: 0..64 };
-            // SAFETY: there is no other task.
-            unsafe {
-                Destination::new(isa, epilogue, output.slice_mut()).finish(&mut sums.clone(), 64, &region)
-            };
-            output.assert_close(&expected, isa.name());
+        for activation in [Activation::Silu, Activation::Gelu, Activation::GeluTanh] {
+            for isa in Isa::available() {
+                let mut precise = sums.clone();
+                activation.apply(isa, &mut precise);
+                let slack = |y: f64| (y.abs() * 2f64.powi(-11)).max(2f64.powi(-25)) / 50.0;
+                let expected: Vec<_> = precise.into_iter().map(f64::from).map(|y| (y, slack(y))).collect();
+                let epilogue = Epilogue {
+                    scale: &[1.0; 64],
+                    bias: &[0.0; 64],
+                    residual: None,
+                    activation: Some(activation),
+                };
+                let mut output = Array::unwritten(DType::F16, sums.len());
+                let region = Region { rows: 0..sums.len() / 64, columns: 0..64 };
+                let destination = Destination::new(isa, epilogue, output.slice_mut());
+                // SAFETY: there is no other task.
+                unsafe { destination.finish(&mut sums.clone(), 64, &region) };
+                output.assert_close(&expected, &format!("{isa} {activation:?}"));
+            }
         }
     }
 }

@@ -12,8 +12,8 @@ use crate::aligned::CACHE_LINE;
 use crate::simd::{MAX_LANES, Mask, Simd, TILE_VECTORS, Vector, for_each_vector};
 use crate::{DType, Float, Isa, Scratch, vectorized, with_float, with_simd};
 
-/// The weights that all rows meet before the next ones: half of L1.
-const SLAB_BYTES: usize = 16 << 10;
+/// The weights that all rows meet before the next ones. They share L1 with the lists and the sums.
+const SLAB_BYTES: usize = 12 << 10;
 const MAX_SLAB_DEPTH: usize = SLAB_BYTES / (GROUP_COLUMNS * 2);
 /// Fewer rows wait for their weights to arrive, whatever they skip.
 const LEAST_ROWS: usize = 8;

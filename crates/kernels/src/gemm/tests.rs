@@ -133,7 +133,7 @@ fn skipping_zeros_changes_no_bit() {
 
 #[test]
 fn zero_times_an_infinite_weight_is_nan() {
-    let mut right = vec![1.0; 8 * 64];
+    let mut right = vec![1.0f32; 8 * 64];
     // It is finite until it is rounded.
     right[3] = 1e5;
     for cpu in cpus() {

@@ -128,18 +128,6 @@ pub fn sigmoid<V: Vector>(x: V) -> V {
     one / reduced.exp_of_rest().mul_add(reduced.field.low_bits_as_exponent(), one)
 }
 
-/// `x / (1 + e⁻ˣ)` in two thirds of the operations, to within a hundredth of a float16's last place.
-#[inline(always)]
-pub fn silu_for_float16<V: Vector>(x: V) -> V {
-    // At -30 the result has long been zero in float16.
-    let (x, offset) = (x.no_less_than(-30.0), ROUNDER + EXPONENT_BIAS);
-    let bounded = x.at_most(x.splat(30.0));
-    let field = bounded.mul_add(x.splat(-LOG2_E), x.splat(offset));
-    let rest = bounded.mul_add(x.splat(LOG2_E), field - offset);
-    let power = polynomial(rest, [0.9999993, -0.6931218, 0.24024744, -0.055917863, 0.009570102]);
-    x / power.mul_add(field.low_bits_as_exponent(), x.splat(1.0))
-}
-
 /// The hyperbolic tangent.
 #[inline(always)]
 pub fn tanh<V: Vector>(x: V) -> V {

@@ -4,6 +4,7 @@
 //! result never depends on its neighbours. The coefficients are minimax fits of the relative error,
 //! rounded to float32 one at a time with the rest fitted anew.
 
+pub mod coarse;
 mod exponential;
 mod logarithm;
 mod normal;
@@ -12,7 +13,7 @@ mod power;
 mod tests;
 mod trigonometric;
 
-pub use exponential::{Decay, exp, exp_m1, exp_nonpositive, sigmoid, silu_for_float16, tanh};
+pub use exponential::{Decay, exp, exp_m1, exp_nonpositive, sigmoid, tanh};
 pub use logarithm::{ln, ln_1p};
 pub use normal::{NORMAL_LIMIT, erf, gaussian, tail_ratio};
 pub use power::pow;
