@@ -35,6 +35,12 @@ impl Axis {
         usize::try_from(self.position(output, tap)).ok().filter(|&position| position < self.input)
     }
 
+    /// The input positions from the first to the last that the windows at `outputs` span.
+    pub(crate) fn reach(&self, outputs: Range<usize>) -> Range<usize> {
+        let inside = |position: isize| position.clamp(0, self.input as isize) as usize;
+        inside(self.position(outputs.start, 0))..inside(self.position(outputs.end - 1, self.kernel - 1) + 1)
+    }
+
     /// The taps of the window at `output` that fall inside the input.
     #[inline(always)]
     pub fn inner_taps(&self, output: usize) -> Range<usize> {

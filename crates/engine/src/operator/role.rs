@@ -1,9 +1,13 @@
 //! What fusion may know of a kernel.
 
+use std::sync::Arc;
+
 use halfwise_kernels::activation::Activation;
 use halfwise_kernels::binary::Arithmetic;
+use halfwise_kernels::conv::{Convolution, Filter};
 use halfwise_kernels::gemm::Sizes;
 use halfwise_kernels::strided::View;
+use halfwise_kernels::window::Window;
 
 /// What a kernel does to the elements in memory, where that lets it be fused with its neighbours.
 ///
@@ -37,11 +41,12 @@ pub(crate) enum Role {
     Softmax {
         len: usize,
     },
-    /// A 1×1 convolution. If it is given the input [`GATE`](Self::GATE), which is `[images, channels]`,
-    /// it multiplies its first input by that.
-    Pointwise {
-        images: usize,
-        channels: usize,
+    /// A convolution, with its weights if they are constant. If it is pointwise with one group and is
+    /// given the input [`GATE`](Self::GATE), which is `[images, channels]`, it multiplies its first input by that.
+    Convolution {
+        window: Box<Window>,
+        filter: Filter,
+        packed: Option<Arc<Convolution>>,
     },
     /// Plain matrix products. The views are `[products, rows, depth]` and `[products, depth, columns]`.
     MatMul(Sizes, [View; 2]),

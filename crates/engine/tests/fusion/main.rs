@@ -1,6 +1,7 @@
 //! Each fusion fires where it should, only there, and leaves the results as they were.
 
 mod attention;
+mod convolution;
 mod elementwise;
 mod norm;
 

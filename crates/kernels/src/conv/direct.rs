@@ -13,7 +13,7 @@ use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, convert, vectorize
 
 /// One matrix for each group.
 #[derive(Debug)]
-pub(super) struct Weights(PackedMatrices);
+pub(super) struct Weights(pub PackedMatrices);
 
 impl Weights {
     pub fn new(cpu: &Cpu, filter: &Filter, weights: Slice, dtype: DType) -> Self {

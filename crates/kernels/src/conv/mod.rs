@@ -7,9 +7,11 @@ mod merged;
 mod tests;
 mod winograd;
 
+pub use depthwise::Expansion;
 pub use winograd::TileSize;
 
 use crate::epilogue::Epilogue;
+use crate::gemm::DepthBlocks;
 use crate::window::Window;
 use crate::{Cpu, DType, Slice, SliceMut};
 
@@ -129,18 +131,56 @@ impl Convolution {
     ) {
         let filter = &self.filter;
         assert!(gate.is_none() || (window.is_pointwise() && filter.groups == 1));
-        assert_eq!((window.taps(), epilogue.scale.len()), (filter.taps, filter.outputs));
-        assert_eq!(input.len(), window.input_pixels() * filter.inputs);
-        assert_eq!(output.len(), window.output_pixels() * filter.outputs);
+        self.check(window, filter.inputs, input, &epilogue, &output);
         if output.is_empty() {
             return;
         }
         let call = Call { cpu, filter, window, input };
         match &self.weights {
             Weights::Direct(weights) => weights.run(call, gate, epilogue, output),
-            Weights::Depthwise(weights) => weights.run(call, epilogue, output),
+            Weights::Depthwise(weights) => weights.run(call, None, epilogue, output),
             Weights::Winograd(weights) => weights.run(call, epilogue, output),
         }
+    }
+
+    /// Whether this convolution, given a pointwise window, can run inside `next`.
+    pub fn can_expand_for(&self, next: &Self) -> bool {
+        let Filter { inputs, outputs, groups, taps } = self.filter;
+        let is_one_block = (groups, taps, DepthBlocks::new(inputs).count) == (1, 1, 1) && inputs > 0;
+        let are_paired =
+            matches!((&self.weights, &next.weights), (Weights::Direct(_), Weights::Depthwise(_)));
+        is_one_block && are_paired && outputs == next.filter.inputs
+    }
+
+    /// This convolution as part of one that it [can expand for](Self::can_expand_for). `epilogue` has
+    /// no residual, and `dtype` is the type of the value between the two.
+    pub fn expansion<'a>(&'a self, epilogue: Epilogue<'a>, dtype: DType) -> Expansion<'a> {
+        let Weights::Direct(direct::Weights(weights)) = &self.weights else { unreachable!("it can expand") };
+        assert!(epilogue.residual.is_none());
+        Expansion { weights, epilogue, dtype }
+    }
+
+    /// Like [`run`](Self::run), on what an [`expansion`](Self::expansion) makes of `input`.
+    pub fn run_expanded(
+        &self,
+        cpu: &Cpu,
+        window: &Window,
+        input: Slice,
+        expansion: Expansion,
+        epilogue: Epilogue,
+        output: SliceMut,
+    ) {
+        let Weights::Depthwise(weights) = &self.weights else { unreachable!("it has an expansion") };
+        self.check(window, expansion.weights.depth(), input, &epilogue, &output);
+        if !output.is_empty() {
+            weights.run(Call { cpu, filter: &self.filter, window, input }, Some(expansion), epilogue, output);
+        }
+    }
+
+    fn check(&self, window: &Window, channels: usize, input: Slice, epilogue: &Epilogue, output: &SliceMut) {
+        assert_eq!((window.taps(), epilogue.scale.len()), (self.filter.taps, self.filter.outputs));
+        assert_eq!(input.len(), window.input_pixels() * channels);
+        assert_eq!(output.len(), window.output_pixels() * self.filter.outputs);
     }
 }
 

@@ -90,6 +90,52 @@ fn depthwise_matches_float64() {
 }
 
 #[test]
+fn an_expansion_gives_the_bits_of_two_steps_in_float32() {
+    let mut random = Random(13);
+    let large = [square(7, 3, 1), square(15, 5, 2), Window { batch: 1, ..square(59, 3, 2) }];
+    let shapes = [[1, 2], [5, 31], [16, 32], [7, 41], [24, 72]];
+    let flat = windows().into_iter().chain(large).filter(|window| window.axes[0].kernel == 1);
+    for (window, [inputs, channels]) in flat.zip(shapes.into_iter().cycle()) {
+        let (dtype, pixels) = (FLOATS[random.bits() as usize % 3], window.input_pixels());
+        let filters = [
+            (Algorithm::Direct, Filter { inputs, outputs: channels, groups: 1, taps: 1 }),
+            (
+                Algorithm::Depthwise,
+                Filter { inputs: channels, outputs: channels, groups: channels, taps: window.taps() },
+            ),
+        ];
+        let (input, len) = (random.array(dtype, pixels * inputs), window.output_pixels() * channels);
+        let epilogues = [0, len].map(|len| TestEpilogue::new(&mut random, dtype, channels, len));
+        let (first, second) = (Epilogue { residual: None, ..epilogues[0].borrow() }, epilogues[1].borrow());
+        for cpu in cpus() {
+            let [pointwise, depthwise] = filters.map(|(algorithm, filter)| {
+                Convolution::new(
+                    &cpu,
+                    algorithm,
+                    filter,
+                    random.values(channels * filter.depth())[..].into(),
+                    dtype,
+                )
+            });
+            assert!(pointwise.can_expand_for(&depthwise) && !depthwise.can_expand_for(&pointwise));
+            let mut between = Array::unwritten(DType::F32, pixels * channels);
+            let [mut apart, mut together] = [0; 2].map(|_| Array::unwritten(dtype, len));
+            pointwise.run(
+                &cpu,
+                &Window::new(pixels, &[Axis::UNIT]),
+                input.slice(),
+                first,
+                between.slice_mut(),
+            );
+            depthwise.run(&cpu, &window, between.slice(), second, apart.slice_mut());
+            let expansion = pointwise.expansion(first, dtype);
+            depthwise.run_expanded(&cpu, &window, input.slice(), expansion, second, together.slice_mut());
+            assert!(together.to_f64() == apart.to_f64(), "{} {dtype} {filters:?} {window:?}", cpu.isa());
+        }
+    }
+}
+
+#[test]
 fn the_thread_count_does_not_change_the_bits() {
     let (mut random, window) = (Random(5), square(19, 3, 1));
     for groups in [1, 2, 80] {

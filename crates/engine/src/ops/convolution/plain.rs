@@ -29,10 +29,7 @@ pub fn conv(node: &mut Loader) -> Result<Operator> {
         };
         let (window, shape) = geometry.place(&kernel, site.shape(0))?;
         let (filter, bias) = (kernel.filter, kernel.bias(site, &bias)?);
-        let role = match window.is_pointwise() && filter.groups == 1 {
-            true => Role::Pointwise { images: window.batch, channels: filter.inputs },
-            false => Role::Opaque,
-        };
+        let role = Role::Convolution { window: window.into(), filter, packed: packed.clone() };
         let planned = Planned::product(
             &shape,
             filter.depth(),

@@ -25,7 +25,9 @@ pub(super) fn fuse(steps: &mut Steps) {
 
 /// The images and the gate whose product only `step` reads.
 fn factors(step: &Step, steps: &Steps, links: &Links) -> Option<[BufferId; 2]> {
-    let Role::Pointwise { images, channels } = *step.role() else { return None };
+    let Role::Convolution { window, filter, .. } = step.role() else { return None };
+    (window.is_pointwise() && filter.groups == 1).then_some(())?;
+    let (images, channels) = (window.batch, filter.inputs);
     links.readers::<1>(step.input())?;
     let multiply = steps.steps[links.writers[step.input()]?].as_ref()?;
     let pixels = steps.buffers[step.input()].len().checked_div(images * channels)?;

@@ -8,6 +8,7 @@ mod attention;
 mod casts;
 mod epilogue;
 mod excitation;
+mod expansion;
 mod flow;
 mod gate;
 mod norm;
@@ -32,6 +33,9 @@ pub(super) fn fuse(options: &Options, steps: &mut Steps) {
     }
     epilogue::fuse(cpu, steps);
     casts::absorb(steps);
+    if is_for_cpu {
+        expansion::fuse(steps);
+    }
 }
 
 /// One kernel for what an exporter wrote out as several nodes.

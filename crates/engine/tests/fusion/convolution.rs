@@ -1,0 +1,31 @@
+use crate::{assert_near_misses, steps};
+
+const BLOCK: &str = "
+    x = input f32 2,5,9,8; wide = weight f32 40,5,1,1; each = weight f32 40,1,3,3; bias = weight f32 40;
+    a = Conv x wide bias; b = Relu a;
+    c = Conv b each bias group=40 pads=1,1,1,1 strides=2,1; y = Sigmoid c;";
+
+#[test]
+fn a_pointwise_convolution_runs_inside_the_depthwise_one_after_it() {
+    for listing in [BLOCK, &BLOCK.replace("f32", "f16")] {
+        assert_eq!(steps(listing), "Layout Conv+Relu+Conv+Sigmoid Layout");
+    }
+    assert_near_misses(
+        "Relu+Conv",
+        BLOCK,
+        &[
+            ("y = Sigmoid c;", "y = Sigmoid c; y2 = Neg b;"),
+            ("a = Conv x wide bias", "a = Conv x wide bias strides=2,2"),
+            ("a = Conv x wide bias", "a = Conv x wide bias pads=1,0,0,0"),
+            ("40,5,1,1", "40,5,1,2"),
+            ("wide = weight", "wide = input"),
+            ("b = Relu a;", "r = Conv x wide; n = Neg r; s = Add a n; b = Relu s;"),
+        ],
+    );
+}
+
+#[test]
+fn the_depthwise_convolution_keeps_its_residual() {
+    let listing = BLOCK.replace("strides=2,1; y = Sigmoid c", "; r = Conv x wide; n = Neg r; y = Add c n");
+    assert!(steps(&listing).contains("Conv+Relu+Conv+Add"));
+}

@@ -1,0 +1,125 @@
+//! Where a depthwise convolution's input lines come from.
+
+use std::ops::Range;
+
+use super::{BLOCK, CHUNK_PIXELS};
+use crate::conv::Call;
+use crate::epilogue::{Destination, Epilogue, Region};
+use crate::gemm::tile::{Prefetch, TILE_ROWS, Tile};
+use crate::gemm::{Matrix, PackedMatrices};
+use crate::{DType, Isa, Scratch};
+
+/// A 1×1 convolution whose result only a depthwise one reads, and so need never be stored.
+#[derive(Clone, Copy)]
+pub struct Expansion<'a> {
+    pub(in crate::conv) weights: &'a PackedMatrices,
+    pub(in crate::conv) epilogue: Epilogue<'a>,
+    /// The type whose precision its result must have. It stays float32 all the same.
+    pub(in crate::conv) dtype: DType,
+}
+
+/// The lines of one plane, for one block of channels at a time.
+pub(super) struct Source<'a> {
+    isa: Isa,
+    /// A row for each pixel from the plane's first.
+    pixels: Matrix<'a>,
+    width: usize,
+    channels: Range<usize>,
+    product: Option<Product<'a>>,
+}
+
+/// An [`Expansion`] at work on a band.
+struct Product<'a> {
+    expansion: Expansion<'a>,
+    /// The band's input lines, and their values.
+    lines: Range<usize>,
+    left: Scratch,
+    /// The lines whose sums are at hand, and those sums.
+    ready: Range<usize>,
+    sums: Scratch,
+    /// The present block's scale and bias.
+    affine: [[f32; BLOCK]; 2],
+    prefetch: Option<Prefetch>,
+}
+
+impl<'a> Source<'a> {
+    /// Only `lines` will be asked for.
+    pub fn new(
+        call: Call<'a>,
+        expansion: Option<Expansion<'a>>,
+        first_pixel: usize,
+        lines: Range<usize>,
+    ) -> Self {
+        let (isa, width) = (call.cpu.isa(), call.window.axes[2].input);
+        let depth = expansion.map_or(call.filter.inputs, |expansion| expansion.weights.depth());
+        let pixels = Matrix::row_major(call.input, depth).offset(first_pixel * depth);
+        let product = expansion.map(|expansion| {
+            let mut left = Scratch::new(lines.len() * width * depth);
+            pixels.read(isa, lines.start * width..lines.end * width, 0..depth, &mut left, depth);
+            let sums = Scratch::new(CHUNK_PIXELS.max(width) * BLOCK);
+            Product { expansion, lines, left, ready: 0..0, sums, affine: [[0.0; BLOCK]; 2], prefetch: None }
+        });
+        Self { isa, pixels, width, channels: 0..0, product }
+    }
+
+    /// Moves on to another block of channels, whose lines are then asked for in order.
+    pub fn start(&mut self, channels: Range<usize>) {
+        if let Some(product) = &mut self.product {
+            let Epilogue { scale, bias, .. } = product.expansion.epilogue;
+            for (own, all) in product.affine.iter_mut().zip([scale, bias]) {
+                own[..channels.len()].copy_from_slice(&all[channels.clone()]);
+            }
+            (product.ready, product.prefetch) = (0..0, None);
+        }
+        self.channels = channels;
+    }
+
+    /// Writes the first pixels of line `y`, as many as `target` has blocks for.
+    pub fn write(&mut self, y: usize, target: &mut [f32]) {
+        let (isa, width, pixels) = (self.isa, self.width, target.len() / BLOCK);
+        let Some(product) = self.product.as_mut().filter(|_| pixels > 0) else {
+            return self.pixels.read(
+                isa,
+                y * width..y * width + pixels,
+                self.channels.clone(),
+                target,
+                BLOCK,
+            );
+        };
+        if !product.ready.contains(&y) {
+            product.multiply(isa, y, width, self.channels.clone());
+        }
+        let (Expansion { epilogue, dtype, .. }, [scale, bias]) = (product.expansion, &product.affine);
+        let destination =
+            Destination::new(isa, Epilogue { scale, bias, ..epilogue }, target.into()).as_precise_as(dtype);
+        let sums = &mut product.sums[(y - product.ready.start) * width * BLOCK..];
+        // SAFETY: no other task has this destination.
+        unsafe {
+            destination.finish(sums, BLOCK, &Region { rows: 0..pixels, columns: 0..self.channels.len() })
+        };
+    }
+}
+
+impl Product<'_> {
+    /// Computes the sums of line `y`, and of those after it while they fit in a chunk.
+    fn multiply(&mut self, isa: Isa, y: usize, width: usize, channels: Range<usize>) {
+        let weights = self.expansion.weights;
+        let rest = self.lines.end - y;
+        self.ready = y..y + rest.div_ceil(rest.div_ceil((CHUNK_PIXELS / width).max(1)));
+        let panels = weights.panels(0, 0, channels.clone());
+        let prefetch = self.prefetch.get_or_insert_with(|| {
+            let next = if channels.end < weights.columns() { channels.end } else { 0 };
+            let next = weights.panels(0, 0, next..weights.columns().min(next + BLOCK));
+            Prefetch::new(next, panels, (rest * width).div_ceil(TILE_ROWS))
+        });
+        let mut tile = Tile {
+            rows: self.ready.len() * width,
+            left: &self.left[(y - self.lines.start) * width * panels.depth..],
+            left_stride: panels.depth,
+            sums: &mut self.sums,
+            sums_stride: BLOCK,
+            accumulate: false,
+        };
+        tile.multiply(isa, panels, prefetch);
+    }
+}
