@@ -1,6 +1,6 @@
 //! Moving runs of values between their storage type and float32, on the calling thread.
 
-use crate::simd::{MAX_LANES, Simd};
+use crate::simd::Simd;
 use crate::{Float, Isa, Slice, SliceMut, vectorized, with_float};
 
 /// Converts `source`, which need not be aligned, to float32.
@@ -40,7 +40,11 @@ pub(crate) fn copy_bytes<S: Simd, T: Float, B: Float>(simd: S, source: &[u8], ta
 #[inline(always)]
 unsafe fn copy_from<S: Simd, A: Float, B: Float>(simd: S, source: *const A, target: &mut [B]) {
     let Some(last) = target.len().checked_sub(S::LANES) else {
-        for index in 0..MAX_LANES.min(target.len()) {
+        if S::HAS_MASKS {
+            // SAFETY: `source` has `target.len()` elements, which are less than a vector.
+            return simd.store_partial(unsafe { simd.read_partial(source, target.len(), 0.0) }, target);
+        }
+        for index in 0..S::LANES.min(target.len()) {
             // SAFETY: `index` is below `target.len()`.
             target[index] = B::narrow(unsafe { source.add(index).read_unaligned() }.widen());
         }

@@ -50,6 +50,11 @@ impl Cpu {
         Self { isa, threads, allowed: threads, pool: Arc::default() }
     }
 
+    /// The same threads, with [float16 sums](Isa::with_half_sums) where the instruction set has them.
+    pub fn with_half_sums(self) -> Self {
+        Self { isa: self.isa.with_half_sums(), ..self }
+    }
+
     pub fn isa(&self) -> Isa {
         self.isa
     }

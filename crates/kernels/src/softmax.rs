@@ -47,7 +47,7 @@ pub(crate) fn greatest<S: Simd>(simd: S, values: &[f32]) -> f32 {
     }
     let mut lanes = [f32::NEG_INFINITY; MAX_LANES];
     simd.store(even.at_least(odd), &mut lanes);
-    lanes.into_iter().fold(f32::NEG_INFINITY, |greatest, lane| if lane > greatest { lane } else { greatest })
+    lanes[..S::LANES].iter().fold(f32::NEG_INFINITY, |most, &lane| if lane > most { lane } else { most })
 }
 
 #[inline(always)]
@@ -135,7 +135,7 @@ fn finishing(form: Form, [ties, rest]: [f32; 2]) -> (f32, f32) {
 mod tests {
     use super::*;
     use crate::DType;
-    use crate::testing::{Array, FLOATS, Random, cpus};
+    use crate::testing::{Array, FLOATS, Random, affordable, cpus};
 
     fn reference(form: Form, len: usize, inner: usize, input: &[f64]) -> Vec<(f64, f64)> {
         let one = |index: usize| {
@@ -152,7 +152,8 @@ mod tests {
     #[test]
     fn matches_float64() {
         let mut random = Random(8);
-        let sizes = [(1, 1), (7, 1), (8, 1), (9, 1), (1025, 1), (5, 7), (5, 8), (5, 9)];
+        let sizes =
+            [(1, 1), (7, 1), (8, 1), (9, 1), (17, 1), (affordable(1025, 33), 1), (5, 7), (5, 8), (5, 17)];
         for ((len, inner), dtype) in sizes.into_iter().flat_map(|size| FLOATS.map(|dtype| (size, dtype))) {
             let logits: Vec<f32> =
                 random.values(2 * len * inner).iter().map(|value| 8.0 * value + 200.0).collect();

@@ -2,14 +2,44 @@
 
 use crate::activation::Activation;
 use crate::epilogue::Epilogue;
+use crate::simd::Portable;
 use crate::window::{Axis, Window};
-use crate::{AlignedVec, Cpu, DType, Float, Isa, Slice, SliceMut, with_float};
+use crate::{AlignedVec, Cpu, DType, Float, Isa, Slice, SliceMut, f16, with_float};
 
 pub const FLOATS: [DType; 3] = [DType::F16, DType::BF16, DType::F32];
 
+/// The instruction set that `cargo xtask cross` expects, if this is one of its runs.
+fn expected_isa() -> Option<String> {
+    std::env::var("HALFWISE_EXPECTED_ISA").ok()
+}
+
+/// The instruction sets to test: all that are here, or under an emulator only the one it is there for.
+pub fn isas() -> Vec<Isa> {
+    let Some(name) = expected_isa() else { return Isa::available() };
+    let chosen = Isa::selected().expect("HALFWISE_ISA is valid");
+    assert_eq!(chosen.name(), name, "this CPU gets another instruction set");
+    vec![chosen]
+}
+
+/// `full`, or `reduced` where an emulator could not afford that.
+pub fn affordable<T>(full: T, reduced: T) -> T {
+    if expected_isa().is_some() { reduced } else { full }
+}
+
 /// A CPU for each instruction set, with enough threads to split work unevenly.
 pub fn cpus() -> Vec<Cpu> {
-    Isa::available().into_iter().map(|isa| Cpu::with_isa(isa, 3)).collect()
+    isas().into_iter().map(|isa| Cpu::with_isa(isa, 3)).collect()
+}
+
+/// Checks that `compute` gives on each instruction set what it gives in portable code.
+#[track_caller]
+pub fn assert_same_on_every_set<T: PartialEq>(case: &str, compute: impl Fn(&Cpu) -> Vec<T>) {
+    let expected = compute(&Cpu::with_isa(Isa::Portable(Portable), 1));
+    for cpu in cpus() {
+        let got = compute(&cpu);
+        let first_difference = got.iter().zip(&expected).position(|(got, expected)| got != expected);
+        assert_eq!((got.len(), first_difference), (expected.len(), None), "{case} on {}", cpu.isa());
+    }
 }
 
 /// The largest relative error of rounding to `dtype`.
@@ -40,6 +70,17 @@ impl Random {
     /// Values from -1 to 1, rounded to `dtype`.
     pub fn array(&mut self, dtype: DType, len: usize) -> Array {
         Array::new(dtype, &self.values(len))
+    }
+
+    /// Float16 values of any bits, half of which are zeros, limits and the like.
+    pub fn awkward_halves(&mut self, len: usize) -> Array {
+        let limits = [0, 0, 0, 1, 0x03ff, 0x0400, 0x3c00, 0x7bff, 0x7c00, 0x7e00];
+        let mut next = || {
+            let bits = self.bits();
+            let limit = limits.get((bits >> 16) as usize % (2 * limits.len()));
+            f16::from_bits(limit.map_or(bits as u16, |limit| limit | bits as u16 & 0x8000)).widen()
+        };
+        Array::new(DType::F16, &(0..len).map(|_| next()).collect::<Vec<_>>())
     }
 }
 
@@ -81,6 +122,11 @@ impl Array {
         let guards = self.bytes[..Self::GUARD].iter().chain(&self.bytes[self.bytes.len() - Self::GUARD..]);
         assert!(guards.into_iter().all(|&byte| byte == 0xff), "a kernel wrote outside its output");
         with_float!(self.dtype, T => self.slice().typed::<T>().iter().map(|value| f64::from(value.widen())).collect())
+    }
+
+    /// The bits of each value, which tell the two zeros apart, or `None` for any NaN.
+    pub fn bits_but_for_nan(&self) -> Vec<Option<u64>> {
+        self.to_f64().into_iter().map(|value| (!value.is_nan()).then(|| value.to_bits())).collect()
     }
 
     /// Checks each value against `(exact, slack)`: one rounding to this type, plus `slack`, may separate them.
@@ -168,6 +214,7 @@ pub fn windows() -> Vec<Window> {
                 Window::new(1, &[axes[index], next(index, 1), next(index, 2)]),
             ]
         })
+        .step_by(affordable(1, 5))
         .collect()
 }
 

@@ -2,8 +2,8 @@ use super::Activation::{self, *};
 use super::reference::reference;
 use super::{backward, forward};
 use crate::convert::widen;
-use crate::testing::{Array, FLOATS, Random, cpus, unit_roundoff};
-use crate::{Cpu, DType, Float, Isa, Operand, Slice, SliceMut, bf16, f16};
+use crate::testing::{Array, FLOATS, Random, affordable, cpus, isas, unit_roundoff};
+use crate::{Cpu, DType, Float, Operand, Slice, SliceMut, bf16, f16};
 
 const OTHER_PARAMETERS: &[Activation] = &[
     Clip { min: -1.0, max: f32::INFINITY },
@@ -73,7 +73,7 @@ fn worst_errors(activation: Activation, x: &Array, smallest: f64) -> [(f64, f64)
 fn every_value(dtype: DType) -> Array {
     let widen =
         |bits| if dtype == DType::F16 { f16::from_bits(bits).widen() } else { bf16::from_bits(bits).widen() };
-    Array::new(dtype, &(0..=u16::MAX).map(widen).collect::<Vec<_>>())
+    Array::new(dtype, &(0..=u16::MAX).step_by(affordable(1, 128)).map(widen).collect::<Vec<_>>())
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn check_float32(stride: usize) {
 
 #[test]
 fn float32_is_good_to_a_few_ulps() {
-    check_float32(65_521);
+    check_float32(affordable(65_521, 8_388_593));
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn every_length_and_mix_of_types_is_rounded_once() {
     for (cpu, from, to) in
         cpus().iter().flat_map(|cpu| (0..9).map(move |i| (cpu, FLOATS[i / 3], FLOATS[i % 3])))
     {
-        for len in (0..=17).chain([1023, 1024, 1025, 100_001]) {
+        for len in (0..=17).chain([1023, 1024, 1025, affordable(100_001, 33)]) {
             let case = format!("{} {from} to {to}, {len} long", cpu.isa());
             let (x, dy, mut y) = (random.array(from, len), random.array(to, len), Array::unwritten(to, len));
             let exact: Vec<_> = x.to_f64().into_iter().map(|x| reference(Silu, x)).collect();
@@ -197,7 +197,9 @@ fn every_shortcut_gives_the_bits_of_arithmetic() {
     const LEN: usize = (1 << 19) + 5;
     let patterns: Vec<_> = (0..LEN).map(|index| (index * 3) as u16).collect();
     let pairs = [DType::F16, DType::BF16].into_iter().flat_map(|from| FLOATS.map(|to| (from, to)));
-    for ((from, to), activation) in pairs.flat_map(|pair| [(pair, Relu), (pair, Gelu)]) {
+    for ((from, to), activation) in
+        pairs.flat_map(|pair| [(pair, Relu), (pair, Gelu)]).take(affordable(12, 1))
+    {
         let (x, dy) = (Slice::from_bytes(from, bytemuck::cast_slice(&patterns)), Random(3).array(to, LEN));
         for cpu in cpus() {
             let mut wide = vec![0.0; LEN];
@@ -224,7 +226,7 @@ fn every_shortcut_gives_the_bits_of_arithmetic() {
 fn a_result_depends_on_neither_its_place_nor_its_neighbours() {
     let mut inputs: Vec<_> = Random(4).values(77).iter().map(|x| x * 9.0).collect();
     inputs[5] = 1e30;
-    for isa in Isa::available() {
+    for isa in isas() {
         for &activation in Activation::DEFAULTS {
             let (mut together, mut alone) = (inputs.clone(), inputs.clone());
             activation.apply(isa, &mut together);

@@ -11,7 +11,7 @@ use crate::activation::Activation;
 use crate::disjoint::Disjoint;
 use crate::gemm::Matrix;
 use crate::gemm::split::{Cut, tasks_wanted};
-use crate::gemm::tile::{Panels, Prefetch, TILE_ROWS, Tile, panel_width};
+use crate::gemm::tile::{Panels, Prefetch, Tile, panel_width, tile_rows};
 use crate::math::exp_nonpositive;
 use crate::simd::{Simd, Vector, for_each_vector};
 use crate::softmax::greatest;
@@ -21,7 +21,7 @@ use crate::{Bool, Cpu, Float, Isa, Scratch, Slice, SliceMut, convert, lanes, vec
 const BUDGET: usize = 32 << 10;
 /// However deep the heads are, fewer rows would not pay for packing.
 const FEWEST_ROWS: usize = 96;
-/// A tile's scores take 12 kB at most.
+/// A tile's scores take 2 kB a row at most.
 const MOST_ROWS: usize = 512;
 /// What a score's exponential costs, in multiply-adds.
 const SOFTMAX_WORK: usize = 32;
@@ -33,8 +33,9 @@ pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: S
     let key_cut = Cut::new(keys, panel_width(cpu.isa()), most);
     let work = (heads * queries).saturating_mul(keys).saturating_mul(depth + value_depth + SOFTMAX_WORK);
     let parts = tasks_wanted(cpu.threads(), work).div_ceil(heads);
+    let height = tile_rows(cpu.isa());
     let query_cut =
-        Cut::new(queries, TILE_ROWS, most.min(queries.div_ceil(parts).max(8 * TILE_ROWS) + TILE_ROWS));
+        Cut::new(queries, height, most.min(queries.div_ceil(parts).max(FEWEST_ROWS / 2) + height));
     let output = Disjoint::new(output);
     cpu.for_each(heads * query_cut.parts, |index| {
         let head = Head { attention, inputs, isa: cpu.isa(), index: index / query_cut.parts };
@@ -85,22 +86,22 @@ impl Head<'_> {
     /// The results of some queries, and the stride of their rows.
     fn attend(&self, queries: Range<usize>, key_cut: Cut) -> (Scratch, usize) {
         let Attention { sizes: Sizes { depth, value_depth, .. }, key, value, zeroed, .. } = self.attention;
-        let (isa, width) = (self.isa, panel_width(self.isa));
+        let (isa, width, height) = (self.isa, panel_width(self.isa), tile_rows(self.isa));
         let (stride, most_keys) =
             (value_depth.next_multiple_of(width), key_cut.longest().next_multiple_of(width));
         let mut sums = Scratch::new(queries.len() * stride);
         let scaled = self.scaled_queries(queries.clone());
         let (mut key_room, mut value_room) =
             (Scratch::new(depth * most_keys), Scratch::new(most_keys * stride));
-        let mut score_room = Scratch::new(TILE_ROWS * most_keys);
+        let mut score_room = Scratch::new(height * most_keys);
         let mut running = [Running::START; MOST_ROWS];
         sums.fill(0.0);
         let blocks = (0..key_cut.parts).map(|part| self.seen(queries.clone(), key_cut.part(part)));
         for block in blocks.filter(|block| !block.is_empty()) {
             let key_panels = self.matrix(key).pack(isa, 0..*depth, block.clone(), &mut key_room);
             let value_panels = self.matrix(value).pack(isa, block.clone(), 0..*value_depth, &mut value_room);
-            for (tile, sums) in sums.chunks_mut(TILE_ROWS * stride).enumerate() {
-                let rows = tile * TILE_ROWS..tile * TILE_ROWS + sums.len() / stride;
+            for (tile, sums) in sums.chunks_mut(height * stride).enumerate() {
+                let rows = tile * height..tile * height + sums.len() / stride;
                 let queries = queries.start + rows.start..queries.start + rows.end;
                 let keys = self.seen(queries.clone(), block.clone());
                 if keys.is_empty() {

@@ -1,6 +1,6 @@
 use super::*;
 use crate::Bool;
-use crate::testing::{Array, FLOATS, Random, cpus};
+use crate::testing::{Array, FLOATS, Random, affordable, cpus};
 
 type Visible = fn(usize, usize, usize) -> Range<usize>;
 
@@ -44,8 +44,14 @@ fn compute(cpu: &Cpu, attention: &Attention, stage: Option<Scores>, inputs: Inpu
 #[test]
 fn matches_float64_on_any_number_of_threads() {
     let mut random = Random(21);
-    let sizes =
-        [(1, 1, 1, 1), (5, 15, 7, 9), (6, 16, 8, 16), (7, 17, 33, 17), (13, 530, 4, 3), (110, 130, 20, 300)];
+    let sizes = [
+        (1, 1, 1, 1),
+        (5, 15, 7, 9),
+        (6, 16, 8, 16),
+        (7, 17, 33, 17),
+        affordable((13, 530, 4, 3), (2, 530, 1, 1)),
+        affordable((110, 130, 20, 300), (13, 33, 5, 33)),
+    ];
     for (case, (queries, keys, depth, value_depth)) in sizes.into_iter().cycle().take(18).enumerate() {
         let (attention, dtype) =
             (grouped_heads(queries, keys, depth, value_depth), FLOATS[(case + case / 6) % 3]);

@@ -1,6 +1,6 @@
 use super::*;
 use crate::operand::Operand;
-use crate::testing::{Array, FLOATS, Random, cpus, unit_roundoff};
+use crate::testing::{Array, FLOATS, Random, affordable, cpus, unit_roundoff};
 use crate::{Cpu, DType};
 
 /// Sizes below, at and above a vector, a run, a row and a task, and one that splits into groups of channels.
@@ -20,7 +20,10 @@ fn layouts() -> impl Iterator<Item = Layout> {
         [9, 300, 9],
         [2, 49, 2731],
     ];
-    short.chain(long).map(|[outer, channels, inner]| Layout { outer, channels, inner })
+    short
+        .step_by(affordable(1, 3))
+        .chain(long.into_iter().take(affordable(long.len(), 0)))
+        .map(|[outer, channels, inner]| Layout { outer, channels, inner })
 }
 
 fn channel_of(layout: Layout, index: usize) -> usize {
@@ -122,7 +125,7 @@ fn statistics_recover_from_a_misleading_sample() {
 
 #[test]
 fn statistics_count_past_the_integers_of_float32() {
-    let count = (1 << 24) + 1001;
+    let count = affordable(1 << 24, 1 << 16) + 1001;
     let x: Vec<_> = [1.0, 3.0].map(crate::f16::from_f32).repeat(count);
     let cpu = cpus().pop().unwrap();
     let rows = statistics(&cpu, Layout { outer: 2 * count, channels: 1, inner: 1 }, x[..].into());

@@ -3,6 +3,8 @@
 //! The two operands and the output may each be float16, bfloat16 or float32.
 
 mod broadcast;
+#[cfg(target_arch = "aarch64")]
+mod native;
 #[cfg(test)]
 mod tests;
 
@@ -59,6 +61,13 @@ pub fn arithmetic(cpu: &Cpu, op: Arithmetic, plan: &Broadcast, a: Operand, b: Op
     for_each_block(cpu, y, |range, y, [a_stage, b_stage, left, right]| {
         let a = operand_block(plan, 0, a, range.clone(), y.as_slice(), a_stage);
         let b = operand_block(plan, 1, b, range, y.as_slice(), b_stage);
+        #[cfg(target_arch = "aarch64")]
+        if let Some(operands) = native::Operands::new(isa, a, b)
+            && y.dtype() == a.dtype()
+            && op != Arithmetic::Pow
+        {
+            return operands.arithmetic(op, y.typed());
+        }
         let uniform = a.dtype() == y.dtype() && b.dtype() == y.dtype() && y.len() >= MAX_LANES;
         match op {
             Arithmetic::Add if uniform => in_one_pass!(isa, a + b => y),
@@ -124,10 +133,15 @@ fn zip_into<S: Simd, T: Float>(
 pub fn compare(cpu: &Cpu, op: Comparison, plan: &Broadcast, a: Slice, b: Slice, y: SliceMut) {
     check_lengths(plan, [a, b], y.len());
     let isa = cpu.isa();
-    for_each_block(cpu, y, |range, y, [left, right, spare]| {
+    for_each_block(cpu, y, |range, y, [a_stage, b_stage, left, right]| {
+        let (a, b) = (plan.block(0, a, range.clone(), a_stage), plan.block(1, b, range, b_stage));
+        #[cfg(target_arch = "aarch64")]
+        if let Some(operands) = native::Operands::new(isa, a, b) {
+            return operands.compare(op, y);
+        }
         let (left, right) = (left.floats(y.len()), right.floats(y.len()));
-        widen(isa, plan.block(0, a, range.clone(), spare), left);
-        widen(isa, plan.block(1, b, range, spare), right);
+        widen(isa, a, left);
+        widen(isa, b, right);
         op.apply(isa, left, right, y.typed());
     });
 }

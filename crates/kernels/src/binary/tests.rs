@@ -2,7 +2,7 @@ use super::Arithmetic::{self, *};
 use super::Comparison::{self, *};
 use super::{Broadcast, arithmetic, compare};
 use crate::operand::{BLOCK, Stage};
-use crate::testing::{Array, FLOATS, Random, cpus};
+use crate::testing::{Array, FLOATS, Random, affordable, assert_same_on_every_set, cpus};
 use crate::{Bool, DType, Operand};
 
 /// The index in an operand of `shape` for each element of the output, by NumPy's definition.
@@ -90,9 +90,9 @@ fn every_mix_of_types_and_shapes_is_rounded_once() {
         [&[3, 1, 1500], &[2, 1]],
     ];
     let mut random = Random(2);
-    for (cpu, types) in
-        cpus().iter().flat_map(|cpu| (0..27).map(move |i| (cpu, [i / 9, i / 3, i].map(|i| FLOATS[i % 3]))))
-    {
+    for (cpu, types) in cpus().iter().flat_map(|cpu| {
+        (0..27).step_by(affordable(1, 13)).map(move |i| (cpu, [i / 9, i / 3, i].map(|i| FLOATS[i % 3])))
+    }) {
         for shapes in cases {
             let plan = Broadcast::new(&shapes).unwrap();
             let [a, b] = [0, 1].map(|operand| random.array(types[operand], plan.operand_len(operand)));
@@ -239,6 +239,29 @@ fn comparison_follows_ieee_754_across_types() {
             let expected =
                 a.to_f64().into_iter().flat_map(|a| b.to_f64().into_iter().map(move |b| holds(op, a, b)));
             assert!(y.into_iter().map(bool::from).eq(expected), "{op:?} {dtype}");
+        }
+    }
+}
+
+#[test]
+fn float16_gives_the_same_bits_on_every_instruction_set() {
+    let mut random = Random(7);
+    for len in [7, 8, 9, 16, 31, 5000] {
+        let (a, b) = (random.awkward_halves(len), random.awkward_halves(len));
+        let plan = Broadcast::new(&[&[len], &[len]]).unwrap();
+        for op in [Add, Sub, Mul, Div, Pow, Min, Max, PRelu] {
+            assert_same_on_every_set(&format!("{op:?}, {len} long"), |cpu| {
+                let mut y = Array::unwritten(DType::F16, len);
+                arithmetic(cpu, op, &plan, a.slice().into(), b.slice().into(), y.slice_mut());
+                y.bits_but_for_nan()
+            });
+        }
+        for op in [Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual] {
+            assert_same_on_every_set(&format!("{op:?}, {len} long"), |cpu| {
+                let mut y = vec![Bool::default(); len];
+                compare(cpu, op, &plan, a.slice(), b.slice(), y.as_mut_slice().into());
+                bytemuck::cast_slice::<_, u8>(&y).to_vec()
+            });
         }
     }
 }

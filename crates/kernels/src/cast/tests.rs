@@ -1,6 +1,6 @@
 use super::{Number, cast, saturate, scalar};
 use crate::convert::{narrow, widen};
-use crate::testing::{Array, FLOATS, Random, cpus};
+use crate::testing::{Array, FLOATS, Random, affordable, assert_same_on_every_set, cpus};
 use crate::{AlignedVec, Bool, Cpu, DType, Isa, Slice, SliceMut, bf16, f16};
 
 /// A half type as IEEE 754 defines it, in terms of numbers rather than bit tricks.
@@ -190,6 +190,23 @@ fn a_nan_whose_payload_is_cut_off_stays_nan() {
 }
 
 #[test]
+fn every_instruction_set_gives_the_same_bits_even_for_nan() {
+    let halves: Vec<u16> = (0..=u16::MAX).collect();
+    let mut random = Random(2);
+    let singles: Vec<u32> =
+        halves.iter().map(|&high| u32::from(high) << 16 | random.bits() as u32 >> 16).collect();
+    for (from, to) in FLOATS.into_iter().flat_map(|from| FLOATS.map(|to| (from, to))) {
+        let bytes =
+            if from.is_half() { bytemuck::cast_slice(&halves) } else { bytemuck::cast_slice(&singles) };
+        assert_same_on_every_set(&format!("{from} to {to}"), |cpu| {
+            let mut target = Array::unwritten(to, halves.len());
+            cast(cpu, Slice::from_bytes(from, bytes), target.slice_mut(), false);
+            target.slice().bytes().to_vec()
+        });
+    }
+}
+
+#[test]
 fn saturation_stops_at_the_largest_finite_value() {
     check(&[65520.0, f32::NEG_INFINITY, 1.0], true, &[f16::MAX, f16::MIN, f16::ONE]);
     check(&[f32::MAX, f32::MIN], true, &[bf16::MAX, bf16::MIN]);
@@ -248,7 +265,7 @@ fn every_pair_of_types_carries_small_integers_from_any_address() {
 fn every_length_and_misalignment_stays_within_its_buffers() {
     let mut random = Random(1);
     for (cpu, dtype) in cpus().iter().flat_map(|cpu| FLOATS.map(|dtype| (cpu, dtype))) {
-        for len in (0..=40).chain([1023, 1024, 1025, 100_001]) {
+        for len in (0..=40).chain([1023, 1024, 1025, affordable(100_001, 65)]) {
             let (case, values) = (format!("{} {dtype}, {len} long", cpu.isa()), random.values(len));
             let mut narrowed = Array::unwritten(dtype, len);
             narrow(cpu.isa(), &values, narrowed.slice_mut());
@@ -272,7 +289,8 @@ fn every_length_and_misalignment_stays_within_its_buffers() {
 
 #[test]
 fn a_tensor_beyond_the_cache_makes_the_round_trip() {
-    let patterns: Vec<u16> = (0..6_000_011).map(|index| (index % 0x7c01) as u16).collect();
+    let patterns: Vec<u16> =
+        (0..affordable(6_000_011, 100_003)).map(|index| (index % 0x7c01) as u16).collect();
     for (format, cpu) in
         Format::both().iter().flat_map(|format| cpus().into_iter().map(move |cpu| (format, cpu)))
     {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::{Call, Filter};
 use crate::epilogue::Epilogue;
-use crate::gemm::{Matrix, PackedMatrices, PanelWriter, Products, Right, Sizes};
+use crate::gemm::{Halves, Matrix, PackedMatrices, PanelWriter, Products, Right, Sizes};
 use crate::simd::Simd;
 use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, convert, vectorized, with_float};
 
@@ -31,20 +31,25 @@ impl Weights {
         let Self(packed) = self;
         let (products, rows) = (call.filter.groups, call.window.output_pixels());
         let sizes = Sizes { products, rows, depth: packed.depth(), columns: packed.columns() };
+        let pointwise = |group| Matrix::row_major(call.input, call.filter.inputs).offset(group * sizes.depth);
         let left = |group: usize, pixels: Range<usize>, depth: Range<usize>, target: &mut [f32], stride| {
             if !call.window.is_pointwise() {
                 return with_float!(call.input.dtype(), T => vectorized!(call.cpu.isa(), simd => {
                     gather::<_, T>(simd, call, group, pixels, depth, target, stride)
                 }));
             }
-            let patches = Matrix::row_major(call.input, call.filter.inputs).offset(group * sizes.depth);
-            patches.read(call.cpu.isa(), pixels.clone(), depth.clone(), target, stride);
+            pointwise(group).read(call.cpu.isa(), pixels.clone(), depth.clone(), target, stride);
             if let Some(gate) = gate {
                 apply_gate(call, gate, pixels, depth, target, stride);
             }
             true
         };
-        Products { sizes, left: &left, right: Right::Packed(packed), side_by_side: true }
+        let halves = match call.input.dtype() {
+            DType::F16 if !call.window.is_pointwise() => Halves::Gathered,
+            DType::F16 if gate.is_none() => Halves::Matrices(&pointwise),
+            _ => Halves::No,
+        };
+        Products { sizes, left: &left, halves, right: Right::Packed(packed), side_by_side: true }
             .run(call.cpu, epilogue, output);
     }
 }

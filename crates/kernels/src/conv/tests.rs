@@ -1,6 +1,6 @@
 use super::*;
 use crate::Isa;
-use crate::testing::{Array, FLOATS, Random, TestEpilogue, cpus, window_sources, windows};
+use crate::testing::{Array, FLOATS, Random, TestEpilogue, affordable, cpus, window_sources, windows};
 use crate::window::Axis;
 
 /// Each output's exact sum, and the sum of its terms' magnitudes.
@@ -79,14 +79,16 @@ fn depthwise_matches_float64() {
     let mut random = Random(4);
     let specialised = [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)];
     let squares = specialised.into_iter().flat_map(|(kernel, stride)| {
-        [1, 6, 7, 8, 15].map(|outputs| square(outputs * stride, kernel, stride))
+        affordable(&[1, 6, 7, 8, 15][..], &[8])
+            .iter()
+            .map(move |outputs| square(outputs * stride, kernel, stride))
     });
     for window in windows().into_iter().chain(squares).filter(|window| window.axes[0].kernel == 1) {
-        for channels in [2, 8, 9, 31, 32, 33] {
+        for &channels in affordable(&[2, 8, 9, 31, 32, 33][..], &[2, 33]) {
             check(&mut random, Algorithm::Depthwise, &window, [channels; 3]);
         }
     }
-    check(&mut random, Algorithm::Depthwise, &square(40, 3, 1), [72; 3]);
+    check(&mut random, Algorithm::Depthwise, &square(affordable(40, 5), 3, 1), [72; 3]);
 }
 
 #[test]
@@ -137,7 +139,7 @@ fn an_expansion_gives_the_bits_of_two_steps_in_float32() {
 
 #[test]
 fn the_thread_count_does_not_change_the_bits() {
-    let (mut random, window) = (Random(5), square(19, 3, 1));
+    let (mut random, window) = (Random(5), square(affordable(19, 6), 3, 1));
     for groups in [1, 2, 80] {
         let filter = Filter { inputs: 80, outputs: 80, groups, taps: 9 };
         let input = random.array(DType::F32, window.input_pixels() * 80);
@@ -201,7 +203,7 @@ fn winograd_matches_float64() {
     cases.extend([[9, 63], [16, 64], [17, 65], [580, 3]].map(|channels| (square(5, 3, 1), channels)));
     cases.push((square(23, 3, 1), [8, 17]));
     cases.push((Window::new(1, &[planes, uneven(7, [0, 0]), uneven(4, [3, 2])]), [12, 16]));
-    for (window, channels) in cases {
+    for (window, channels) in cases.into_iter().step_by(affordable(1, 5)) {
         // The transforms amplify rounding about 2 and 5 times. In float32 the sums' own rounding joins in.
         for (size, growth) in [(TileSize::Two, 2.0), (TileSize::Four, 5.0)] {
             for dtype in FLOATS {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::testing::{Array, FLOATS, Random, TestEpilogue, cpus, window_sources, windows};
+use crate::testing::{Array, FLOATS, Random, TestEpilogue, affordable, cpus, window_sources, windows};
 
 /// Each sum with its terms' total magnitude, by scattering every input pixel through every tap.
 fn reference(filter: Filter, window: &Window, input: &[f64], weights: &[f64]) -> Vec<(f64, f64)> {
@@ -24,8 +24,8 @@ fn matches_float64() {
     let mut random = Random(1);
     let vocoder = Axis { input: 4000, output: 500, kernel: 16, stride: 8, dilation: 1, padding: [4, 4] };
     let cropped = Axis { input: 3, output: 6, kernel: 3, stride: 2, dilation: 1, padding: [7, 3] };
-    let extra = [Window::new(2, &[vocoder]), Window::new(1, &[cropped; 2])];
-    for (case, window) in windows().iter().chain(&extra).enumerate() {
+    let extra = [Window::new(1, &[cropped; 2]), Window::new(2, &[vocoder])];
+    for (case, window) in windows().iter().chain(&extra[..affordable(2, 1)]).enumerate() {
         for (inputs, outputs, groups) in [(3, 1, 1), (9, 17, 1), (6, 4, 2), (10, 10, 10)] {
             let (filter, dtype) = (Filter { inputs, outputs, groups, taps: window.taps() }, FLOATS[case % 3]);
             let input = random.array(dtype, window.output_pixels() * inputs);

@@ -4,6 +4,7 @@
 //! operand to float32 once, then runs tiles against the right operand's panels, which stay in their
 //! storage type and are widened in registers. Sums leave through the [`Epilogue`] while still in L1.
 
+mod left;
 mod matrix;
 mod packed;
 mod sparse;
@@ -14,16 +15,17 @@ pub(crate) mod tile;
 
 use std::ops::Range;
 
+pub(crate) use left::Halves;
+use left::LeftBlock;
 pub use matrix::Matrix;
 pub use packed::PackedMatrices;
 pub(crate) use packed::{DepthBlocks, PanelWriter};
-use sparse::Nonzeros;
 use split::{Cut, Grid};
-use tile::{Panels, Prefetch, TILE_ROWS, Tile, panel_width};
+use tile::{HalfLoop, Panels, Prefetch, panel_width, tile_rows};
 
 use crate::disjoint::even_parts;
 use crate::epilogue::{Destination, Epilogue, Region};
-use crate::{Cpu, Isa, Scratch, SliceMut};
+use crate::{Cpu, DType, Isa, Scratch, SliceMut};
 
 /// Columns that a tile's rows meet before the next rows do: two cache lines of half output.
 pub(crate) const GROUP_COLUMNS: usize = 64;
@@ -33,8 +35,8 @@ const SUMS_BUDGET: usize = 32 << 10;
 const MAX_TASK_ROWS: usize = 120;
 /// The rows and the columns below which a task's share of reading the other operand starts to tell.
 pub(crate) const LEAST_TASK: [usize; 2] = [48, 128];
-/// Rows whose sums go through the epilogue together.
-const STRIP_ROWS: usize = 4 * TILE_ROWS;
+/// Rows whose sums go through the epilogue together: whole tiles on every instruction set.
+const STRIP_ROWS: usize = 24;
 
 /// The sizes of a batch of `[rows, depth] × [depth, columns]` products.
 #[derive(Clone, Copy, Debug)]
@@ -63,26 +65,28 @@ pub fn matmul<'a>(
     epilogue: Epilogue,
     output: SliceMut,
 ) {
+    let halves = Halves::Matrices(left);
     let left = |product, rows, depth, target: &mut [f32], stride| {
         left(product).read(cpu.isa(), rows, depth, target, stride);
         true
     };
-    Products { sizes, left: &left, right, side_by_side: false }.run(cpu, epilogue, output);
+    Products { sizes, left: &left, halves, right, side_by_side: false }.run(cpu, epilogue, output);
 }
 
 /// Writes the given rows and depth range of one product's left operand, with the given row stride.
 /// It may return false if they are all zeros.
 pub(crate) type Gather<'a> = dyn Fn(usize, Range<usize>, Range<usize>, &mut [f32], usize) -> bool + Sync + 'a;
 
-pub(crate) struct Products<'a, 'b> {
+pub(crate) struct Products<'a, 'b, 'c> {
     pub sizes: Sizes,
     pub left: &'a Gather<'a>,
+    pub halves: Halves<'a, 'c>,
     pub right: Right<'b>,
     /// Whether the products fill neighbouring columns, as groups do, rather than following rows.
     pub side_by_side: bool,
 }
 
-impl Products<'_, '_> {
+impl Products<'_, '_, '_> {
     pub fn run(&self, cpu: &Cpu, epilogue: Epilogue, output: SliceMut) {
         let Sizes { products, rows, depth, columns } = self.sizes;
         assert_eq!(output.len(), products * rows * columns);
@@ -94,8 +98,8 @@ impl Products<'_, '_> {
             return;
         }
         let blocks = DepthBlocks::new(depth);
-        let row_cut =
-            Cut::new(rows, 1, (LEFT_BUDGET / blocks.size).min(MAX_TASK_ROWS).next_multiple_of(TILE_ROWS));
+        let most_rows = (LEFT_BUDGET / blocks.size).min(MAX_TASK_ROWS).next_multiple_of(tile_rows(cpu.isa()));
+        let row_cut = Cut::new(rows, 1, most_rows);
         let most_columns = if blocks.count > 1 { SUMS_BUDGET / row_cut.longest() } else { usize::MAX };
         // Zeros are skipped only in whole groups.
         let unit = if columns.is_multiple_of(GROUP_COLUMNS) { GROUP_COLUMNS } else { panel_width(cpu.isa()) };
@@ -104,10 +108,17 @@ impl Products<'_, '_> {
         let grid =
             Grid { products, rows: row_cut, columns: column_cut }.refined(cpu.threads(), work, LEAST_TASK);
         let destination = Destination::new(cpu.isa(), epilogue, output);
+        let half_loop = HalfLoop::of(cpu.isa()).filter(|_| self.multiplies_halves());
         cpu.for_each(grid.tasks(), |index| {
             let (product, rows, columns) = grid.task(index);
-            Task { products: self, isa: cpu.isa(), blocks, product, rows, columns }.run(&destination);
+            Task { products: self, isa: cpu.isa(), half_loop, blocks, product, rows, columns }
+                .run(&destination);
         });
+    }
+
+    fn multiplies_halves(&self) -> bool {
+        matches!(self.right, Right::Packed(packed) if packed.dtype() == DType::F16)
+            && self.halves.is_float16()
     }
 }
 
@@ -116,22 +127,20 @@ pub(crate) fn padded_stride(len: usize) -> usize {
     len.next_multiple_of(16) | 16
 }
 
-struct Task<'a, 'b, 'c> {
-    products: &'a Products<'b, 'c>,
+struct Task<'a, 'b, 'c, 'd> {
+    products: &'a Products<'b, 'c, 'd>,
     isa: Isa,
+    half_loop: Option<HalfLoop>,
     blocks: DepthBlocks,
     product: usize,
     rows: Range<usize>,
     columns: Range<usize>,
 }
 
-impl Task<'_, '_, '_> {
+impl Task<'_, '_, '_, '_> {
     fn run(&self, destination: &Destination) {
         let rows = self.rows.len();
-        let longest = self.blocks.range(0).len();
-        // Short rows are kept dense, so that they can be widened as one.
-        let left_stride = if longest < 256 { longest } else { padded_stride(longest) };
-        let mut left = Scratch::new(rows * left_stride);
+        let mut left = LeftBlock::new(self);
         // Sums are kept only between depth blocks. Without those, one strip's room is used over and over.
         let groups = self.columns.len().div_ceil(GROUP_COLUMNS);
         let kept = self.blocks.count > 1;
@@ -142,42 +151,22 @@ impl Task<'_, '_, '_> {
         });
         let strips = even_parts(rows, STRIP_ROWS);
         for block in 0..self.blocks.count {
-            let counts = (self.products.left)(
-                self.product,
-                self.rows.clone(),
-                self.blocks.range(block),
-                &mut left,
-                left_stride,
-            );
+            let counts = left.fetch(self, block);
             // Widely dilated kernels fall mostly on padding. The first block starts the sums and the last ends them.
             if !counts && (1..self.blocks.count - 1).contains(&block) {
                 continue;
             }
-            let nonzeros = self.nonzeros(&left, [rows, self.blocks.range(block).len()], left_stride);
             for group in 0..groups {
                 let (panels, next) = self.panels(block, group, &mut packing_room);
-                let mut prefetch = Prefetch::new(next, panels, rows.div_ceil(TILE_ROWS));
+                let mut prefetch = Prefetch::new(next, panels, rows.div_ceil(tile_rows(self.isa)));
                 let sums_stride = panels.count * panel_width(self.isa);
-                let nonzeros = nonzeros.as_ref().filter(|_| sums_stride == GROUP_COLUMNS);
                 for strip in strips.clone() {
                     let finishing =
                         (block + 1 == self.blocks.count).then(|| self.region(strip.clone(), group));
                     finishing.iter().for_each(|region| destination.prefetch(region));
                     let sums =
                         &mut sums[if kept { (group * rows + strip.start) * GROUP_COLUMNS } else { 0 }..];
-                    let left = &left[strip.start * left_stride..];
-                    let mut tile = Tile {
-                        rows: strip.len(),
-                        left,
-                        left_stride,
-                        sums,
-                        sums_stride,
-                        accumulate: block > 0,
-                    };
-                    match nonzeros {
-                        Some(nonzeros) => nonzeros.multiply(self.isa, strip.start, tile, panels, next),
-                        None => tile.multiply(self.isa, panels, &mut prefetch),
-                    }
+                    left.multiply(strip, [panels, next], &mut prefetch, sums, block > 0);
                     if let Some(region) = finishing {
                         // SAFETY: the grid gives each task a region of its own.
                         unsafe { destination.finish(sums, sums_stride, &region) };
@@ -185,13 +174,6 @@ impl Task<'_, '_, '_> {
                 }
             }
         }
-    }
-
-    /// A block of the left operand without its zeros, if they may be skipped and that is faster.
-    fn nonzeros(&self, left: &[f32], size: [usize; 2], stride: usize) -> Option<Nonzeros> {
-        let Right::Packed(packed) = self.products.right else { return None };
-        let is_eligible = packed.is_finite() && self.columns.len() >= GROUP_COLUMNS;
-        is_eligible.then(|| Nonzeros::of(self.isa, packed.dtype(), left, size, stride))?
     }
 
     fn group_columns(&self, group: usize) -> Range<usize> {

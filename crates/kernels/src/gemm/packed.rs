@@ -9,7 +9,7 @@ use crate::disjoint::Disjoint;
 use crate::infinities::are_finite;
 use crate::{AlignedVec, Cpu, DType, Isa, Scratch, Slice, SliceMut, convert, with_float};
 
-/// The deepest block: a tile's rows of it take at most 14 kB of L1.
+/// The deepest block: six rows of it take 14 kB of L1.
 const MAX_BLOCK_DEPTH: usize = 576;
 
 /// How a product's depth is cut into blocks. It depends on the depth alone, since it fixes the

@@ -1,6 +1,9 @@
+mod halves;
+
 use super::*;
-use crate::testing::{Array, FLOATS, Random, TestEpilogue, cpus};
-use crate::{DType, Slice};
+use crate::activation::Activation;
+use crate::testing::{Array, FLOATS, Random, TestEpilogue, affordable, cpus};
+use crate::{Float, Slice};
 
 /// A stack of `[rows, columns]` matrices, stored by rows or by columns.
 struct Stack {
@@ -66,9 +69,11 @@ fn check(random: &mut Random, dtype: DType, sizes: Sizes) {
 fn every_tile_edge_matches_float64() {
     let mut random = Random(6);
     for dtype in FLOATS {
-        for rows in [0, 1, 2, 3, 4, 5, 6, 7, 13] {
-            for columns in [0, 1, 7, 8, 9, 15, 16, 17, 63, 64, 65] {
-                for depth in [0, 1, 3, 4, 5, 17] {
+        for rows in 0..=13 {
+            for &columns in
+                affordable(&[0, 1, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65][..], &[0, 7, 32, 33])
+            {
+                for &depth in affordable(&[0, 1, 3, 4, 5, 17][..], &[0, 3, 9]) {
                     check(&mut random, dtype, Sizes { products: 1, rows, depth, columns });
                 }
             }
@@ -84,7 +89,7 @@ fn every_block_edge_matches_float64() {
         [1, 7, 576, 17],
         [1, 7, 577, 70],
         [1, 121, 40, 130],
-        [1, 61, 1200, 600],
+        affordable([1, 61, 1200, 600], [1, 13, 1200, 70]),
         [5, 9, 33, 20],
     ];
     for dtype in FLOATS {
@@ -95,13 +100,28 @@ fn every_block_edge_matches_float64() {
 }
 
 /// The float32 sums of `left × weights`.
-fn sums(cpu: &Cpu, left: &[f32], weights: &PackedMatrices) -> Vec<f32> {
+fn sums<T: Float>(cpu: &Cpu, left: &[T], weights: &PackedMatrices) -> Vec<f32> {
+    products(
+        cpu,
+        Matrix::row_major(left.into(), weights.depth()),
+        left.len() / weights.depth(),
+        weights,
+        None,
+    )
+}
+
+fn products(
+    cpu: &Cpu,
+    left: Matrix,
+    rows: usize,
+    weights: &PackedMatrices,
+    activation: Option<Activation>,
+) -> Vec<f32> {
     let (depth, columns) = (weights.depth(), weights.columns());
-    let sizes = Sizes { products: 1, rows: left.len() / depth, depth, columns };
+    let sizes = Sizes { products: 1, rows, depth, columns };
     let (scale, bias) = (vec![1.0; columns], vec![0.0; columns]);
-    let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation: None };
+    let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation };
     let mut output = Array::unwritten(DType::F32, sizes.rows * columns);
-    let left = Matrix::row_major(left.into(), depth);
     matmul(cpu, sizes, &|_| left, Right::Packed(weights), epilogue, output.slice_mut());
     output.to_f64().into_iter().map(|sum| sum as f32).collect()
 }
@@ -138,7 +158,7 @@ fn zero_times_an_infinite_weight_is_nan() {
     right[3] = 1e5;
     for cpu in cpus() {
         let weights = PackedMatrices::new(&cpu, DType::F16, Matrix::row_major(right[..].into(), 64), 8, 64);
-        for (index, sum) in sums(&cpu, &[0.0; 12 * 8], &weights).into_iter().enumerate() {
+        for (index, sum) in sums(&cpu, &[0f32; 12 * 8], &weights).into_iter().enumerate() {
             assert!(if index % 64 == 3 { sum.is_nan() } else { sum == 0.0 });
         }
     }

@@ -3,11 +3,18 @@
 use std::ops::Range;
 
 use crate::aligned::CACHE_LINE;
-use crate::simd::{Simd, TILE_VECTORS, TURN_STEPS, TileSums, TileWalk};
-use crate::{Float, Isa, Slice, with_float, with_simd};
+#[cfg(target_arch = "aarch64")]
+use crate::simd::neon::{Fmlal, Fp16};
+use crate::simd::{Simd, TILE_VECTORS, TURN_STEPS, TileLoop, TileSums, TileWalk};
+use crate::{Float, Isa, Slice, f16, with_float, with_simd};
 
-/// The most rows in a tile. Six rows of two vectors, two weights and a broadcast fill 15 registers.
-pub(crate) const TILE_ROWS: usize = 6;
+/// The most rows in a tile.
+pub(crate) fn tile_rows(isa: Isa) -> usize {
+    fn of<S: Simd>(_: S) -> usize {
+        S::TILE_ROWS
+    }
+    with_simd!(isa, simd => of(simd))
+}
 
 /// Columns in a packed panel.
 pub(crate) fn panel_width(isa: Isa) -> usize {
@@ -41,10 +48,34 @@ impl Prefetch {
     }
 }
 
+/// An inner loop that takes float16 rows and weights as they are.
+#[derive(Clone, Copy)]
+pub(crate) enum HalfLoop {
+    /// Float32 sums, with the bits that widened rows would give.
+    #[cfg(target_arch = "aarch64")]
+    WideSums(Fmlal),
+    /// Short runs summed in float16.
+    #[cfg(target_arch = "aarch64")]
+    HalfSums(Fp16),
+}
+
+impl HalfLoop {
+    /// The fastest that `isa` has and allows.
+    pub fn of(isa: Isa) -> Option<Self> {
+        match isa {
+            #[cfg(target_arch = "aarch64")]
+            _ if isa.has_half_sums() => isa.fp16().map(Self::HalfSums),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon(neon) => neon.fmlal().map(Self::WideSums),
+            _ => None,
+        }
+    }
+}
+
 /// Some rows of a product's left operand and of its sums, which are multiplied a tile at a time.
-pub(crate) struct Tile<'a> {
+pub(crate) struct Tile<'a, L = f32> {
     pub rows: usize,
-    pub left: &'a [f32],
+    pub left: &'a [L],
     pub left_stride: usize,
     pub sums: &'a mut [f32],
     pub sums_stride: usize,
@@ -55,31 +86,61 @@ pub(crate) struct Tile<'a> {
 impl Tile<'_> {
     /// `sums = left × panels`. A sum's bits do not depend on which tile its row is in.
     pub fn multiply(&mut self, isa: Isa, panels: Panels, prefetch: &mut Prefetch) {
+        with_simd!(isa, simd => with_float!(panels.data.dtype(), W => {
+            self.multiply_with::<W, _>(simd, panels, prefetch)
+        }));
+    }
+}
+
+impl Tile<'_, f16> {
+    /// Like [`multiply`](Tile::multiply), for float16 rows and panels.
+    #[cfg_attr(not(target_arch = "aarch64"), expect(unused_variables, reason = "there is no such loop"))]
+    pub fn multiply_halves(&mut self, inner: HalfLoop, panels: Panels, prefetch: &mut Prefetch) {
+        match inner {
+            #[cfg(target_arch = "aarch64")]
+            HalfLoop::WideSums(inner) => self.multiply_with(inner, panels, prefetch),
+            #[cfg(target_arch = "aarch64")]
+            HalfLoop::HalfSums(inner) => self.multiply_with(inner, panels, prefetch),
+        }
+    }
+}
+
+impl<L: Float> Tile<'_, L> {
+    #[inline(always)]
+    fn multiply_with<W: Float, I: TileLoop<L, W>>(
+        &mut self,
+        inner: I,
+        panels: Panels,
+        prefetch: &mut Prefetch,
+    ) {
         // Tiles of nearly equal height are all fast, as a short last one is not: 49 = 4×6 + 5×5.
-        let tiles = self.rows.div_ceil(TILE_ROWS).max(1);
+        let tiles = self.rows.div_ceil(I::Simd::TILE_ROWS).max(1);
         let height = self.rows / tiles;
         let boundary = self.rows % tiles * (height + 1);
         for (height, rows) in [(height + 1, 0..boundary), (height, boundary..self.rows)] {
-            with_simd!(isa, simd => with_float!(panels.data.dtype(), W => match height {
-                _ if rows.is_empty() => {}
-                1 => self.multiply_as::<_, W, 1>(simd, rows, panels, prefetch),
-                2 => self.multiply_as::<_, W, 2>(simd, rows, panels, prefetch),
-                3 => self.multiply_as::<_, W, 3>(simd, rows, panels, prefetch),
-                4 => self.multiply_as::<_, W, 4>(simd, rows, panels, prefetch),
-                5 => self.multiply_as::<_, W, 5>(simd, rows, panels, prefetch),
-                _ => self.multiply_as::<_, W, TILE_ROWS>(simd, rows, panels, prefetch),
-            }));
+            macro_rules! with_heights {
+                ($($height:literal)*) => {
+                    match height {
+                        _ if rows.is_empty() => {}
+                        $($height if const { $height <= I::Simd::TILE_ROWS } => {
+                            self.multiply_as::<W, I, $height>(inner, rows, panels, prefetch)
+                        })*
+                        _ => unreachable!("no tile is taller"),
+                    }
+                };
+            }
+            with_heights!(1 2 3 4 5 6 7 8 9 10 11 12);
         }
     }
 
-    fn multiply_as<S: Simd, W: Float, const ROWS: usize>(
+    fn multiply_as<W: Float, I: TileLoop<L, W>, const ROWS: usize>(
         &mut self,
-        simd: S,
+        inner: I,
         rows: Range<usize>,
         panels: Panels,
         prefetch: &mut Prefetch,
     ) {
-        let (width, depth) = (TILE_VECTORS * S::LANES, panels.depth);
+        let (simd, width, depth) = (inner.simd(), TILE_VECTORS * I::Simd::LANES, panels.depth);
         let weights = panels.data.typed::<W>()[..panels.count * depth * width].as_ptr();
         let left = self.left[..(rows.end - 1) * self.left_stride + depth].as_ptr();
         let sums = self.sums[..(rows.end - 1) * self.sums_stride + panels.count * width].as_mut_ptr();
@@ -100,7 +161,7 @@ impl Tile<'_> {
                         // SAFETY: the three slicings above cover every row, panel and step.
                         unsafe {
                             walk.left = left.add(row * left_stride);
-                            let mut tile = simd.sum_tile::<W, ROWS>(&mut walk, depth / TURN_STEPS);
+                            let mut tile = inner.sum::<ROWS>(&mut walk, depth / TURN_STEPS);
                             for _ in 0..depth % TURN_STEPS {
                                 walk.step(simd, &mut tile);
                             }

@@ -9,7 +9,7 @@ use crate::testing::Random;
 fn exp_is_exact_at_zero_and_at_the_ends_of_its_range() {
     for isa in Isa::available() {
         let mut values =
-            [0.0, -0.0, f32::NEG_INFINITY, f32::MIN, -104.0, -103.9, 88.73, f32::INFINITY].repeat(2);
+            [0.0, -0.0, f32::NEG_INFINITY, f32::MIN, -104.0, -103.9, 88.73, f32::INFINITY].repeat(4);
         map_lanes!(isa, &mut values, |x| exp(x));
         assert_eq!(values[..8], [1.0, 1.0, 0.0, 0.0, 0.0, 1e-45, f32::INFINITY, f32::INFINITY]);
     }

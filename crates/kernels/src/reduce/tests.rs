@@ -1,6 +1,6 @@
 use super::*;
-use crate::testing::{Array, FLOATS, Random, cpus};
-use crate::{DType, Isa};
+use crate::DType;
+use crate::testing::{Array, FLOATS, Random, affordable, cpus, isas};
 
 const REDUCERS: [Reducer; 10] = {
     use Reducer::*;
@@ -87,10 +87,11 @@ fn sizes_around_each_limit_match_float64() {
 
 #[test]
 fn a_long_sum_keeps_its_accuracy_and_its_bits_on_any_threads() {
-    let input = Array::new(DType::F32, &vec![0.1; 1 << 21]);
-    for (isa, inner) in Isa::available().into_iter().flat_map(|isa| [1, 2, 64].map(|inner| (isa, inner))) {
+    let len = affordable(1 << 21, 1 << 17);
+    let input = Array::new(DType::F32, &vec![0.1; len]);
+    for (isa, inner) in isas().into_iter().flat_map(|isa| [1, 2, 64].map(|inner| (isa, inner))) {
         let [alone, together] = [1, 3].map(|threads| {
-            let shape = [(1 << 21) / inner, inner];
+            let shape = [len / inner, inner];
             reduce(&Cpu::with_isa(isa, threads), Reducer::Mean, &shape, &[true, false], &input).to_f64()
         });
         assert_eq!(alone, together);

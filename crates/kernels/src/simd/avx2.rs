@@ -3,12 +3,14 @@
 mod tile;
 
 use std::arch::x86_64::*;
-use std::ops::{BitAnd, BitOr, Neg, Not};
+use std::ops::Neg;
 use std::sync::LazyLock;
 
 use half::{bf16, f16};
 
-use super::{Isa, Mask, STREAM_BYTES, Simd, TileSums, TileWalk, Vector, arithmetic};
+use super::{
+    Isa, Mask, SET_LANES, STREAM_BYTES, Simd, TileSums, TileWalk, Vector, arithmetic, in_registers, mask,
+};
 use crate::{DType, Float};
 
 /// Proof that the CPU has AVX2, FMA and F16C.
@@ -20,25 +22,6 @@ pub struct F32x8(__m256);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mask8(__m256);
-
-/// Calls intrinsics that touch no memory, in a method of one of this file's three types.
-macro_rules! in_registers {
-    ($body:expr) => {
-        // SAFETY: the receiver descends from `Avx2::detect`, so the CPU has these instructions.
-        unsafe { $body }
-    };
-}
-
-/// For each mask, the lanes that it sets.
-static SET_LANES: [[u8; 8]; 256] = {
-    let (mut table, mut mask) = ([[0; 8]; 256], 1usize);
-    while mask < 256 {
-        let others = u64::from_le_bytes(table[mask & (mask - 1)]);
-        table[mask] = (others << 8 | mask.trailing_zeros() as u64).to_le_bytes();
-        mask += 1;
-    }
-    table
-};
 
 /// AMD's cores widen beside their multipliers. Intel's use the same ports for both.
 static WIDENS_FOR_FREE: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth");
@@ -57,6 +40,7 @@ impl Simd for Avx2 {
     type Vector = F32x8;
 
     const LANES: usize = 8;
+    const TILE_ROWS: usize = 6;
 
     #[inline(always)]
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
@@ -161,7 +145,7 @@ impl Simd for Avx2 {
     #[inline(always)]
     unsafe fn sum_tile<W: Float, const ROWS: usize>(
         self,
-        walk: &mut TileWalk<W>,
+        walk: &mut TileWalk<f32, W>,
         turns: usize,
     ) -> TileSums<Self, ROWS> {
         // SAFETY: `self` proves the instructions present, and the rest of the contract is the caller's.
@@ -311,36 +295,9 @@ impl Vector for F32x8 {
     }
 }
 
-impl Mask for Mask8 {
-    #[inline(always)]
-    fn bits(self) -> u32 {
-        in_registers!(_mm256_movemask_ps(self.0)) as u32
-    }
-}
-
-impl BitAnd for Mask8 {
-    type Output = Self;
-
-    #[inline(always)]
-    fn bitand(self, other: Self) -> Self {
-        Self(in_registers!(_mm256_and_ps(self.0, other.0)))
-    }
-}
-
-impl BitOr for Mask8 {
-    type Output = Self;
-
-    #[inline(always)]
-    fn bitor(self, other: Self) -> Self {
-        Self(in_registers!(_mm256_or_ps(self.0, other.0)))
-    }
-}
-
-impl Not for Mask8 {
-    type Output = Self;
-
-    #[inline(always)]
-    fn not(self) -> Self {
-        Self(in_registers!(_mm256_xor_ps(self.0, _mm256_castsi256_ps(_mm256_set1_epi32(-1)))))
-    }
-}
+mask!(Mask8, |a, b|
+    and => in_registers!(_mm256_and_ps(a, b)),
+    or => in_registers!(_mm256_or_ps(a, b)),
+    not => in_registers!(_mm256_xor_ps(a, _mm256_castsi256_ps(_mm256_set1_epi32(-1)))),
+    bits => in_registers!(_mm256_movemask_ps(a)) as u32
+);

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
-#[cfg(target_arch = "x86_64")]
-use super::Avx2;
+#[cfg(target_arch = "aarch64")]
+use super::Neon;
 use super::Portable;
+#[cfg(target_arch = "x86_64")]
+use super::{Avx2, Avx512, Simd};
 use crate::CpuError;
 
 /// An instruction set that this CPU has.
@@ -13,17 +15,21 @@ pub enum Isa {
     Portable(Portable),
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon),
 }
 
 impl Isa {
     /// Every instruction set that this CPU can run, fastest last.
     pub fn available() -> Vec<Self> {
-        let detected = [
-            Some(Self::Portable(Portable)),
-            #[cfg(target_arch = "x86_64")]
-            Avx2::detect().map(Self::Avx2),
-        ];
-        detected.into_iter().flatten().collect()
+        let sets = [Self::Portable(Portable)].into_iter();
+        #[cfg(target_arch = "x86_64")]
+        let sets = sets.chain(Avx2::detect().map(Self::Avx2)).chain(Avx512::detect().map(Self::Avx512));
+        #[cfg(target_arch = "aarch64")]
+        let sets = sets.chain(Neon::detect().map(Self::Neon));
+        sets.collect()
     }
 
     /// The one that `HALFWISE_ISA` names, or else the fastest.
@@ -43,7 +49,47 @@ impl Isa {
             Self::Portable(_) => "scalar",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "avx512",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(neon) => neon.name(),
         }
+    }
+
+    /// This set, or a narrower one, for a kernel that needs a whole vector and has only `len` values.
+    /// Eight values are enough.
+    pub(crate) fn fitting(self, len: usize) -> Self {
+        match (self, len) {
+            #[cfg(target_arch = "x86_64")]
+            (Self::Avx512(wide), ..Avx512::LANES) => Self::Avx2(wide.avx2()),
+            _ => self,
+        }
+    }
+
+    /// The same set, with products of float16 values summed in float16 for short runs. A set that
+    /// cannot compute in float16 stays as it is.
+    pub fn with_half_sums(self) -> Self {
+        match self {
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(mut neon) => {
+                neon.half_sums = neon.fp16().is_some();
+                Self::Neon(neon)
+            }
+            _ => self,
+        }
+    }
+
+    pub fn has_half_sums(self) -> bool {
+        match self {
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(neon) => neon.half_sums,
+            _ => false,
+        }
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    pub(crate) fn fp16(self) -> Option<super::neon::Fp16> {
+        if let Self::Neon(neon) = self { neon.fp16() } else { None }
     }
 }
 
@@ -61,6 +107,10 @@ macro_rules! with_simd {
             $crate::Isa::Portable($simd) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::Isa::Avx2($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::Isa::Avx512($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::Isa::Neon($simd) => $body,
         }
     };
 }

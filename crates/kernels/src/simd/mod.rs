@@ -7,36 +7,66 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod isa;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
 mod portable;
+#[cfg(test)]
+mod tests;
 mod tile;
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
+use std::ptr::copy_nonoverlapping;
 
 #[cfg(target_arch = "x86_64")]
 pub use avx2::Avx2;
+#[cfg(target_arch = "x86_64")]
+pub use avx512::Avx512;
 use half::{bf16, f16};
 pub use isa::Isa;
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
-pub use tile::{TILE_VECTORS, TURN_STEPS, TileSums, TileWalk};
+pub use tile::{TILE_VECTORS, TURN_STEPS, TileLoop, TileSums, TileWalk};
 
 use crate::{DType, Float};
 
-/// The most lanes that any instruction set has.
-pub const MAX_LANES: usize = 8;
+/// The most lanes that any instruction set of this architecture has.
+pub const MAX_LANES: usize = if cfg!(target_arch = "x86_64") { 16 } else { 4 };
 
 /// The size and alignment of a [streaming store](Simd::stream).
 pub const STREAM_BYTES: usize = 32;
 
+/// For each mask, the lanes that it sets.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+static SET_LANES: [[u8; 8]; 256] = {
+    let (mut table, mut mask) = ([[0; 8]; 256], 1usize);
+    while mask < 256 {
+        let others = u64::from_le_bytes(table[mask & (mask - 1)]);
+        table[mask] = (others << 8 | mask.trailing_zeros() as u64).to_le_bytes();
+        mask += 1;
+    }
+    table
+};
+
 /// Proof that an instruction set is present, and the way to move its vectors to and from memory.
 ///
-/// The `read` and `write` methods need a pointer that is valid for `LANES` elements, aligned or not.
+/// The `read` and `write` methods need a pointer that is valid for `LANES` elements, or for `len`
+/// where they take one. It need not be aligned.
 #[expect(clippy::missing_safety_doc, reason = "the trait states the one contract")]
 pub trait Simd: Copy + Send + Sync + 'static {
     type Vector: Vector;
 
     /// Float32 values per vector.
     const LANES: usize;
+
+    /// The most rows in a product's tile, whose sums take three quarters of the registers.
+    const TILE_ROWS: usize;
+
+    /// Whether part of a vector is moved as quickly as a whole one.
+    const HAS_MASKS: bool = false;
 
     /// Runs `work` with the instruction set enabled. `work` must be inlined to benefit.
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R;
@@ -50,6 +80,30 @@ pub trait Simd: Copy + Send + Sync + 'static {
     unsafe fn write_f32(self, vector: Self::Vector, target: *mut f32);
     unsafe fn write_f16(self, vector: Self::Vector, target: *mut f16);
     unsafe fn write_bf16(self, vector: Self::Vector, target: *mut bf16);
+
+    /// Reads fewer than `LANES` elements. The other lanes take `fill`.
+    #[inline(always)]
+    unsafe fn read_partial<T: Float>(self, source: *const T, len: usize, fill: f32) -> Self::Vector {
+        let mut lanes = [T::narrow(fill); MAX_LANES];
+        // SAFETY: the caller vouches for `len` elements, which fit in `lanes`.
+        unsafe { copy_nonoverlapping::<u8>(source.cast(), lanes.as_mut_ptr().cast(), len * size_of::<T>()) };
+        self.load(&lanes)
+    }
+
+    /// Writes fewer than `LANES` elements.
+    #[inline(always)]
+    unsafe fn write_partial<T: Float>(self, vector: Self::Vector, target: *mut T, len: usize) {
+        let mut lanes = [T::zeroed(); MAX_LANES];
+        self.store(vector, &mut lanes);
+        // SAFETY: the caller vouches for `len` elements, which `lanes` has.
+        unsafe { copy_nonoverlapping::<u8>(lanes.as_ptr().cast(), target.cast(), len * size_of::<T>()) };
+    }
+
+    /// `value` in every lane.
+    #[inline(always)]
+    fn splat_widened<T: Float>(self, value: T) -> Self::Vector {
+        self.splat(value.widen())
+    }
 
     /// Transposes a square of `LANES` vectors.
     fn transpose(self, rows: &mut [Self::Vector]);
@@ -71,27 +125,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn fence_streams(self) {}
 
-    /// Sums `turns` turns of a matrix product's tile, starting from zero.
-    ///
-    /// # Safety
-    /// `walk` may [step](TileWalk::step) [`TURN_STEPS`] times for each turn.
-    #[inline(always)]
+    /// [`TileLoop::sum`] for float32 rows, with the same contract.
     unsafe fn sum_tile<W: Float, const ROWS: usize>(
         self,
-        walk: &mut TileWalk<W>,
+        walk: &mut TileWalk<f32, W>,
         turns: usize,
-    ) -> TileSums<Self, ROWS> {
-        let mut sums = [[self.splat(0.0); TILE_VECTORS]; ROWS];
-        for _ in 0..turns {
-            self.prefetch(walk.ahead);
-            walk.ahead = walk.ahead.wrapping_add(walk.ahead_step);
-            for _ in 0..TURN_STEPS {
-                // SAFETY: the contract is the caller's.
-                unsafe { walk.step(self, &mut sums) };
-            }
-        }
-        sums
-    }
+    ) -> TileSums<Self, ROWS>;
 
     /// The share of nonzero values in a product's left operand below which skipping the zeros beats
     /// a tile, given the weights' type. Zero if it never does.
@@ -131,9 +170,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
         if source.len() >= Self::LANES {
             return self.load(source);
         }
-        let mut lanes = [T::narrow(fill); MAX_LANES];
-        lanes[..source.len()].copy_from_slice(source);
-        self.load(&lanes)
+        // SAFETY: the length is the slice's, and less than a vector.
+        unsafe { self.read_partial(source.as_ptr(), source.len(), fill) }
     }
 
     /// Like [`store`](Self::store), but lanes past the end of `target` are dropped.
@@ -142,9 +180,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
         if target.len() >= Self::LANES {
             return self.store(vector, target);
         }
-        let mut lanes = [T::zeroed(); MAX_LANES];
-        self.store(vector, &mut lanes);
-        target.copy_from_slice(&lanes[..target.len()]);
+        // SAFETY: the length is the slice's, and less than a vector.
+        unsafe { self.write_partial(vector, target.as_mut_ptr(), target.len()) }
     }
 }
 
@@ -231,6 +268,55 @@ pub trait Mask: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + Not<Output
         self.bits() != 0
     }
 }
+
+/// Calls intrinsics that touch no memory, in a method of a token or of a vector that came from one.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! in_registers {
+    ($body:expr) => {
+        // SAFETY: the receiver descends from a token's `detect`, so the CPU has these instructions.
+        unsafe { $body }
+    };
+}
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use in_registers;
+
+/// Implements [`Mask`] and its operators, given each one's form.
+macro_rules! mask {
+    ($mask:ty, |$a:ident, $b:ident| and => $and:expr, or => $or:expr, not => $not:expr, bits => $bits:expr) => {
+        mask!(@binary $mask, BitAnd::bitand, |$a, $b| $and);
+        mask!(@binary $mask, BitOr::bitor, |$a, $b| $or);
+
+        impl std::ops::Not for $mask {
+            type Output = Self;
+
+            #[inline(always)]
+            fn not(self) -> Self {
+                let $a = self.0;
+                Self($not)
+            }
+        }
+
+        impl $crate::simd::Mask for $mask {
+            #[inline(always)]
+            fn bits(self) -> u32 {
+                let $a = self.0;
+                $bits
+            }
+        }
+    };
+    (@binary $mask:ty, $trait:ident::$method:ident, |$a:ident, $b:ident| $body:expr) => {
+        impl std::ops::$trait for $mask {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                let ($a, $b) = (self.0, other.0);
+                Self($body)
+            }
+        }
+    };
+}
+use mask;
 
 /// Implements the four arithmetic operators of a [`Vector`], given each one's lane-wise form.
 macro_rules! arithmetic {

@@ -1,11 +1,11 @@
 //! Plain Rust for any CPU, in arrays that the compiler may map to whatever vectors it has.
 
 use std::array::from_fn;
-use std::ops::{BitAnd, BitOr, Neg, Not};
+use std::ops::Neg;
 
 use half::{bf16, f16};
 
-use super::{Isa, Mask, Simd, Vector, arithmetic};
+use super::{Isa, Simd, TILE_VECTORS, TURN_STEPS, TileSums, TileWalk, Vector, arithmetic, mask};
 use crate::Float;
 
 const LANES: usize = 4;
@@ -20,16 +20,24 @@ pub struct F32x4([f32; LANES]);
 #[derive(Clone, Copy, Debug)]
 pub struct Mask4([bool; LANES]);
 
+/// # Safety
+/// `source` is readable for `LANES` elements.
+#[inline(always)]
+unsafe fn read<T: Float>(source: *const T) -> F32x4 {
+    // SAFETY: the contract is the caller's.
+    let [a, b, c, d] = unsafe { source.cast::<[T; LANES]>().read_unaligned() };
+    F32x4([a.widen(), b.widen(), c.widen(), d.widen()])
+}
+
 macro_rules! memory_access {
-    ($($type:ty: $read:ident, $write:ident;)*) => {$(
-        #[inline(always)]
+    ($(#[$inlining:meta] $type:ty: $read:ident, $write:ident;)*) => {$(
+        #[$inlining]
         unsafe fn $read(self, source: *const $type) -> F32x4 {
             // SAFETY: the caller vouches for `LANES` elements.
-            let lanes = unsafe { source.cast::<[$type; LANES]>().read_unaligned() };
-            F32x4(from_fn(|i| lanes[i].widen()))
+            unsafe { read(source) }
         }
 
-        #[inline(always)]
+        #[$inlining]
         unsafe fn $write(self, vector: F32x4, target: *mut $type) {
             let lanes = from_fn(|i| Float::narrow(vector.0[i]));
             // SAFETY: the caller vouches for `LANES` elements.
@@ -42,8 +50,9 @@ impl Simd for Portable {
     type Vector = F32x4;
 
     const LANES: usize = LANES;
+    const TILE_ROWS: usize = 6;
 
-    #[inline(always)]
+    #[inline(never)]
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
         work()
     }
@@ -59,9 +68,10 @@ impl Simd for Portable {
     }
 
     memory_access! {
-        f32: read_f32, write_f32;
-        f16: read_f16, write_f16;
-        bf16: read_bf16, write_bf16;
+        #[inline(always)] f32: read_f32, write_f32;
+        #[inline(always)] bf16: read_bf16, write_bf16;
+        // These are long enough to repay a call, and inlined they would be most of this set's code.
+        #[inline(never)] f16: read_f16, write_f16;
     }
 
     #[inline(always)]
@@ -72,6 +82,20 @@ impl Simd for Portable {
 
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
+
+    #[inline(always)]
+    unsafe fn sum_tile<W: Float, const ROWS: usize>(
+        self,
+        walk: &mut TileWalk<f32, W>,
+        turns: usize,
+    ) -> TileSums<Self, ROWS> {
+        let mut sums = [[self.splat(0.0); TILE_VECTORS]; ROWS];
+        for _ in 0..turns * TURN_STEPS {
+            // SAFETY: the contract is the caller's.
+            unsafe { walk.step_with(self, [read(walk.weights), read(walk.weights.add(LANES))], &mut sums) };
+        }
+        sums
+    }
 }
 
 impl F32x4 {
@@ -204,36 +228,9 @@ impl Vector for F32x4 {
     }
 }
 
-impl Mask for Mask4 {
-    #[inline(always)]
-    fn bits(self) -> u32 {
-        (0..LANES).map(|i| u32::from(self.0[i]) << i).sum()
-    }
-}
-
-impl BitAnd for Mask4 {
-    type Output = Self;
-
-    #[inline(always)]
-    fn bitand(self, other: Self) -> Self {
-        Self(from_fn(|i| self.0[i] & other.0[i]))
-    }
-}
-
-impl BitOr for Mask4 {
-    type Output = Self;
-
-    #[inline(always)]
-    fn bitor(self, other: Self) -> Self {
-        Self(from_fn(|i| self.0[i] | other.0[i]))
-    }
-}
-
-impl Not for Mask4 {
-    type Output = Self;
-
-    #[inline(always)]
-    fn not(self) -> Self {
-        Self(from_fn(|i| !self.0[i]))
-    }
-}
+mask!(Mask4, |a, b|
+    and => from_fn(|i| a[i] & b[i]),
+    or => from_fn(|i| a[i] | b[i]),
+    not => from_fn(|i| !a[i]),
+    bits => (0..LANES).map(|i| u32::from(a[i]) << i).sum()
+);

@@ -10,9 +10,44 @@ pub const TURN_STEPS: usize = 4;
 
 pub type TileSums<S, const ROWS: usize> = [[<S as Simd>::Vector; TILE_VECTORS]; ROWS];
 
+/// A loop that multiplies rows of `L` by a panel of `W`.
+pub trait TileLoop<L, W>: Copy {
+    type Simd: Simd;
+
+    fn simd(self) -> Self::Simd;
+
+    /// Sums `turns` turns of a tile, starting from zero.
+    ///
+    /// # Safety
+    /// `walk` may [step](TileWalk::step) [`TURN_STEPS`] times for each turn, and `ROWS` is at most
+    /// [`Simd::TILE_ROWS`].
+    unsafe fn sum<const ROWS: usize>(
+        self,
+        walk: &mut TileWalk<L, W>,
+        turns: usize,
+    ) -> TileSums<Self::Simd, ROWS>;
+}
+
+/// Every instruction set has a loop for float32 rows.
+impl<S: Simd, W: Float> TileLoop<f32, W> for S {
+    type Simd = S;
+
+    #[inline(always)]
+    fn simd(self) -> S {
+        self
+    }
+
+    #[inline(always)]
+    unsafe fn sum<const ROWS: usize>(self, walk: &mut TileWalk<f32, W>, turns: usize) -> TileSums<S, ROWS> {
+        // SAFETY: the contract is the caller's.
+        unsafe { self.sum_tile(walk, turns) }
+    }
+}
+
 /// A tile's place along the depth of a product.
-pub struct TileWalk<W> {
-    pub left: *const f32,
+#[derive(Clone, Copy)]
+pub struct TileWalk<L, W> {
+    pub left: *const L,
     pub left_stride: usize,
     /// A packed panel, [`TILE_VECTORS`] wide.
     pub weights: *const W,
@@ -21,7 +56,7 @@ pub struct TileWalk<W> {
     pub ahead_step: usize,
 }
 
-impl<W: Float> TileWalk<W> {
+impl<L: Float, W: Float> TileWalk<L, W> {
     /// Adds one column of the left operand times one row of weights, and moves on.
     ///
     /// # Safety
@@ -31,8 +66,25 @@ impl<W: Float> TileWalk<W> {
         // SAFETY: the contract is the caller's.
         unsafe {
             let weights = [W::read(simd, self.weights), W::read(simd, self.weights.add(S::LANES))];
+            self.step_with(simd, weights, sums);
+        }
+    }
+
+    /// Like [`step`](Self::step), given the row of weights.
+    ///
+    /// # Safety
+    /// As for `step`.
+    #[inline(always)]
+    pub(super) unsafe fn step_with<S: Simd, const ROWS: usize>(
+        &mut self,
+        simd: S,
+        weights: [S::Vector; TILE_VECTORS],
+        sums: &mut TileSums<S, ROWS>,
+    ) {
+        // SAFETY: the contract is the caller's.
+        unsafe {
             for (row, sums) in sums.iter_mut().enumerate() {
-                let value = simd.splat(*self.left.add(row * self.left_stride));
+                let value = simd.splat_widened(*self.left.add(row * self.left_stride));
                 for (sum, weight) in sums.iter_mut().zip(weights) {
                     *sum = value.mul_add(weight, *sum);
                 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{BLOCK, CHUNK_PIXELS};
 use crate::conv::Call;
 use crate::epilogue::{Destination, Epilogue, Region};
-use crate::gemm::tile::{Prefetch, TILE_ROWS, Tile};
+use crate::gemm::tile::{Prefetch, Tile, tile_rows};
 use crate::gemm::{Matrix, PackedMatrices};
 use crate::{DType, Isa, Scratch};
 
@@ -110,7 +110,7 @@ impl Product<'_> {
         let prefetch = self.prefetch.get_or_insert_with(|| {
             let next = if channels.end < weights.columns() { channels.end } else { 0 };
             let next = weights.panels(0, 0, next..weights.columns().min(next + BLOCK));
-            Prefetch::new(next, panels, (rest * width).div_ceil(TILE_ROWS))
+            Prefetch::new(next, panels, (rest * width).div_ceil(tile_rows(isa)))
         });
         let mut tile = Tile {
             rows: self.ready.len() * width,

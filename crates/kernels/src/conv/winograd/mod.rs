@@ -16,15 +16,17 @@ use super::direct::read_panel;
 use super::{Call, Filter};
 use crate::epilogue::{Destination, Epilogue, Region};
 use crate::gemm::split::{Cut, Grid};
-use crate::gemm::tile::{Prefetch, TILE_ROWS, Tile, panel_width};
+use crate::gemm::tile::{Prefetch, Tile, panel_width, tile_rows};
 use crate::gemm::{DepthBlocks, GROUP_COLUMNS, PackedMatrices, PanelWriter, padded_stride};
-use crate::simd::{MAX_LANES, Simd};
+use crate::simd::Simd;
 use crate::window::{Axis, Window};
 use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
 
 /// The most tiles that a task takes. Fewer would read the weights too often, and more would push
 /// the transformed inputs out of the cache.
 const BLOCK_TILES: usize = 30;
+/// The input transform needs a whole vector of channels.
+const FEWEST_INPUTS: usize = 8;
 
 /// The side of an output tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +51,7 @@ pub(super) fn suits(filter: &Filter, window: &Window) -> bool {
     let [depth, height, width] = window.axes;
     let dense = |axis: Axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1);
     let flat = (depth.kernel, depth.stride, depth.padding) == (1, 1, [0, 0]);
-    filter.groups == 1 && filter.inputs >= MAX_LANES && flat && dense(height) && dense(width)
+    filter.groups == 1 && filter.inputs >= FEWEST_INPUTS && flat && dense(height) && dense(width)
 }
 
 #[derive(Debug)]
@@ -196,7 +198,9 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
         let isa = self.call.cpu.isa();
         let mut inputs = Scratch::new(IN * IN * self.inputs.position);
         let mut products = Scratch::new(IN * IN * self.products.position);
-        with_float!(self.call.input.dtype(), X => vectorized!(isa, simd => self.transform_inputs::<_, X>(simd, &mut inputs)));
+        with_float!(self.call.input.dtype(), X => vectorized!(isa.fitting(self.call.filter.inputs), simd => {
+            self.transform_inputs::<_, X>(simd, &mut inputs)
+        }));
         let group = |start: usize| start..columns.end.min(start + GROUP_COLUMNS);
         for start in columns.clone().step_by(GROUP_COLUMNS) {
             let next =
@@ -248,7 +252,8 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
         inputs: &[f32],
         products: &mut [f32],
     ) {
-        let (blocks, tiles) = (DepthBlocks::new(packed.depth()), self.tiles.len().div_ceil(TILE_ROWS));
+        let (blocks, tiles) =
+            (DepthBlocks::new(packed.depth()), self.tiles.len().div_ceil(tile_rows(self.call.cpu.isa())));
         for (position, block) in
             (0..IN * IN).flat_map(|position| (0..blocks.count).map(move |block| (position, block)))
         {

@@ -34,10 +34,10 @@ macro_rules! row {
 #[inline]
 #[target_feature(enable = "avx2,fma,f16c")]
 pub(super) unsafe fn sum_tile<W: Float, const ROWS: usize>(
-    walk: &mut TileWalk<W>,
+    walk: &mut TileWalk<f32, W>,
     turns: usize,
 ) -> TileSums<Avx2, ROWS> {
-    const { assert!(ROWS <= 6 && TILE_VECTORS == 2 && TURN_STEPS == 4) };
+    const { assert!(TILE_VECTORS == 2 && TURN_STEPS == 4) };
     let mut sums = [_mm256_setzero_ps(); 12];
     // Moves each bfloat16 of a vector that is in both halves to the top of a lane of its own.
     let spread = _mm256_setr_epi16(

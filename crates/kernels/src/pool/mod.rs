@@ -1,5 +1,8 @@
 //! Pooling over channels-last data.
 
+#[cfg(target_arch = "aarch64")]
+mod native;
+
 use std::ops::Range;
 
 use crate::gemm::split::tasks_wanted;
@@ -28,6 +31,10 @@ pub fn pool(cpu: &Cpu, pooling: Pooling, window: &Window, channels: usize, input
     );
     let tasks = tasks_wanted(cpu.threads(), output.len().saturating_mul(window.taps()).saturating_mul(4));
     cpu.for_each_piece(output, window.output_pixels().div_ceil(tasks) * channels, |start, piece| {
+        #[cfg(target_arch = "aarch64")]
+        if let Some(pooler) = native::MaxPooler::new(cpu.isa(), pooling, window, channels, input) {
+            return pooler.run(start / channels, piece.typed());
+        }
         with_float!(input.dtype(), T => vectorized!(cpu.isa(), simd => {
             let pooler = Pooler { simd, pooling, window, channels, input: input.typed::<T>() };
             pooler.run(start / channels, piece.typed());
@@ -113,7 +120,7 @@ impl<S: Simd, T: Float> Pooler<'_, S, T> {
 mod tests {
     use super::*;
     use crate::DType;
-    use crate::testing::{Array, FLOATS, Random, cpus, window_sources, windows};
+    use crate::testing::{Array, FLOATS, Random, assert_same_on_every_set, cpus, window_sources, windows};
     use crate::window::Axis;
 
     const POOLINGS: [Pooling; 3] =
@@ -165,6 +172,19 @@ mod tests {
             let mut output = Array::new(DType::F16, &[0.0; 3]);
             pool(&cpu, Pooling::Max, &window, 1, input.slice(), output.slice_mut());
             assert!(output.to_f64().iter().all(|value| value.is_nan()));
+        }
+    }
+
+    #[test]
+    fn the_greatest_half_has_the_same_bits_on_every_instruction_set() {
+        let window = Window::new(2, &[Axis { input: 4, output: 2, kernel: 3, ..Axis::UNIT }]);
+        for channels in [7, 8, 13, 32, 45] {
+            let input = Random(2).awkward_halves(window.input_pixels() * channels);
+            assert_same_on_every_set(&format!("{channels} channels"), |cpu| {
+                let mut output = Array::unwritten(DType::F16, window.output_pixels() * channels);
+                pool(cpu, Pooling::Max, &window, channels, input.slice(), output.slice_mut());
+                output.bits_but_for_nan()
+            });
         }
     }
 
