@@ -2,6 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+mod arm;
+mod bochs;
+mod cargo;
+mod cross;
+mod debian;
+mod loops;
 mod platforms;
 mod toolchain;
 
@@ -15,8 +21,12 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 /// A command's name, what it does, and the function that takes its arguments.
 type Command = (&'static str, &'static str, fn(&[String]) -> Result);
 
-const COMMANDS: &[Command] =
-    &[("platforms", "check the workspace with the oldest Rust, for each platform", platforms::run)];
+const COMMANDS: &[Command] = &[
+    ("arm", "run halfwise on one of qemu's ARM CPUs", arm::run),
+    ("cross", "test the ARM and AVX-512 kernels, in emulators if need be", cross::run),
+    ("loops", "model the speed of the products' inner loops", loops::run),
+    ("platforms", "check the workspace with the oldest Rust, for each platform", platforms::run),
+];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
