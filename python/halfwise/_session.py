@@ -17,6 +17,7 @@ from halfwise._model import Limits, Model, as_source
 
 Precision: TypeAlias = Literal["f16", "bf16", "f32", "exact"]
 Guard: TypeAlias = Literal["repair", "raise", "off"]
+Accumulate: TypeAlias = Literal["f32", "f16"]
 _ONNX_TYPES = {"float32": "float", "float64": "double", None: "undefined"}
 
 
@@ -42,6 +43,9 @@ class Session:
     `guard` says what an overflow does in "f16": "repair" moves the nodes concerned to float32, runs again and
     gives one `OverflowWarning`; "raise" raises `HalfOverflowError`; "off" checks nothing.
 
+    `accumulate="f16"` lets products be summed in float16 for short runs, which is faster and less accurate.
+    It has an effect only in "f16", on ARM CPUs that compute in that type.
+
     `limits` changes the bounds on what the model may ask for.
     """
 
@@ -52,12 +56,18 @@ class Session:
         *,
         threads: int | None = None,
         guard: Guard = "repair",
+        accumulate: Accumulate = "f32",
         limits: Limits | None = None,
     ) -> None:
         source = as_source(model, limits)
-        self._native = _native.Session(source, precision, threads, guard)
+        self._native = _native.Session(source, precision, threads, guard, accumulate)
         # A pickle opens the model again, so every option must be here.
-        options: dict[str, Any] = {"threads": threads, "guard": guard, "limits": source.limits}
+        options: dict[str, Any] = {
+            "threads": threads,
+            "guard": guard,
+            "accumulate": accumulate,
+            "limits": source.limits,
+        }
         self._open_again = partial(type(self), source.origin, precision, **options)
         self._inputs, self._optional_inputs, self._outputs = self._native.declarations()
         declared = self._inputs + self._optional_inputs

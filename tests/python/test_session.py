@@ -138,6 +138,12 @@ def test_threads_share_a_session(session):
         assert_same_bits(y, 2 * x)
 
 
+def test_float16_sums_may_be_allowed_on_any_cpu(path):
+    assert_same_bits(halfwise.Session(path, accumulate="f16").run(["y"], FEEDS)[0], 2 * X)
+    with pytest.raises(ValueError, match='"bf16", but must be one of f32, f16'):
+        halfwise.Session(path, accumulate="bf16")
+
+
 def test_a_pickled_session_opens_in_another_directory(path, monkeypatch):
     monkeypatch.chdir(path.parent)
     pickled = pickle.dumps(halfwise.Session(path.name, "exact"))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use halfwise::data::PhotoOptions;
-use halfwise::{DType, Guard, Precision, Session, SessionBuilder};
+use halfwise::{Accumulate, DType, Guard, Precision, Session, SessionBuilder};
 
 const MODEL_HELP: &str = "An .onnx file, a folder with timm's config.json and model.safetensors, \
                           hf:OWNER/REPO or hf:OWNER/REPO/PATH.onnx";
@@ -152,13 +152,16 @@ pub struct Job {
     /// What a float16 overflow does: repair, raise or off
     #[arg(long, default_value_t)]
     pub guard: Guard,
+    /// The type to sum products in: f32, or f16, which is faster and less accurate on ARM CPUs that have it
+    #[arg(long, default_value_t)]
+    pub accumulate: Accumulate,
     #[command(flatten)]
     pub photo: Photo,
 }
 
 impl Job {
     pub fn builder(&self, common: &Common) -> SessionBuilder {
-        common.builder().precision(self.precision).guard(self.guard)
+        common.builder().precision(self.precision).guard(self.guard).accumulate(self.accumulate)
     }
 }
 

@@ -28,6 +28,8 @@ struct Timing {
     threads: usize,
     isa: &'static str,
     precision: String,
+    /// What is in effect, which may not be what was asked for.
+    accumulate: String,
     inputs: Vec<Input>,
 }
 
@@ -58,6 +60,7 @@ pub fn bench(args: &Bench, common: &Common) -> Result<()> {
         threads: hardware.threads,
         isa: hardware.isa,
         precision: args.job.precision.to_string(),
+        accumulate: hardware.accumulate.to_string(),
         inputs: inputs(&samples[0]),
     };
     Ok(if common.json { terminal::print_json(&timing) } else { timing.print() }?)
@@ -102,11 +105,13 @@ fn inputs(sample: &Sample) -> Vec<Input> {
 
 impl Timing {
     fn print(&self) -> std::io::Result<()> {
-        let Self { median_ms, min_ms, max_ms, runs, load_ms, first_ms, threads, isa, precision, inputs } =
-            self;
+        let Self {
+            median_ms, min_ms, max_ms, runs, load_ms, first_ms, threads, isa, precision, inputs, ..
+        } = self;
         let inputs = inputs.iter().map(|Input { name, shape }| ("input", format!("{name} {shape:?}")));
         let rows = inputs.chain([
             ("precision", precision.clone()),
+            ("accumulate", self.accumulate.clone()),
             ("instruction set", (*isa).to_owned()),
             ("threads", threads.to_string()),
             ("first answer", format!("{first_ms:.3} ms, of which loading took {load_ms:.3}")),

@@ -34,6 +34,6 @@ pub use halfwise_kernels::{Bool, bf16, f16};
 pub use interrupt::interruptible;
 pub use model::{Download, Model, ModelBuilder, Summary};
 pub use scalar::{Number, cast};
-pub use session::{Guard, Hardware, Precision, Session, SessionBuilder, Step};
+pub use session::{Accumulate, Guard, Hardware, Precision, Session, SessionBuilder, Step};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
 pub use value::{Dim, Value, ValueInfo, ValueRef};

@@ -2,7 +2,7 @@
 
 use std::{fs, io, thread};
 
-use halfwise::{DType, Error, ErrorKind, Model, Precision, Session, Tensor, Value, ValueRef};
+use halfwise::{Accumulate, DType, Error, ErrorKind, Model, Precision, Session, Tensor, Value, ValueRef};
 use halfwise_graph::{self as graph, Dim, Graph, Initializer, Node, Type, ValueInfo, onnx};
 use tempfile::NamedTempFile;
 
@@ -128,4 +128,17 @@ fn errors_in_opening_have_their_kinds() {
         "absent.onnx",
     );
     assert_error(Model::from_bytes(biased()[..30].to_vec()).unwrap_err(), ErrorKind::Model, "cut off");
+}
+
+#[test]
+fn float16_sums_need_that_precision_and_a_cpu_that_has_them() {
+    let in_effect = |precision, accumulate| {
+        Session::builder().precision(precision).accumulate(accumulate).hardware().unwrap().accumulate
+    };
+    let is_native = Session::builder().hardware().unwrap().isa.starts_with("neon-");
+    assert_eq!(in_effect(Precision::F16, Accumulate::F16) == Accumulate::F16, is_native);
+    assert_eq!(in_effect(Precision::F16, Accumulate::default()), Accumulate::F32);
+    for precision in [Precision::BF16, Precision::F32, Precision::Exact] {
+        assert_eq!(in_effect(precision, Accumulate::F16), Accumulate::F32);
+    }
 }

@@ -33,6 +33,7 @@ impl Session {
         precision: &str,
         threads: Option<ThreadCount>,
         guard: &str,
+        accumulate: &str,
     ) -> Result<Self> {
         let warning = Arc::<Mutex<_>>::default();
         let mailbox = Arc::clone(&warning);
@@ -40,6 +41,7 @@ impl Session {
             .precision(precision.parse()?)
             .threads(threads.map(|count| count.0))
             .guard(guard.parse()?)
+            .accumulate(accumulate.parse()?)
             .on_warning(move |text| {
                 *mailbox.lock().unwrap_or_else(PoisonError::into_inner) = Some(text.to_owned())
             });

@@ -110,6 +110,7 @@ fn info_bench_and_profile_describe_the_network() {
 
     let bench = sandbox.json("bench net --batch 2 --threads 1");
     assert_eq!((&bench["threads"], &bench["isa"]), (&json!(1), &info["isa"]));
+    assert_eq!(bench["accumulate"], "f32");
     assert_eq!(bench["inputs"][0]["shape"], json!([2, 3, 64, 64]));
     assert!(
         bench["median_ms"].as_f64() > Some(0.0) && bench["first_ms"].as_f64() > bench["load_ms"].as_f64()

@@ -53,6 +53,44 @@ impl FromStr for Precision {
     }
 }
 
+/// The type in which matrix products and convolutions may be summed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Accumulate {
+    /// Always float32.
+    #[default]
+    F32,
+    /// Short runs in float16, which doubles the arithmetic rate and costs some accuracy. It has an effect
+    /// only in [`Precision::F16`], on a CPU that computes in float16: see [`Hardware::accumulate`].
+    F16,
+}
+
+impl Accumulate {
+    const ALL: [Self; 2] = [Self::F32, Self::F16];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+        }
+    }
+}
+
+impl fmt::Display for Accumulate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Accumulate {
+    type Err = Error;
+
+    /// Reads `f32` or `f16`.
+    fn from_str(name: &str) -> Result<Self> {
+        choose("type to accumulate in", name, &Self::ALL, Self::name)
+    }
+}
+
 /// The one of an `option`'s `choices` that is called `name`.
 pub(super) fn choose<T: Copy>(
     option: &str,
@@ -74,11 +112,14 @@ pub struct Hardware {
     pub isa: &'static str,
     /// The number of threads.
     pub threads: usize,
+    /// [`Accumulate::F16`] if that was asked for and has an effect.
+    pub accumulate: Accumulate,
 }
 
 impl Hardware {
     pub(super) fn of(cpu: &Cpu) -> Self {
-        Self { isa: cpu.isa().name(), threads: cpu.allowed_threads() }
+        let accumulate = if cpu.isa().has_half_sums() { Accumulate::F16 } else { Accumulate::F32 };
+        Self { isa: cpu.isa().name(), threads: cpu.allowed_threads(), accumulate }
     }
 }
 
@@ -89,6 +130,7 @@ pub struct SessionBuilder {
     precision: Precision,
     threads: Option<usize>,
     guard: Guard,
+    accumulate: Accumulate,
     listener: Listener,
 }
 
@@ -108,6 +150,11 @@ impl SessionBuilder {
         Self { guard, ..self }
     }
 
+    /// Sets the type that products may be summed in. The default is [`Accumulate::F32`].
+    pub fn accumulate(self, accumulate: Accumulate) -> Self {
+        Self { accumulate, ..self }
+    }
+
     /// Sends the guard's warning to `listener`, on the thread that runs, rather than to standard error.
     pub fn on_warning(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { listener: Listener(Arc::new(listener)), ..self }
@@ -115,13 +162,19 @@ impl SessionBuilder {
 
     /// What a session with these options would run on.
     pub fn hardware(&self) -> Result<Hardware> {
-        Ok(Hardware::of(&Cpu::new(self.threads)?))
+        Ok(Hardware::of(&self.cpu()?))
     }
 
     /// Reads the model's weights and prepares them.
     pub fn build(&self, model: &Model) -> Result<Session> {
-        let cpu = Cpu::new(self.threads)?;
+        let cpu = self.cpu()?;
         let programs = model.within_limits(|| Programs::new(model.clone(), self.precision, cpu))?;
         Ok(Session { guarded: Guarded::new(programs, self.guard, self.listener.clone()) })
+    }
+
+    fn cpu(&self) -> Result<Cpu> {
+        let cpu = Cpu::new(self.threads)?;
+        let half_sums = self.accumulate == Accumulate::F16 && self.precision == Precision::F16;
+        Ok(if half_sums { cpu.with_half_sums() } else { cpu })
     }
 }

@@ -8,7 +8,7 @@ mod programs;
 use std::fmt;
 use std::time::Duration;
 
-pub use builder::{Hardware, Precision, SessionBuilder};
+pub use builder::{Accumulate, Hardware, Precision, SessionBuilder};
 pub(crate) use feeds::check_feeds;
 pub use guard::Guard;
 use guard::Guarded;
