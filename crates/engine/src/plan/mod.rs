@@ -19,6 +19,7 @@ use memory::Slots;
 use smallvec::SmallVec;
 use step::Steps;
 pub use step::{Buffer, BufferId, Step};
+use trace::Rows;
 pub(crate) use trace::Trace;
 pub use watch::{Sighting, Watch};
 
@@ -72,8 +73,10 @@ impl Plan {
     ) -> Result<Self> {
         let mut trace = Trace::new(&options.cpu);
         inputs.iter().for_each(|(register, fact)| trace.feed(*register, fact.clone()));
-        for instruction in instructions {
+        let mut rows = options.fuse.then(|| Rows::new(instructions, outputs));
+        for (place, instruction) in instructions.iter().enumerate() {
             trace.add(instruction).map_err(|error| instruction.blame(error))?;
+            rows.iter_mut().try_for_each(|rows| rows.follow(&mut trace, place))?;
         }
         let (mut steps, shapes) = trace.finish(outputs)?;
         steps.prune();

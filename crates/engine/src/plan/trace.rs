@@ -4,11 +4,14 @@
 //! another layout only when a kernel asks for that, so convolutions hand channels-last tensors on
 //! through everything that does not mind.
 
+mod rows;
+
 use std::collections::HashMap;
 
 use halfwise_graph::{DType, Tensor, limits};
 use halfwise_kernels::Cpu;
 use halfwise_kernels::strided::View;
+pub(super) use rows::Rows;
 
 use super::step::{Buffer, BufferId, Origin, Step, Steps};
 use super::watch;

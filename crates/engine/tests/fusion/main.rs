@@ -4,6 +4,7 @@ mod attention;
 mod convolution;
 mod elementwise;
 mod norm;
+mod rows;
 
 use halfwise_engine::{Options, Program, Value};
 use halfwise_graph::{Attribute, DType, Graph, Initializer, Model, Node, Tensor, ValueInfo};
