@@ -1,5 +1,8 @@
 //! What the kernels' tests share: seeded data, guarded outputs and derived error bounds.
 
+use std::hint::black_box;
+use std::sync::LazyLock;
+
 use crate::activation::Activation;
 use crate::epilogue::Epilogue;
 use crate::simd::Portable;
@@ -24,6 +27,16 @@ pub fn isas() -> Vec<Isa> {
 /// `full`, or `reduced` where an emulator could not afford that.
 pub fn affordable<T>(full: T, reduced: T) -> T {
     if expected_isa().is_some() { reduced } else { full }
+}
+
+/// The bits of a half value that a test may hold a kernel to: all of them, on any real CPU.
+///
+/// Bochs 2.7 rounds every tie between two float16 subnormals upwards. Where the CPU's own instruction,
+/// called through the `half` crate, shows that fault, a subnormal's last bit is dropped.
+pub fn trusted(dtype: DType, bits: u16) -> u16 {
+    static MISROUNDS: LazyLock<bool> =
+        LazyLock::new(|| f16::from_f32(black_box(2f32.powi(-25))) != f16::ZERO);
+    if dtype == DType::F16 && bits & 0x7c00 == 0 && *MISROUNDS { bits & !1 } else { bits }
 }
 
 /// A CPU for each instruction set, with enough threads to split work unevenly.
@@ -124,9 +137,10 @@ impl Array {
         with_float!(self.dtype, T => self.slice().typed::<T>().iter().map(|value| f64::from(value.widen())).collect())
     }
 
-    /// The bits of each value, which tell the two zeros apart, or `None` for any NaN.
-    pub fn bits_but_for_nan(&self) -> Vec<Option<u64>> {
-        self.to_f64().into_iter().map(|value| (!value.is_nan()).then(|| value.to_bits())).collect()
+    /// The bits of each float16 value, which tell the two zeros apart, or `None` for any NaN.
+    pub fn bits_but_for_nan(&self) -> Vec<Option<u16>> {
+        let values = self.to_f64().into_iter().zip(self.slice().bits::<u16>());
+        values.map(|(value, &bits)| (!value.is_nan()).then(|| trusted(self.dtype, bits))).collect()
     }
 
     /// Checks each value against `(exact, slack)`: one rounding to this type, plus `slack`, may separate them.
