@@ -55,6 +55,8 @@ fn on_arm() -> Result {
     let kernels = arm_kernel_tests(&sh)?;
     let command =
         arm::cargo(&sh, "test").args(["--no-run", "--package", "halfwise-engine", "--test", "network"]);
+    // The kernels' own tests run their optimised code, and optimising it again would take minutes.
+    let command = command.args(["--config", "profile.dev.package.halfwise-kernels.opt-level=0"]);
     let [network] = cargo::executables(command, ["network"])?;
     in_parallel(ARM_CPUS, |(cpu, isa)| {
         let sh = shell()?;
