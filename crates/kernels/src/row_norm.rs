@@ -9,6 +9,9 @@ use crate::{Cpu, Float, Scratch, Slice, SliceMut, convert, vectorized, with_floa
 const WORK: usize = 24;
 /// Short partial sums keep a long row accurate.
 const PARTIAL_SUM: usize = 2048;
+/// Short rows go through each pass together, so that none waits for its own sum: this many values and rows.
+const BLOCK: usize = 2048;
+const BLOCK_ROWS: usize = 16;
 
 /// `(x − mean) / √(variance + epsilon) · scale + bias` over rows of `len`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,50 +49,63 @@ impl RowNorm {
         let statistics = statistics.map(|statistics| Disjoint::new(statistics.into()));
         let copy = copy.map(Disjoint::new);
         let rows = (input.len() / len).div_ceil(tasks_wanted(cpu.threads(), input.len() * WORK));
+        let is_varying = |parameter: Option<Slice>| parameter.is_some_and(|rows| rows.len() > len);
+        let varies = is_varying(operands.scale) || is_varying(operands.bias);
+        let block_len = if varies { len } else { (BLOCK / len).clamp(1, BLOCK_ROWS) * len };
         cpu.for_each_piece(result, rows * len, |start, mut piece| {
-            let [mut values, mut scale, mut bias] = [len; 3].map(Scratch::new);
+            let [mut room, mut scale, mut bias] = [block_len, len, len].map(Scratch::new);
             scale.fill(1.0);
             bias.fill(0.0);
-            for offset in (0..piece.len()).step_by(len) {
-                let (first, target) = (start + offset, piece.range(offset..offset + len));
+            for offset in (0..piece.len()).step_by(block_len) {
+                let target = piece.range(offset..piece.len().min(offset + block_len));
+                let (block, values) = (start + offset..start + offset + target.len(), &mut room[..target.len()]);
                 for (parameter, room) in [(operands.scale, &mut scale), (operands.bias, &mut bias)] {
-                    if let Some(rows) = parameter.filter(|rows| offset == 0 || rows.len() > len) {
-                        convert::widen(isa, rows.range(first % rows.len()..first % rows.len() + len), room);
+                    if let Some(rows) = parameter.filter(|_| offset == 0 || varies) {
+                        convert::widen(isa, rows.range(block.start % rows.len()..block.start % rows.len() + len), room);
                     }
                 }
-                convert::widen(isa, input.range(first..first + len), &mut values);
-                let [mean, factor] = vectorized!(isa, simd => self.measure(simd, &mut values));
+                convert::widen(isa, input.range(block.clone()), values);
+                let measures = &mut [[0.0; 2]; BLOCK_ROWS][..block.len() / len];
+                vectorized!(isa, simd => self.measure(simd, values, measures));
                 with_float!(target.dtype(), T => vectorized!(isa, simd => {
-                    write(simd, &values, factor, [&scale, &bias], target.typed::<T>())
+                    write(simd, values, measures, [&scale, &bias], target.typed::<T>())
                 }));
                 if let Some(copy) = &copy {
                     with_float!(copy.dtype(), T => vectorized!(isa, simd => {
                         // SAFETY: each row belongs to one task.
-                        write(simd, &values, factor, [&scale, &bias], unsafe { copy.claim::<T>(first..first + len) })
+                        write(simd, values, measures, [&scale, &bias], unsafe { copy.claim::<T>(block.clone()) })
                     }));
                 }
                 if let Some(statistics) = &statistics {
                     // SAFETY: each row belongs to one task.
-                    let pair = unsafe { statistics.claim(first / len * 2..first / len * 2 + 2) };
-                    pair.copy_from_slice(&[mean, factor]);
+                    let pairs = unsafe { statistics.claim(block.start / len * 2..block.end / len * 2) };
+                    pairs.copy_from_slice(measures.as_flattened());
                 }
             }
         });
     }
 
-    /// Centres `values`, and returns what their mean was and what to multiply them by.
+    /// Centres each row of `values`, and notes what its mean was and what to multiply it by.
     #[inline(always)]
-    fn measure<S: Simd>(self, simd: S, values: &mut [f32]) -> [f32; 2] {
-        let (count, mut mean) = (values.len() as f32, 0.0);
-        if self.centres {
-            // The second round takes out what rounding left of a mean that dwarfs the deviation.
-            for _ in 0..2 {
-                let rest = sum::<S, false>(simd, values) / count;
-                values.iter_mut().for_each(|value| *value -= rest);
-                mean += rest;
+    fn measure<S: Simd>(self, simd: S, values: &mut [f32], measures: &mut [[f32; 2]]) {
+        let (len, count) = (self.len, self.len as f32);
+        // The second round takes out what rounding left of a mean that dwarfs the deviation.
+        for _ in 0..if self.centres { 2 } else { 0 } {
+            for (row, [_, rest]) in measures.iter_mut().enumerate() {
+                *rest = sum::<S, false>(simd, &values[row * len..][..len]) / count;
+            }
+            for (row, [mean, rest]) in measures.iter_mut().enumerate() {
+                let (row, rest) = (&mut values[row * len..][..len], *rest);
+                for_each_vector!(S, len, lanes => {
+                    simd.store_partial(simd.load_or(&row[lanes.clone()], 0.0) - rest, &mut row[lanes]);
+                });
+                *mean += rest;
             }
         }
-        [mean, (sum::<S, true>(simd, values) / count + self.epsilon).sqrt().recip()]
+        for (row, [_, factor]) in measures.iter_mut().enumerate() {
+            *factor =
+                (sum::<S, true>(simd, &values[row * len..][..len]) / count + self.epsilon).sqrt().recip();
+        }
     }
 }
 
@@ -120,16 +136,19 @@ fn sum<S: Simd, const OF_SQUARES: bool>(simd: S, values: &[f32]) -> f32 {
 fn write<S: Simd, T: Float>(
     simd: S,
     values: &[f32],
-    factor: f32,
+    measures: &[[f32; 2]],
     [scale, bias]: [&[f32]; 2],
     target: &mut [T],
 ) {
-    let (values, scale, bias) = (&values[..target.len()], &scale[..target.len()], &bias[..target.len()]);
-    for_each_vector!(S, target.len(), lanes => {
-        let normal = simd.load_or(&values[lanes.clone()], 0.0) * factor;
-        let (scale, bias) = (simd.load_or(&scale[lanes.clone()], 0.0), simd.load_or(&bias[lanes.clone()], 0.0));
-        simd.store_partial(normal.mul_add(scale, bias), &mut target[lanes]);
-    });
+    let (len, bias) = (scale.len(), &bias[..scale.len()]);
+    for (row, &[_, factor]) in measures.iter().enumerate() {
+        let (values, target) = (&values[row * len..][..len], &mut target[row * len..][..len]);
+        for_each_vector!(S, len, lanes => {
+            let normal = simd.load_or(&values[lanes.clone()], 0.0) * factor;
+            let (scale, bias) = (simd.load_or(&scale[lanes.clone()], 0.0), simd.load_or(&bias[lanes.clone()], 0.0));
+            simd.store_partial(normal.mul_add(scale, bias), &mut target[lanes]);
+        });
+    }
 }
 
 #[cfg(test)]
