@@ -10,10 +10,16 @@ use halfwise_kernels::gemm::{Matrix, PackedMatrices, Right, Sizes, matmul};
 use halfwise_kernels::window::{Axis, Window};
 use halfwise_kernels::{AlignedVec, Cpu, DType, Slice, SliceMut, convert};
 
-const TYPES: [DType; 3] = [DType::F16, DType::BF16, DType::F32];
+/// The type, and the percentage of the input that a ReLU has made zero.
+const CASES: [(DType, usize); 4] = [(DType::F16, 0), (DType::F16, 60), (DType::BF16, 0), (DType::F32, 0)];
 
-fn values(cpu: &Cpu, dtype: DType, len: usize) -> AlignedVec<u8> {
-    let wide: Vec<f32> = (0..len).map(|index| (index % 61) as f32 / 300.0 - 0.1).collect();
+/// Small values, of which about `zeros` in a hundred are zero.
+fn values(cpu: &Cpu, dtype: DType, len: usize, zeros: usize) -> AlignedVec<u8> {
+    let value = |index: usize| match index.wrapping_mul(index) % 8191 % 100 < zeros {
+        true => 0.0,
+        false => (index % 61) as f32 / 300.0 - 0.105,
+    };
+    let wide: Vec<f32> = (0..len).map(value).collect();
     let mut bytes = AlignedVec::zeroed(len * dtype.size());
     convert::narrow(cpu.isa(), &wide, SliceMut::from_bytes(dtype, &mut bytes));
     bytes
@@ -32,11 +38,12 @@ fn time<P>(
     let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation: None };
     let mut group = criterion.benchmark_group(name);
     group.throughput(Throughput::Elements((2 * output * weights / channels) as u64));
-    for dtype in TYPES {
-        let [input, weights, mut output] = [input, weights, output].map(|len| values(&cpu, dtype, len));
+    for (dtype, zeros) in CASES {
+        let input = values(&cpu, dtype, input, zeros);
+        let [weights, mut output] = [weights, output].map(|len| values(&cpu, dtype, len, 0));
         let (input, packed) =
             (Slice::from_bytes(dtype, &input), pack(&cpu, Slice::from_bytes(dtype, &weights)));
-        group.bench_function(dtype.name(), |bencher| {
+        group.bench_function(format!("{dtype}, {zeros}% zeros"), |bencher| {
             bencher
                 .iter(|| multiply(&cpu, &packed, input, epilogue, SliceMut::from_bytes(dtype, &mut output)));
         });

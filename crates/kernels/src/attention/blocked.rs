@@ -115,7 +115,7 @@ impl Head<'_> {
                 for panel in 0..value_panels.count {
                     let data = some_panels(value_panels, width, panel..panel + 1).data;
                     let data = data.range(within.start * width..within.end * width);
-                    let values = Panels { data, depth: within.len(), count: 1 };
+                    let values = Panels { data, depth: within.len(), count: 1, ..value_panels };
                     Tile {
                         rows: rows.len(),
                         left: scores,

@@ -66,7 +66,7 @@ impl<'a> Matrix<'a> {
             }
             self.read(isa, rows.clone(), start..columns.end.min(start + width), panel, width);
         }
-        Panels { data: Slice::from(&room[..count * depth * width]), depth, count }
+        Panels { data: Slice::from(&room[..count * depth * width]), depth, count, ends_narrow: false }
     }
 
     /// Widens the first rows and columns of a matrix whose column stride is 1.

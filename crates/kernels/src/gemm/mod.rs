@@ -6,6 +6,7 @@
 
 mod left;
 mod matrix;
+mod narrow;
 mod packed;
 mod sparse;
 pub(crate) mod split;
@@ -23,7 +24,6 @@ pub(crate) use packed::{DepthBlocks, PanelWriter};
 use split::{Cut, Grid};
 use tile::{HalfLoop, Panels, Prefetch, panel_width, tile_rows};
 
-use crate::disjoint::even_parts;
 use crate::epilogue::{Destination, Epilogue, Region};
 use crate::{Cpu, DType, Isa, Scratch, SliceMut};
 
@@ -34,9 +34,9 @@ const LEFT_BUDGET: usize = 32 << 10;
 const SUMS_BUDGET: usize = 32 << 10;
 const MAX_TASK_ROWS: usize = 120;
 /// The rows and the columns below which a task's share of reading the other operand starts to tell.
-pub(crate) const LEAST_TASK: [usize; 2] = [48, 128];
-/// Rows whose sums go through the epilogue together: whole tiles on every instruction set.
-const STRIP_ROWS: usize = 24;
+pub(crate) const LEAST_TASK: [usize; 2] = [24, 256];
+/// The most rows whose sums go through the epilogue together: whole tiles on every instruction set.
+const STRIP_ROWS: usize = 60;
 
 /// The sizes of a batch of `[rows, depth] × [depth, columns]` products.
 #[derive(Clone, Copy, Debug)]
@@ -149,7 +149,7 @@ impl Task<'_, '_, '_, '_> {
             Right::Packed(_) => 0,
             Right::Plain(_) => self.blocks.size * GROUP_COLUMNS,
         });
-        let strips = even_parts(rows, STRIP_ROWS);
+        let strips = Cut::new(rows, tile_rows(self.isa), STRIP_ROWS);
         for block in 0..self.blocks.count {
             let counts = left.fetch(self, block);
             // Widely dilated kernels fall mostly on padding. The first block starts the sums and the last ends them.
@@ -160,7 +160,7 @@ impl Task<'_, '_, '_, '_> {
                 let (panels, next) = self.panels(block, group, &mut packing_room);
                 let mut prefetch = Prefetch::new(next, panels, rows.div_ceil(tile_rows(self.isa)));
                 let sums_stride = panels.count * panel_width(self.isa);
-                for strip in strips.clone() {
+                for strip in (0..strips.parts).map(|index| strips.part(index)) {
                     let finishing =
                         (block + 1 == self.blocks.count).then(|| self.region(strip.clone(), group));
                     finishing.iter().for_each(|region| destination.prefetch(region));

@@ -121,7 +121,8 @@ impl PackedMatrices {
         let panels = columns.start >> width.ilog2()..(columns.end + width - 1) >> width.ilog2();
         let data =
             Slice::from_bytes(self.dtype, &self.bytes).range(self.layout.span(matrix, block, panels.clone()));
-        Panels { data, depth: blocks.range(block).len(), count: panels.len() }
+        let ends_narrow = panels.end * width - columns.end >= width / 2;
+        Panels { data, depth: blocks.range(block).len(), count: panels.len(), ends_narrow }
     }
 }
 

@@ -30,6 +30,8 @@ pub(crate) struct Panels<'a> {
     pub data: Slice<'a>,
     pub depth: usize,
     pub count: usize,
+    /// Whether the second half of the last is padding, whose sums nobody reads.
+    pub ends_narrow: bool,
 }
 
 /// Walks the weights that will be needed next, a little for each turn of the inner loop, so that
@@ -86,9 +88,15 @@ pub(crate) struct Tile<'a, L = f32> {
 impl Tile<'_> {
     /// `sums = left × panels`. A sum's bits do not depend on which tile its row is in.
     pub fn multiply(&mut self, isa: Isa, panels: Panels, prefetch: &mut Prefetch) {
-        with_simd!(isa, simd => with_float!(panels.data.dtype(), W => {
-            self.multiply_with::<W, _>(simd, panels, prefetch)
-        }));
+        let whole = Panels { count: panels.count - usize::from(panels.ends_narrow), ..panels };
+        if whole.count > 0 {
+            with_simd!(isa, simd => with_float!(panels.data.dtype(), W => {
+                self.multiply_with::<W, _>(simd, whole, prefetch)
+            }));
+        }
+        if panels.ends_narrow {
+            self.multiply_narrow(isa, panels);
+        }
     }
 }
 
