@@ -29,3 +29,24 @@ fn the_depthwise_convolution_keeps_its_residual() {
     let listing = BLOCK.replace("strides=2,1; y = Sigmoid c", "; r = Conv x wide; n = Neg r; y = Add c n");
     assert!(steps(&listing).contains("Conv+Relu+Conv+Add"));
 }
+
+const DENSE_LAYER: &str = "
+    x = input f32 2,3,5,5; w = weight f32 7,3,1,1; out = weight f32 9,7,1,1; k = weight f32 7; var = Abs k;
+    a = Conv x w; y2 = Neg a; n = BatchNormalization a k k k var epsilon=0.5; r = Relu n; y = Conv r out;";
+
+#[test]
+fn batch_norm_and_relu_run_inside_the_pointwise_convolution_after_them() {
+    for listing in [DENSE_LAYER, &DENSE_LAYER.replace("f32", "f16")] {
+        assert!(steps(listing).contains("BatchNormalization+Relu+Conv"));
+    }
+    assert_near_misses(
+        "+Conv",
+        DENSE_LAYER,
+        &[
+            ("Relu", "Tanh"),
+            ("r out", "r out pads=1,1,1,1"),
+            ("Relu n", "Relu n; y3 = Neg n"),
+            ("Relu n", "Relu n; y3 = Neg r"),
+        ],
+    );
+}

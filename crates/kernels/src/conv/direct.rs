@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{Call, Filter};
+use super::{Call, Filter, Prologue};
 use crate::epilogue::Epilogue;
 use crate::gemm::{Halves, Matrix, PackedMatrices, PanelWriter, Products, Right, Sizes};
 use crate::simd::Simd;
@@ -27,7 +27,7 @@ impl Weights {
         }))
     }
 
-    pub fn run(&self, call: Call, gate: Option<Slice>, epilogue: Epilogue, output: SliceMut) {
+    pub fn run(&self, call: Call, prologue: Option<Prologue>, epilogue: Epilogue, output: SliceMut) {
         let Self(packed) = self;
         let (products, rows) = (call.filter.groups, call.window.output_pixels());
         let sizes = Sizes { products, rows, depth: packed.depth(), columns: packed.columns() };
@@ -39,14 +39,14 @@ impl Weights {
                 }));
             }
             pointwise(group).read(call.cpu.isa(), pixels.clone(), depth.clone(), target, stride);
-            if let Some(gate) = gate {
-                apply_gate(call, gate, pixels, depth, target, stride);
+            if let Some(prologue) = prologue {
+                prologue.apply(call, pixels, depth, target, stride);
             }
             true
         };
         let halves = match call.input.dtype() {
             DType::F16 if !call.window.is_pointwise() => Halves::Gathered,
-            DType::F16 if gate.is_none() => Halves::Matrices(&pointwise),
+            DType::F16 if prologue.is_none() => Halves::Matrices(&pointwise),
             _ => Halves::No,
         };
         Products { sizes, left: &left, halves, right: Right::Packed(packed), side_by_side: true }
@@ -67,34 +67,6 @@ pub(super) fn read_panel(isa: Isa, filter: &Filter, weights: Slice, panel: &Pane
         of_tap.read(isa, 0..depth / filter.taps, 0..width, rows, width);
     }
     by_tap
-}
-
-/// Multiplies some channels of `pixels`, which are in rows `stride` apart, by their images' factors.
-fn apply_gate(
-    call: Call,
-    gate: Slice,
-    pixels: Range<usize>,
-    channels: Range<usize>,
-    rows: &mut [f32],
-    stride: usize,
-) {
-    let (isa, image_pixels) = (call.cpu.isa(), call.window.input_pixels() / call.window.batch);
-    let mut factors = Scratch::new(channels.len());
-    for image in pixels.start / image_pixels..pixels.end.div_ceil(image_pixels) {
-        Matrix::row_major(gate, call.filter.inputs).read(
-            isa,
-            image..image + 1,
-            channels.clone(),
-            &mut factors,
-            0,
-        );
-        let (factors, own) =
-            (&*factors, pixels.start.max(image * image_pixels)..pixels.end.min((image + 1) * image_pixels));
-        vectorized!(isa, _simd => for pixel in own {
-            let row = &mut rows[(pixel - pixels.start) * stride..];
-            row.iter_mut().zip(factors).for_each(|(value, factor)| *value *= factor);
-        });
-    }
 }
 
 /// Widens part of the patches of `pixels` into rows `stride` apart, and says whether any of it can

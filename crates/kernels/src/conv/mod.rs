@@ -3,11 +3,13 @@
 mod depthwise;
 mod direct;
 mod merged;
+mod prologue;
 #[cfg(test)]
 mod tests;
 mod winograd;
 
 pub use depthwise::Expansion;
+pub use prologue::Prologue;
 pub use winograd::TileSize;
 
 use crate::epilogue::Epilogue;
@@ -115,29 +117,29 @@ impl Convolution {
 
     /// Convolves `input` into `output`. Their types may differ from each other and the weights'.
     pub fn run(&self, cpu: &Cpu, window: &Window, input: Slice, epilogue: Epilogue, output: SliceMut) {
-        self.run_gated(cpu, window, input, None, epilogue, output);
+        self.run_after(cpu, window, input, None, epilogue, output);
     }
 
-    /// Like [`run`](Self::run), on the input times a `gate` of shape `[batch, inputs]`. Only a
-    /// pointwise convolution with one group takes a gate.
-    pub fn run_gated(
+    /// Like [`run`](Self::run), on what `prologue` makes of the input. Only a pointwise convolution
+    /// with one group takes one.
+    pub fn run_after(
         &self,
         cpu: &Cpu,
         window: &Window,
         input: Slice,
-        gate: Option<Slice>,
+        prologue: Option<Prologue>,
         epilogue: Epilogue,
         output: SliceMut,
     ) {
         let filter = &self.filter;
-        assert!(gate.is_none() || (window.is_pointwise() && filter.groups == 1));
+        assert!(prologue.is_none() || (window.is_pointwise() && filter.groups == 1));
         self.check(window, filter.inputs, input, &epilogue, &output);
         if output.is_empty() {
             return;
         }
         let call = Call { cpu, filter, window, input };
         match &self.weights {
-            Weights::Direct(weights) => weights.run(call, gate, epilogue, output),
+            Weights::Direct(weights) => weights.run(call, prologue, epilogue, output),
             Weights::Depthwise(weights) => weights.run(call, None, epilogue, output),
             Weights::Winograd(weights) => weights.run(call, epilogue, output),
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use halfwise_kernels::DType;
-use halfwise_kernels::conv::{Algorithm, Convolution};
+use halfwise_kernels::conv::{Algorithm, Convolution, Prologue};
 
 use super::{Geometry, Kernel, float64};
 use crate::Result;
@@ -38,11 +38,11 @@ pub fn conv(node: &mut Loader) -> Result<Operator> {
                 let convolution = packed
                     .clone()
                     .unwrap_or_else(|| kernel.pack(io.cpu, io.input(1), io.input(1).dtype()).into());
-                convolution.run_gated(
+                convolution.run_after(
                     io.cpu,
                     &window,
                     io.input(0),
-                    io.optional_input(Role::GATE),
+                    io.optional_input(Role::GATE).map(Prologue::Gate),
                     epilogue,
                     io.output(0),
                 );

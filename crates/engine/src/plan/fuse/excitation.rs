@@ -23,13 +23,18 @@ pub(super) fn fuse(steps: &mut Steps) {
     }
 }
 
+impl Step {
+    pub(super) fn is_gated(&self) -> bool {
+        matches!(self.inputs.get(Role::GATE), Some(Some(_)))
+    }
+}
+
 /// The images and the gate whose product only `step` reads.
 fn factors(step: &Step, steps: &Steps, links: &Links) -> Option<[BufferId; 2]> {
     let Role::Convolution { window, filter, .. } = step.role() else { return None };
     (window.is_pointwise() && filter.groups == 1).then_some(())?;
     let (images, channels) = (window.batch, filter.inputs);
-    links.readers::<1>(step.input())?;
-    let multiply = steps.steps[links.writers[step.input()]?].as_ref()?;
+    let (_, multiply) = links.feeding_only(step, steps)?;
     let pixels = steps.buffers[step.input()].len().checked_div(images * channels)?;
     let by_channel = View::new(0, [(images, channels as isize), (pixels, 0), (channels, 1)]);
     let is_gating =

@@ -22,10 +22,9 @@ fn absorb_previous(steps: &mut Steps, links: &Links, place: usize) -> Option<()>
     let step = steps.steps[place].as_ref()?;
     let (_, window, depthwise) = convolution(step)?;
     let (between, window, depthwise) = (step.input(), *window, depthwise.clone());
-    let (earlier, [_]) = (links.writers[between]?, links.readers(between)?);
-    let previous = steps.steps[earlier].as_ref()?;
+    let (earlier, previous) = links.feeding_only(step, steps)?;
     let (product, pixels, pointwise) = convolution(previous)?;
-    let is_bare = product.residual.is_none() && previous.inputs.get(Role::GATE).is_none_or(Option::is_none);
+    let is_bare = product.residual.is_none() && !previous.is_gated();
     (is_bare && pixels.is_pointwise() && pointwise.can_expand_for(&depthwise)).then_some(())?;
 
     let (pointwise, dtype) = (pointwise.clone(), steps.buffers[between].dtype);

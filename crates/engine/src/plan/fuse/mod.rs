@@ -12,6 +12,7 @@ mod expansion;
 mod flow;
 mod gate;
 mod norm;
+mod preactivation;
 
 use flow::Flow;
 use halfwise_kernels::Cpu;
@@ -35,6 +36,7 @@ pub(super) fn fuse(options: &Options, steps: &mut Steps) {
     casts::absorb(steps);
     if is_for_cpu {
         expansion::fuse(steps);
+        preactivation::fuse(steps);
     }
 }
 
@@ -85,6 +87,12 @@ impl Links {
         }
         steps.outputs.iter().for_each(|&id| readers[id].push(Self::OUTSIDE));
         Self { writers, readers }
+    }
+
+    /// The step that writes the first input of `step`, and its place, if nothing else reads that.
+    fn feeding_only<'a>(&self, step: &Step, steps: &'a Steps) -> Option<(usize, &'a Step)> {
+        let (place, [_]) = (self.writers[step.input()]?, self.readers(step.input())?);
+        Some((place, steps.steps[place].as_ref()?))
     }
 
     /// The steps that read a buffer, in order, if there are exactly `N` reads and all are by steps.
