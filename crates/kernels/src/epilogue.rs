@@ -44,7 +44,7 @@ impl<'a> Destination<'a> {
     }
 
     /// For a float32 output that stands in for one of a narrower type.
-    pub fn as_precise_as(self, precision: DType) -> Self {
+    pub fn standing_in_for(self, precision: DType) -> Self {
         Self { precision, ..self }
     }
 

@@ -91,7 +91,7 @@ impl<'a> Source<'a> {
         }
         let (Expansion { epilogue, dtype, .. }, [scale, bias]) = (product.expansion, &product.affine);
         let destination =
-            Destination::new(isa, Epilogue { scale, bias, ..epilogue }, target.into()).as_precise_as(dtype);
+            Destination::new(isa, Epilogue { scale, bias, ..epilogue }, target.into()).standing_in_for(dtype);
         let sums = &mut product.sums[(y - product.ready.start) * width * BLOCK..];
         // SAFETY: no other task has this destination.
         unsafe {
