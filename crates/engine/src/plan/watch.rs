@@ -55,11 +55,11 @@ impl Watch {
             .with_borrow(|active| matches!(active, Some((Self::Overflow, sightings)) if sightings.is_empty()))
     }
 
-    /// Tells the watch that `step` wrote a float16 infinity on another device, where it read `inputs`.
-    pub fn report(cpu: &Cpu, step: &Step, inputs: &[Tensor]) {
+    /// Tells the watch that `step` made a float16 infinity on another device, if only on its way to `outputs`.
+    pub fn report(cpu: &Cpu, step: &Step, inputs: &[Tensor], outputs: &[Tensor]) {
         let op_type = step.operations[0];
-        // A back end reports a cast only if a finite value became infinite.
-        let is_its_own = op_type == "Cast" || inputs.iter().all(|it| count_infinities(cpu, it.data()) == 0);
+        let is_its_own = inputs.iter().all(|it| count_infinities(cpu, it.data()) == 0)
+            || overflowed(cpu, op_type, inputs.iter().map(Tensor::data), outputs.iter().map(Tensor::data));
         ACTIVE.with_borrow_mut(|active| {
             if let Some((_, sightings)) = active.as_mut().filter(|_| is_its_own) {
                 sightings.push(Sighting { name: step.name.clone(), op_type, magnitude: f32::INFINITY });

@@ -3,31 +3,21 @@
 mod attention;
 mod convolution;
 mod elementwise;
+#[path = "../listing/mod.rs"]
+mod listing;
 mod norm;
 mod rows;
 
 use halfwise_engine::{Options, Program, Value};
-use halfwise_graph::{Attribute, DType, Graph, Initializer, Model, Node, Tensor, ValueInfo};
-use halfwise_kernels::{Cpu, cast};
+use halfwise_graph::{DType, Model};
+use halfwise_kernels::Cpu;
+use listing::{Builder, converted};
 
 /// Runs a listing with and without fusion, checks that the results agree, and returns the fused steps.
-///
-/// Statements end in `;`. `x = input f16 2,3` and `w = weight f32 3` declare random values. Any other
-/// is a node, such as `y = Transpose x perm=1,0,`, whose inputs may be floats (`0.5`) or lists of
-/// integers (`2,3`). The outputs are the values whose names start with `y`.
 #[track_caller]
 fn steps(listing: &str) -> String {
     let cpu = Cpu::new(Some(2)).unwrap();
-    let mut builder = Builder {
-        cpu: &cpu,
-        graph: Graph::default(),
-        feeds: Vec::new(),
-        random: fastrand::Rng::with_seed(1),
-    };
-    listing
-        .split(';')
-        .filter(|statement| !statement.trim().is_empty())
-        .for_each(|statement| builder.add(statement));
+    let builder = Builder::new(&cpu, listing);
     let feeds: Vec<_> = builder.feeds.iter().map(Value::view).collect();
     let [(fused, profile), (plain, _)] = [true, false].map(|fuse| {
         let program = Program::new(
@@ -60,78 +50,4 @@ fn assert_near_misses(operation: &str, listing: &str, changes: &[(&str, &str)]) 
     for (from, to) in changes {
         assert!(!steps(&listing.replace(from, to)).contains(operation), "fused after {from:?} became {to:?}");
     }
-}
-
-struct Builder<'a> {
-    cpu: &'a Cpu,
-    graph: Graph,
-    feeds: Vec<Value>,
-    random: fastrand::Rng,
-}
-
-impl Builder<'_> {
-    fn add(&mut self, statement: &str) {
-        let (outputs, words) = statement.split_once(" = ").unwrap();
-        let (outputs, words): (Vec<_>, Vec<_>) =
-            (outputs.split_whitespace().collect(), words.split_whitespace().collect());
-        match words[..] {
-            ["input", dtype, shape] => {
-                let tensor = self.random(dtype, shape);
-                self.graph.inputs.push(ValueInfo::new(outputs[0], Some(tensor.dtype().into())));
-                self.feeds.push(tensor.into());
-            }
-            ["weight", dtype, shape] => {
-                let tensor = self.random(dtype, shape);
-                self.graph.initializers.push(Initializer::new(outputs[0], tensor));
-            }
-            _ => self.node(words[0], &words[1..], &outputs),
-        }
-    }
-
-    fn node(&mut self, op_type: &str, arguments: &[&str], outputs: &[&str]) {
-        let inputs: Vec<&str> = arguments.iter().copied().filter(|word| !word.contains('=')).collect();
-        for &input in &inputs {
-            let literal = input.parse::<f32>().map(Tensor::scalar).ok();
-            let literal = literal.or(input.contains(',').then(|| Tensor::vector(&integers(input))));
-            if self.graph.initializers.iter().all(|initializer| initializer.name != input) {
-                self.graph.initializers.extend(literal.map(|tensor| Initializer::new(input, tensor)));
-            }
-        }
-        let mut node = Node::new(op_type, inputs, outputs.iter().copied());
-        for (name, text) in arguments.iter().filter_map(|word| word.split_once('=')) {
-            let value = match text {
-                "f32" => Attribute::Int(1),
-                "f16" => Attribute::Int(10),
-                _ if text.contains(',') => Attribute::Ints(integers(text)),
-                _ if text.contains('.') => Attribute::Float(text.parse().unwrap()),
-                _ => Attribute::Int(text.parse().unwrap()),
-            };
-            node = node.with(name, value);
-        }
-        self.graph.nodes.push(node);
-        let results = outputs.iter().filter(|name| name.starts_with('y'));
-        self.graph.outputs.extend(results.map(|&name| ValueInfo::new(name, None)));
-    }
-
-    fn random(&mut self, dtype: &str, shape: &str) -> Tensor {
-        let shape: Vec<usize> = integers(shape).into_iter().map(|len| len as usize).collect();
-        let (dtype, floor) = match dtype {
-            "bool" => (DType::Bool, 0.0),
-            "f16" => (DType::F16, -1.0),
-            _ => (DType::F32, -1.0),
-        };
-        let values: Vec<f32> =
-            (0..shape.iter().product()).map(|_| (2.0 * self.random.f32() - 1.0).max(floor)).collect();
-        converted(self.cpu, &Tensor::new(&shape, &values).unwrap(), dtype)
-    }
-}
-
-fn integers(text: &str) -> Vec<i64> {
-    text.split_terminator(',').map(|number| number.parse().unwrap()).collect()
-}
-
-fn converted(cpu: &Cpu, tensor: &Tensor, dtype: DType) -> Tensor {
-    let mut result = Tensor::zeros(dtype, tensor.shape()).unwrap();
-    cast::cast(cpu, tensor.data(), result.data_mut(), false);
-    result
 }

@@ -2,87 +2,123 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, PI};
 
-use super::Activation;
+use super::Activation::{self, *};
+use crate::DType;
+use crate::testing::unit_roundoff;
+
+pub const OTHER_PARAMETERS: &[Activation] = &[
+    Clip { min: -1.0, max: f32::INFINITY },
+    Clip { min: 2.0, max: 1.0 },
+    LeakyRelu { alpha: -2.5 },
+    ThresholdedRelu { threshold: -0.3 },
+    Elu { alpha: 0.3 },
+    Selu { alpha: 2.0, gamma: 3.0 },
+    Celu { alpha: 2.5 },
+    Celu { alpha: -1.0 },
+    Swish { beta: 1.702 },
+    Swish { beta: -0.25 },
+    HardSigmoid { alpha: 0.2, beta: 0.5 },
+    STanh { scale_a: -3.0, scale_b: 0.1 },
+    SoftShrink { lambda: 0.1 },
+    HardShrink { lambda: 0.0 },
+    Shrink { lambda: 1.5, bias: 0.7 },
+    Softplus { beta: 0.3, threshold: 5.0 },
+    Softplus { beta: -2.0, threshold: f32::INFINITY },
+    SoftRelu { threshold: 3.0 },
+    Pow { exponent: 0.0 },
+    Pow { exponent: 0.1 },
+    Pow { exponent: 0.5 },
+    Pow { exponent: 2.0 },
+    Pow { exponent: 3.0 },
+    Pow { exponent: -2.0 },
+    Pow { exponent: -1.5 },
+    Pow { exponent: 41.0 },
+];
+
+/// How far `got` is from `exact`, in units in the last place of `dtype`.
+pub fn ulps(dtype: DType, got: f64, exact: f64) -> f64 {
+    if got.is_nan() || exact.is_nan() {
+        return if got.is_nan() == exact.is_nan() { 0.0 } else { f64::INFINITY };
+    }
+    // Infinity counts as the number that would follow the largest.
+    let (lowest, beyond) = if dtype == DType::F16 { (-14, 65536.0) } else { (-126, 2f64.powi(128)) };
+    let [got, exact] = [got, exact].map(|value| value.clamp(-beyond, beyond));
+    (got - exact).abs() / libm::ldexp(2.0 * unit_roundoff(dtype), libm::ilogb(exact).max(lowest))
+}
 
 /// The value and the slope at `x`, which is not NaN.
 pub fn reference(activation: Activation, x: f64) -> [f64; 2] {
     let wide = f64::from;
     match activation {
-        Activation::Relu => [x.max(0.0), (x > 0.0).into()],
-        Activation::Relu6 => clip(x, 0.0, 6.0),
-        Activation::Clip { min, max } => clip(x, wide(min), wide(max)),
-        Activation::LeakyRelu { alpha } => {
+        Relu => [x.max(0.0), (x > 0.0).into()],
+        Relu6 => clip(x, 0.0, 6.0),
+        Clip { min, max } => clip(x, wide(min), wide(max)),
+        LeakyRelu { alpha } => {
             if x > 0.0 {
                 [x, 1.0]
             } else {
                 [x * wide(alpha), wide(alpha)]
             }
         }
-        Activation::ThresholdedRelu { threshold } => {
+        ThresholdedRelu { threshold } => {
             if x > wide(threshold) {
                 [x, 1.0]
             } else {
                 [0.0; 2]
             }
         }
-        Activation::Elu { alpha } => elu(x, wide(alpha), 1.0),
-        Activation::Selu { alpha, gamma } => elu(x, wide(alpha), 1.0).map(|y| y * wide(gamma)),
-        Activation::Celu { alpha } => elu(x, wide(alpha), wide(alpha)),
-        Activation::Gelu => {
-            gate(x, [libm::erfc(-x * FRAC_1_SQRT_2) / 2.0, (-x * x / 2.0).exp() / (2.0 * PI).sqrt()])
-        }
-        Activation::GeluTanh => {
+        Elu { alpha } => elu(x, wide(alpha), 1.0),
+        Selu { alpha, gamma } => elu(x, wide(alpha), 1.0).map(|y| y * wide(gamma)),
+        Celu { alpha } => elu(x, wide(alpha), wide(alpha)),
+        Gelu => gate(x, [libm::erfc(-x * FRAC_1_SQRT_2) / 2.0, (-x * x / 2.0).exp() / (2.0 * PI).sqrt()]),
+        GeluTanh => {
             let (scale, x_near) = ((8.0 / PI).sqrt(), x.clamp(-1e9, 1e9));
             let [value, slope] = sigmoid(scale * (x_near + 0.044715 * x_near.powi(3)));
             gate(x, [value, slope * scale * (1.0 + 3.0 * 0.044715 * x_near.powi(2))])
         }
-        Activation::Silu => gate(x, sigmoid(x)),
-        Activation::Swish { beta } => gate(x, scaled(sigmoid, x, wide(beta), 1.0)),
-        Activation::Mish => {
+        Silu => gate(x, sigmoid(x)),
+        Swish { beta } => gate(x, scaled(sigmoid, x, wide(beta), 1.0)),
+        Mish => {
             let [inner, inner_slope] = softplus(x);
             let [value, slope] = tanh(inner);
             gate(x, [value, slope * inner_slope])
         }
-        Activation::Sigmoid => sigmoid(x),
-        Activation::LogSigmoid => scaled(softplus, x, -1.0, -1.0),
-        Activation::HardSigmoid { alpha, beta } => {
-            scaled(|z| clip(z + wide(beta), 0.0, 1.0), x, wide(alpha), 1.0)
-        }
-        Activation::HardSwish => gate(x, clip(x + 3.0, 0.0, 6.0)).map(|y| y / 6.0),
-        Activation::Tanh => tanh(x),
-        Activation::STanh { scale_a, scale_b } => scaled(tanh, x, wide(scale_a), wide(scale_b)),
-        Activation::TanhShrink => {
+        Sigmoid => sigmoid(x),
+        LogSigmoid => scaled(softplus, x, -1.0, -1.0),
+        HardSigmoid { alpha, beta } => scaled(|z| clip(z + wide(beta), 0.0, 1.0), x, wide(alpha), 1.0),
+        HardSwish => gate(x, clip(x + 3.0, 0.0, 6.0)).map(|y| y / 6.0),
+        Tanh => tanh(x),
+        STanh { scale_a, scale_b } => scaled(tanh, x, wide(scale_a), wide(scale_b)),
+        TanhShrink => {
             let series = x.powi(3) / 3.0 - x.powi(5) * 2.0 / 15.0 + x.powi(7) * 17.0 / 315.0;
             [if x.abs() < 0.01 { series } else { x - x.tanh() }, x.tanh().powi(2)]
         }
-        Activation::SoftShrink { lambda } => shrink(x, wide(lambda), wide(lambda)),
-        Activation::HardShrink { lambda } => shrink(x, wide(lambda), 0.0),
-        Activation::Shrink { lambda, bias } => shrink(x, wide(lambda), wide(bias)),
-        Activation::Softplus { beta, threshold } if x * wide(beta) > wide(threshold) => [x, 1.0],
-        Activation::Softplus { beta, .. } => scaled(softplus, x, wide(beta), 1.0 / wide(beta)),
-        Activation::SoftRelu { threshold } => {
+        SoftShrink { lambda } => shrink(x, wide(lambda), wide(lambda)),
+        HardShrink { lambda } => shrink(x, wide(lambda), 0.0),
+        Shrink { lambda, bias } => shrink(x, wide(lambda), wide(bias)),
+        Softplus { beta, threshold } if x * wide(beta) > wide(threshold) => [x, 1.0],
+        Softplus { beta, .. } => scaled(softplus, x, wide(beta), 1.0 / wide(beta)),
+        SoftRelu { threshold } => {
             let [inner, inner_slope] = clip(x, -wide(threshold), wide(threshold));
             [softplus(inner)[0], softplus(inner)[1] * inner_slope]
         }
-        Activation::Softsign => [x.signum() / (1.0 + 1.0 / x.abs()), (1.0 + x.abs()).powi(-2)],
-        Activation::Exp => [x.exp(); 2],
-        Activation::Log => [x.ln(), 1.0 / x],
-        Activation::Sqrt => [x.sqrt(), 0.5 / x.sqrt()],
-        Activation::Square => [x * x, 2.0 * x],
-        Activation::Reciprocal => [1.0 / x, -1.0 / (x * x)],
-        Activation::Pow { exponent: 0.0 } => [1.0, 0.0],
-        Activation::Pow { exponent } => {
-            [x.powf(wide(exponent)), wide(exponent) * x.powf(wide(exponent) - 1.0)]
-        }
-        Activation::Abs => [x.abs(), sign(x)],
-        Activation::Neg => [-x, -1.0],
-        Activation::Sign => [sign(x), 0.0],
-        Activation::Ceil => [x.ceil(), 0.0],
-        Activation::Floor => [x.floor(), 0.0],
-        Activation::Round => [x.round_ties_even(), 0.0],
-        Activation::Sin => [libm::sin(x), libm::cos(x)],
-        Activation::Cos => [libm::cos(x), -libm::sin(x)],
-        Activation::Erf => [libm::erf(x), FRAC_2_SQRT_PI * (-x * x).exp()],
+        Softsign => [x.signum() / (1.0 + 1.0 / x.abs()), (1.0 + x.abs()).powi(-2)],
+        Exp => [x.exp(); 2],
+        Log => [x.ln(), 1.0 / x],
+        Sqrt => [x.sqrt(), 0.5 / x.sqrt()],
+        Square => [x * x, 2.0 * x],
+        Reciprocal => [1.0 / x, -1.0 / (x * x)],
+        Pow { exponent: 0.0 } => [1.0, 0.0],
+        Pow { exponent } => [x.powf(wide(exponent)), wide(exponent) * x.powf(wide(exponent) - 1.0)],
+        Abs => [x.abs(), sign(x)],
+        Neg => [-x, -1.0],
+        Sign => [sign(x), 0.0],
+        Ceil => [x.ceil(), 0.0],
+        Floor => [x.floor(), 0.0],
+        Round => [x.round_ties_even(), 0.0],
+        Sin => [libm::sin(x), libm::cos(x)],
+        Cos => [libm::cos(x), -libm::sin(x)],
+        Erf => [libm::erf(x), FRAC_2_SQRT_PI * (-x * x).exp()],
     }
 }
 

@@ -1,49 +1,9 @@
 use super::Activation::{self, *};
-use super::reference::reference;
+use super::reference::{OTHER_PARAMETERS, reference, ulps};
 use super::{backward, forward};
 use crate::convert::widen;
-use crate::testing::{Array, FLOATS, Random, affordable, cpus, isas, unit_roundoff};
+use crate::testing::{Array, FLOATS, Random, affordable, cpus, isas};
 use crate::{Cpu, DType, Float, Operand, Slice, SliceMut, bf16, f16};
-
-const OTHER_PARAMETERS: &[Activation] = &[
-    Clip { min: -1.0, max: f32::INFINITY },
-    Clip { min: 2.0, max: 1.0 },
-    LeakyRelu { alpha: -2.5 },
-    ThresholdedRelu { threshold: -0.3 },
-    Elu { alpha: 0.3 },
-    Selu { alpha: 2.0, gamma: 3.0 },
-    Celu { alpha: 2.5 },
-    Celu { alpha: -1.0 },
-    Swish { beta: 1.702 },
-    Swish { beta: -0.25 },
-    HardSigmoid { alpha: 0.2, beta: 0.5 },
-    STanh { scale_a: -3.0, scale_b: 0.1 },
-    SoftShrink { lambda: 0.1 },
-    HardShrink { lambda: 0.0 },
-    Shrink { lambda: 1.5, bias: 0.7 },
-    Softplus { beta: 0.3, threshold: 5.0 },
-    Softplus { beta: -2.0, threshold: f32::INFINITY },
-    SoftRelu { threshold: 3.0 },
-    Pow { exponent: 0.0 },
-    Pow { exponent: 0.1 },
-    Pow { exponent: 0.5 },
-    Pow { exponent: 2.0 },
-    Pow { exponent: 3.0 },
-    Pow { exponent: -2.0 },
-    Pow { exponent: -1.5 },
-    Pow { exponent: 41.0 },
-];
-
-/// How far `got` is from `exact`, in units in the last place of `dtype`.
-fn ulps(dtype: DType, got: f64, exact: f64) -> f64 {
-    if got.is_nan() || exact.is_nan() {
-        return if got.is_nan() == exact.is_nan() { 0.0 } else { f64::INFINITY };
-    }
-    // Infinity counts as the number that would follow the largest.
-    let (lowest, beyond) = if dtype == DType::F16 { (-14, 65536.0) } else { (-126, 2f64.powi(128)) };
-    let [got, exact] = [got, exact].map(|value| value.clamp(-beyond, beyond));
-    (got - exact).abs() / libm::ldexp(2.0 * unit_roundoff(dtype), libm::ilogb(exact).max(lowest))
-}
 
 /// The largest errors of the value and the slope on any instruction set, each with its input.
 /// Where both the result and the exact one are below `smallest`, the error does not count.

@@ -1,0 +1,193 @@
+// Stands in for the driver.
+#include <cuda.h>
+
+#include <sstream>
+
+#include "device.h"
+
+using Queue = std::vector<std::function<void()>>;
+
+struct CUctx_st : Gpu {};
+struct CUgraph_st : Queue {};
+struct CUgraphExec_st : Queue {};
+
+struct CUstream_st {
+    Queue pending;
+    CUgraph graph = nullptr;
+};
+
+struct CUmod_st {
+    Kernel *kernel;
+    std::map<int *, int> settings;
+};
+
+namespace driver {
+CUctx_st gpus[] = {
+    {{"Test GPU", 90, size_t(1) << 32, false}},
+    {{"Reversed Test GPU", 75, size_t(1) << 32, true}},
+    {{"Old Test GPU", 50, size_t(1) << 32, false}},
+    {{"Small Test GPU", 90, 1000000, false}},
+    {{"CUDA 12 Test GPU", 70, size_t(1) << 32, false}},
+};
+std::map<void *, CUstream_st> streams = {{CU_STREAM_LEGACY, {}}};
+thread_local std::vector<CUcontext> contexts;
+thread_local bool is_capturing;
+
+CUstream_st &find(void *stream) {
+    auto found = streams.find(stream ? stream : CU_STREAM_LEGACY);
+    REQUIRE(found != streams.end(), "%p is not a stream", stream);
+    return found->second;
+}
+
+void drain(CUstream_st &stream) {
+    for (auto &work : stream.pending) work();
+    stream.pending.clear();
+}
+
+void *data(CUdeviceptr address, size_t bytes) {
+    require_allocated(reinterpret_cast<void *>(address), bytes);
+    return reinterpret_cast<void *>(address);
+}
+} // namespace driver
+
+Gpu &current_gpu() {
+    REQUIRE(!driver::contexts.empty(), "no context is current");
+    return *driver::contexts.back();
+}
+
+void enqueue(void *handle, std::function<void()> work) {
+    current_gpu();
+    CUstream_st &stream = driver::find(handle);
+    REQUIRE(driver::is_capturing == bool(stream.graph), "during a capture, work went to another stream");
+    counts["launches"] += !stream.graph;
+    (stream.graph ? *stream.graph : stream.pending).push_back(work);
+}
+
+void require_no_capture(const char *what) {
+    current_gpu();
+    REQUIRE(!driver::is_capturing, "%s during a capture", what);
+}
+
+#define SUCCEED(...) { LOCKED; using namespace driver; __VA_ARGS__; return CUDA_SUCCESS; }
+
+extern "C" long test_device_count(const char *name) { return counts[name]; }
+
+// The real NVRTC and cuDNN take this library for the driver, without which parts of cuDNN do not load.
+CUresult cuGetExportTable(const void **, const CUuuid *) { return CUDA_ERROR_NOT_SUPPORTED; }
+
+CUresult cuInit(unsigned flags) SUCCEED(REQUIRE(flags == 0, "flags %u", flags))
+CUresult cuDriverGetVersion(int *version) SUCCEED(*version = CUDA_VERSION)
+CUresult cuGetErrorString(CUresult, const char **text) SUCCEED(*text = "an error of the test device")
+CUresult cuDeviceGetCount(int *count) SUCCEED(*count = std::size(gpus))
+CUresult cuDeviceGet(CUdevice *device, int ordinal) SUCCEED(*device = ordinal)
+CUresult cuDeviceGetName(char *name, int len, CUdevice device) SUCCEED(snprintf(name, len, "%s", gpus[device].name))
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) SUCCEED(*context = gpus + device)
+CUresult cuCtxPushCurrent(CUcontext context) SUCCEED(contexts.push_back(context))
+CUresult cuCtxPopCurrent(CUcontext *context) SUCCEED(current_gpu(), *context = contexts.back(), contexts.pop_back())
+CUresult cuMemGetInfo(size_t *free, size_t *total) SUCCEED(*total = current_gpu().memory, *free = *total - current_gpu().used)
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) SUCCEED({
+    bool is_major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+    REQUIRE(is_major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, "attribute %d", attribute);
+    *value = is_major ? gpus[device].capability / 10 : gpus[device].capability % 10;
+})
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) SUCCEED({
+    require_no_capture("an allocation");
+    if (bytes > current_gpu().memory - current_gpu().used) return CUDA_ERROR_OUT_OF_MEMORY;
+    current_gpu().used += bytes, counts["allocations"]++, counts["bytes"] += bytes;
+    *address = reinterpret_cast<CUdeviceptr>(allocate(bytes));
+})
+
+CUresult cuMemFree(CUdeviceptr address) SUCCEED({
+    require_no_capture("freeing memory");
+    for (auto &stream : streams) drain(stream.second);
+    size_t bytes = release(data(address, 1));
+    current_gpu().used -= bytes, counts["bytes"] -= bytes;
+})
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) SUCCEED({
+    require_no_capture("a copy of pageable memory");
+    find(stream).pending.push_back([=] { memcpy(data(to, bytes), from, bytes); });
+})
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) SUCCEED({
+    require_no_capture("a copy to pageable memory");
+    find(stream).pending.push_back([=] { memcpy(to, data(from, bytes), bytes); });
+})
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) SUCCEED({
+    require_no_capture("a fill");
+    find(stream).pending.push_back([=] { memset(data(to, bytes), byte, bytes); });
+})
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) SUCCEED({
+    static size_t last = 16;
+    require_no_capture("making a stream");
+    REQUIRE(flags == CU_STREAM_NON_BLOCKING, "any use of the default stream would break a capture on this one");
+    streams[*stream = reinterpret_cast<CUstream>(++last)];
+})
+
+CUresult cuStreamDestroy(CUstream stream) SUCCEED(drain(find(stream)), streams.erase(stream))
+CUresult cuStreamSynchronize(CUstream stream) SUCCEED(require_no_capture("waiting"), drain(find(stream)))
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) SUCCEED({
+    require_no_capture("a capture");
+    REQUIRE(stream > CU_STREAM_PER_THREAD && !find(stream).graph, "this stream cannot be captured");
+    REQUIRE(mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "other threads must stay free to allocate");
+    find(stream).graph = new CUgraph_st, is_capturing = true;
+})
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) SUCCEED({
+    REQUIRE(is_capturing && find(stream).graph, "no capture has begun");
+    *graph = find(stream).graph, find(stream).graph = nullptr, is_capturing = false;
+})
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long) SUCCEED({
+    *executable = new CUgraphExec_st{*graph};
+})
+
+CUresult cuGraphDestroy(CUgraph graph) SUCCEED(delete graph)
+CUresult cuGraphExecDestroy(CUgraphExec executable) SUCCEED(delete executable)
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) SUCCEED({
+    counts["graphs"]++;
+    enqueue(stream, [works = *executable] { for (auto &work : works) work(); });
+})
+
+// The image is what nvrtc.cpp makes: the file's name, the architecture, and each setting with its value.
+CUresult cuModuleLoadData(CUmodule *module, const void *image) SUCCEED({
+    require_no_capture("loading a module");
+    std::istringstream words(static_cast<const char *>(image));
+    std::string name;
+    int value;
+    words >> name >> value;
+    REQUIRE(kernels().count(name), "kernels.cpp lacks %s", name.c_str());
+    REQUIRE(value == current_gpu().capability, "a kernel for sm_%d", value);
+    Kernel &kernel = kernels()[name];
+    *module = new CUmod_st{&kernel};
+    while (words >> name >> value) (*module)->settings[kernel.settings.at(name)] = value;
+    REQUIRE((*module)->settings.size() == kernel.settings.size(), "a setting has no value");
+})
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) SUCCEED({
+    REQUIRE(std::string(name) == "run", "no kernel is called %s", name);
+    *function = reinterpret_cast<CUfunction>(module);
+})
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
+                        unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **parameters,
+                        void **extra) SUCCEED({
+    auto module = reinterpret_cast<CUmodule>(function);
+    REQUIRE(blocks > 0 && blocks < 1u << 31 && threads == 256, "%u blocks of %u threads", blocks, threads);
+    REQUIRE(grid_y * grid_z * block_y * block_z == 1 && shared == 0 && !parameters, "an unexpected launch");
+    REQUIRE(extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER && extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE &&
+            extra[4] == CU_LAUNCH_PARAM_END, "malformed arguments");
+    size_t size = *static_cast<size_t *>(extra[3]);
+    REQUIRE(size == module->kernel->size && size <= 4096, "%zu bytes of arguments, not %zu", size, module->kernel->size);
+    std::vector<char> args(static_cast<char *>(extra[1]), static_cast<char *>(extra[1]) + size);
+    enqueue(stream, [=, is_reversed = current_gpu().is_reversed] {
+        for (auto [variable, value] : module->settings) *variable = value;
+        run_blocks(module->kernel->run, args.data(), blocks, is_reversed);
+    });
+})

@@ -1,0 +1,51 @@
+//! What goes wrong is an error that says what to do.
+
+use crate::rig::{Rig, has_test_device, on_each_gpu};
+
+#[test]
+fn an_index_out_of_range_is_named() {
+    on_each_gpu(|rig| {
+        let loaded = rig.load("t = weight f16 3,8; i = input i64 20 50; y = Gather t i");
+        for _ in 0..3 {
+            let message = loaded.run().unwrap_err().to_string();
+            assert!(
+                message.contains("(Gather): index ") && message.ends_with("for a length of 3"),
+                "{message}"
+            );
+        }
+    });
+}
+
+#[test]
+fn an_unusable_gpu_is_refused() {
+    let cases = [
+        (
+            2,
+            "cuda:2: the Old Test GPU is too old: it has compute capability 5.0, and float16 needs 5.3; use a newer GPU",
+        ),
+        (4, "cuda:4: NVRTC (libnvrtc.so.12) was not found; add its folder to HALFWISE_CUDA_PATH"),
+        (5, "cuda:5: there is no such GPU: the driver shows 5, numbered from 0"),
+    ];
+    for (ordinal, start) in cases.into_iter().filter(|_| has_test_device()) {
+        let message = Rig::new(ordinal).err().unwrap().to_string();
+        assert!(message.starts_with(start), "{message}");
+    }
+}
+
+#[test]
+fn too_little_memory_is_an_error_that_the_gpu_recovers_from() {
+    if !has_test_device() {
+        return;
+    }
+    let rig = Rig::new(3).unwrap();
+    for listing in
+        ["x = input f32 300000; y = Relu x", "x = input f32 1,600; w = weight f32 600,600; y = MatMul x w"]
+    {
+        let message = rig.load(listing).run().unwrap_err().to_string();
+        assert!(
+            message.contains("too little memory") && message.contains("use a smaller batch"),
+            "{message}"
+        );
+    }
+    rig.check("x = input f32 300; y = Relu x", 0.0);
+}

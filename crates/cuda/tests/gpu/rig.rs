@@ -1,0 +1,208 @@
+//! The GPUs that the tests run on, and ways to get work to them.
+
+use std::ffi::{CStr, c_char, c_long};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+use halfwise_cuda::{Cuda, DeviceTensor, Gpu, Held, Stream};
+use halfwise_engine::{Error, Options, Program, StepProfile, Value};
+use halfwise_graph::{Attribute, Model, Tensor};
+use halfwise_kernels::{Cpu, DType, Slice};
+
+use crate::listing::{Builder, converted};
+use crate::testing::unit_roundoff;
+
+enum Device {
+    Real,
+    Test(PathBuf),
+    Missing(String),
+}
+
+static DEVICE: LazyLock<Device> = LazyLock::new(|| {
+    let wish = std::env::var("HALFWISE_TEST_DEVICE").unwrap_or_default();
+    if wish == "gpu" {
+        return Device::Real;
+    }
+    let built = Command::new("bash").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/device/build")).output();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    let reason = match built {
+        Ok(built) if built.status.success() => {
+            // SAFETY: every test is waiting for this.
+            unsafe { std::env::set_var("HALFWISE_CUDA_PATH", text(&built.stdout)) };
+            return Device::Test(text(&built.stdout).into());
+        }
+        Ok(built) if cfg!(target_os = "linux") && built.status.code() != Some(3) => {
+            panic!("{}", text(&built.stderr))
+        }
+        Ok(built) => text(&built.stderr),
+        Err(error) => format!("the CUDA test device needs bash: {error}"),
+    };
+    assert!(wish != "required", "{reason}");
+    Device::Missing(reason)
+});
+
+pub struct Rig {
+    pub ordinal: usize,
+    pub cuda: Cuda,
+    pub cpu: Cpu,
+}
+
+/// Runs a test on the real GPU, or on two test GPUs: an sm_90, and an sm_75 whose warps run in reverse.
+pub fn on_each_gpu(test: impl Fn(&Rig)) {
+    // One at a time, so that the engines' timings are undisturbed.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let ordinals = if matches!(*DEVICE, Device::Real) { 0..1 } else { 0..2 * usize::from(has_test_device()) };
+    ordinals.for_each(|ordinal| test(&Rig::new(ordinal).unwrap()));
+}
+
+/// Says why if there is none, past the harness's capture.
+pub fn has_test_device() -> bool {
+    if let Device::Missing(reason) = &*DEVICE {
+        writeln!(
+            std::io::stderr(),
+            "SKIPPED {}: {reason}",
+            std::thread::current().name().unwrap_or_default()
+        )
+        .unwrap();
+    }
+    matches!(*DEVICE, Device::Test(_))
+}
+
+/// How often this thread has done something on the test device, if that is what the tests run on.
+pub fn count(what: &CStr) -> Option<c_long> {
+    let Device::Test(folder) = &*DEVICE else { return None };
+    // SAFETY: the library is loaded already, and that is the function's type in `driver.cpp`.
+    unsafe {
+        let device = libloading::Library::new(folder.join("device.so")).unwrap();
+        Some(device.get::<unsafe extern "C" fn(*const c_char) -> c_long>("test_device_count").unwrap()(
+            what.as_ptr(),
+        ))
+    }
+}
+
+/// A tensor on the GPU, and the memory that it lies in.
+pub struct Resident {
+    pub held: Held,
+    pub tensor: DeviceTensor,
+}
+
+impl Rig {
+    pub fn new(ordinal: usize) -> Result<Self, Error> {
+        let cpu = Cpu::new(Some(1)).unwrap();
+        Ok(Self { ordinal, cuda: Cuda::new(Gpu::open(ordinal)?, cpu.clone())?, cpu })
+    }
+
+    pub fn upload(&self, shape: &[usize], values: Slice) -> Resident {
+        let held = self.cuda.hold(halfwise_graph::TensorView::new(shape, values).unwrap()).unwrap();
+        Resident { tensor: self.view(&held, 0, shape, None), held }
+    }
+
+    /// All NaN, so that an element that a kernel skips fails any comparison.
+    pub fn unwritten(&self, dtype: DType, shape: &[usize]) -> Resident {
+        self.upload(
+            shape,
+            Slice::from_bytes(dtype, &vec![0xff; shape.iter().product::<usize>() * dtype.size()]),
+        )
+    }
+
+    pub fn view(
+        &self,
+        held: &Held,
+        offset: usize,
+        shape: &[usize],
+        strides: Option<&[isize]>,
+    ) -> DeviceTensor {
+        let address = held.address() + (offset * held.dtype.size()) as u64;
+        // SAFETY: each test keeps the memory, and stays within it.
+        unsafe { DeviceTensor::new(self.ordinal, address, held.dtype, shape.into(), strides.map(Vec::from)) }
+            .unwrap()
+    }
+
+    pub fn download(&self, tensor: &DeviceTensor) -> Tensor {
+        self.cuda.download(tensor, Stream::DEFAULT).unwrap()
+    }
+
+    pub fn floats(&self, tensor: &Tensor) -> Vec<f64> {
+        converted(&self.cpu, tensor, DType::F64).to_vec().unwrap()
+    }
+
+    pub fn load(&self, listing: &str) -> Loaded<'_> {
+        let Builder { graph, feeds, .. } = Builder::new(&self.cpu, listing);
+        let model = Model::new(graph, 21);
+        let options =
+            Options { cpu: self.cpu.clone(), fuse: true, backend: Some(Arc::new(self.cuda.clone())) };
+        Loaded { rig: self, program: Program::new(model.clone(), options).unwrap(), model, feeds }
+    }
+
+    /// Checks each result of a listing: one rounding and `slack` may separate it from the float64 one.
+    /// Every step must run on the GPU.
+    #[track_caller]
+    pub fn check(&self, listing: &str, slack: f64) {
+        let loaded = self.load(listing);
+        let (results, steps) = loaded.profile().unwrap();
+        assert!(!steps.is_empty() && steps.iter().all(|step| step.is_offloaded), "{steps:?} in {listing}");
+        for (result, exact) in results.iter().zip(loaded.in_float64()) {
+            assert_eq!(result.shape(), exact.shape(), "{listing}");
+            for (index, (got, want)) in self.floats(result).into_iter().zip(self.floats(&exact)).enumerate() {
+                let bound = (want.abs() + slack) * unit_roundoff(result.dtype()) + 2f64.powi(-25) + slack;
+                let is_close = got == want
+                    || (got.is_nan() && want.is_nan())
+                    || (want.is_finite() && (got - want).abs() <= bound);
+                assert!(
+                    is_close,
+                    "cuda:{}: element {index} is {got}, not {want} ± {bound:e}, in {listing}",
+                    self.ordinal
+                );
+            }
+        }
+    }
+}
+
+pub struct Loaded<'a> {
+    rig: &'a Rig,
+    model: Model,
+    pub program: Program,
+    pub feeds: Vec<Value>,
+}
+
+pub fn tensors(values: &[Value]) -> Vec<Tensor> {
+    values.iter().map(|value| value.view().tensor().unwrap().to_tensor()).collect()
+}
+
+impl Loaded<'_> {
+    pub fn run(&self) -> Result<Vec<Tensor>, Error> {
+        Ok(tensors(&self.program.run(&self.feeds.iter().map(Value::view).collect::<Vec<_>>())?))
+    }
+
+    pub fn profile(&self) -> Result<(Vec<Tensor>, Vec<StepProfile>), Error> {
+        let (values, steps) =
+            self.program.profile(&self.feeds.iter().map(Value::view).collect::<Vec<_>>())?;
+        Ok((tensors(&values), steps))
+    }
+
+    /// The results of the engine's plain float64 code on the same values.
+    pub fn in_float64(&self) -> Vec<Tensor> {
+        let (mut model, cpu) = (self.model.clone(), &self.rig.cpu);
+        let widen =
+            |it: &Tensor| converted(cpu, it, if it.dtype().is_float() { DType::F64 } else { it.dtype() });
+        let feeds: Vec<Tensor> = tensors(&self.feeds).iter().map(widen).collect();
+        model
+            .graph
+            .inputs
+            .iter_mut()
+            .zip(&feeds)
+            .for_each(|(input, feed)| input.ty = Some(feed.dtype().into()));
+        for initializer in &mut model.graph.initializers {
+            initializer.value = widen(&initializer.value.to_dense().unwrap()).into();
+        }
+        for target in model.graph.nodes.iter_mut().filter_map(|node| node.attributes.get_mut("to")) {
+            *target = Attribute::Int(11);
+        }
+        let program = Program::new(model, Options { cpu: cpu.clone(), fuse: false, backend: None }).unwrap();
+        let feeds: Vec<Value> = feeds.into_iter().map(Value::from).collect();
+        tensors(&program.run(&feeds.iter().map(Value::view).collect::<Vec<_>>()).unwrap())
+    }
+}
