@@ -2,12 +2,21 @@
 
 from halfwise import _native, ops
 from halfwise._convert import compare, convert
-from halfwise._errors import Error, HalfOverflowError, ModelError, OverflowWarning, RunError, ToleranceError
+from halfwise._errors import (
+    DeviceError,
+    Error,
+    HalfOverflowError,
+    ModelError,
+    OverflowWarning,
+    RunError,
+    ToleranceError,
+)
 from halfwise._model import Limits
 from halfwise._report import Report
 from halfwise._session import Session, ValueInfo
 
 __all__ = [
+    "DeviceError",
     "Error",
     "HalfOverflowError",
     "Limits",

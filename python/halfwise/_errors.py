@@ -11,6 +11,10 @@ class ModelError(Error):
     """The model is malformed, or needs something that halfwise lacks."""
 
 
+class DeviceError(Error):
+    """The GPU cannot be used, as when its driver or a library is missing."""
+
+
 class RunError(Error):
     """The model failed while running."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeAlias
@@ -12,6 +12,7 @@ import numpy as np
 
 from halfwise import _native
 from halfwise._arrays import Array, Input, Out, as_array, as_dtype, as_writable, dense
+from halfwise._cuda import Call, is_cuda
 from halfwise._errors import OverflowWarning
 from halfwise._model import Limits, Model, as_source
 
@@ -40,6 +41,8 @@ class Session:
     every half-precision value; "exact" gives every node the type that the model declares. Inputs and
     outputs always keep their declared types. `threads` is by default every core.
 
+    `device` is "cpu", or an NVIDIA GPU as "cuda" or "cuda:N".
+
     `guard` says what an overflow does in "f16": "repair" moves the nodes concerned to float32, runs again and
     gives one `OverflowWarning`; "raise" raises `HalfOverflowError`; "off" checks nothing.
 
@@ -53,16 +56,18 @@ class Session:
         self,
         model: Model,
         precision: Precision = "f16",
-        *,
+        device: str = "cpu",
         threads: int | None = None,
         guard: Guard = "repair",
         accumulate: Accumulate = "f32",
+        *,
         limits: Limits | None = None,
     ) -> None:
         source = as_source(model, limits)
-        self._native = _native.Session(source, precision, threads, guard, accumulate)
+        self._native = _native.Session(source, precision, str(device), threads, guard, accumulate)
         # A pickle opens the model again, so every option must be here.
         options: dict[str, Any] = {
+            "device": device,
             "threads": threads,
             "guard": guard,
             "accumulate": accumulate,
@@ -104,6 +109,8 @@ class Session:
 
         `out` has an array or a DLPack tensor for each output, which is filled and returned in its place,
         or None for a new array.
+
+        On a GPU, feeds and `out` may be CUDA tensors. If a feed is one, so are the new outputs.
         """
         if isinstance(output_names, str):
             raise TypeError(
@@ -114,13 +121,59 @@ class Session:
                 f"input_feed is a {type(input_feed).__name__}, but must map input names to arrays"
             )
         names = list(output_names or (name for name, *_ in self._outputs))
-        feeds = [(name, self._feed(name, value)) for name, value in input_feed.items()]
+        call = Call.among([*input_feed.values(), *(out if isinstance(out, list | tuple) else ())])
         try:
-            outputs = self._native.run(names, feeds)
+            outputs = (
+                self._run(names, input_feed) if call is None else self._run_with(call, names, input_feed)
+            )
         finally:
             if warning := self._native.take_warning():
                 warnings.warn(warning, OverflowWarning, stacklevel=2)
+        if out is not None:
+            _check_out(out, len(outputs))
+        if call is not None:
+            return self._deliver_with(call, names, outputs, out or [None] * len(outputs), input_feed)
         return outputs if out is None else _deliver(names, outputs, out)
+
+    def _run(self, names: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
+        return self._native.run(names, [(name, self._feed(name, value)) for name, value in feeds.items()])
+
+    def _run_with(self, call: Call, names: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
+        """Run where the feeds are, if that is the GPU and the model allows it, and otherwise from copies."""
+        shared = {name: call.share(f"input {name!r}", it) for name, it in feeds.items() if is_cuda(it)}
+        if shared and len(shared) == len(feeds):
+            outputs = self._native.run_on_cuda(call.stream, names, list(shared.items()))
+            if outputs is not None:
+                return outputs
+        copies = {name: self._native.download(call.stream, tensor) for name, tensor in shared.items()}
+        return self._run(names, {**feeds, **copies})
+
+    def _deliver_with(
+        self,
+        call: Call,
+        names: Sequence[str],
+        outputs: list[Any],
+        out: Sequence[Any],
+        feeds: Mapping[str, Any],
+    ) -> list[Any]:
+        """Like `_deliver`, where either side may be on the GPU."""
+        stays = any(is_cuda(value) for value in feeds.values())
+        results = list(out)
+        copies: list[Callable[[], None]] = []
+        for index, (name, output, given) in enumerate(zip(names, outputs, out, strict=True)):
+            if not isinstance(output, list) and (is_cuda(given) or (given is None and stays)):
+                results[index], target = call.output(given, output.dtype, output.shape)
+                _check_fit(name, target, output)
+                held = self._native.upload(output, target) if isinstance(output, np.ndarray) else output
+                copies.append(partial(call.stream.deliver, held, target))
+            elif given is None:
+                results[index] = output
+            else:
+                array = call.stream.to_numpy(output) if isinstance(output, _native.CudaOutput) else output
+                copies.append(partial(np.copyto, _target(name, array, given), array))
+        for copy in copies:
+            copy()
+        return results
 
     def _feed(self, name: str, value: Any) -> Array | list[Array]:
         dtype, is_sequence = self._types.get(name, (None, False))
@@ -148,12 +201,15 @@ def _tensor(value: Any, dtype: str | None) -> Array:
     return array
 
 
-def _deliver(names: Sequence[str], outputs: Sequence[Any], out: Sequence[Out]) -> list[Any]:
-    """Copy outputs into the caller's arrays, once all of those are known to fit."""
+def _check_out(out: object, count: int) -> None:
     if not isinstance(out, list | tuple):
         raise TypeError(f"out is a {type(out).__name__}, but must be a list with an entry for each output")
-    if len(out) != len(outputs):
-        raise ValueError(f"out has {len(out)} entries, but there are {len(outputs)} outputs")
+    if len(out) != count:
+        raise ValueError(f"out has {len(out)} entries, but there are {count} outputs")
+
+
+def _deliver(names: Sequence[str], outputs: Sequence[Any], out: Sequence[Out]) -> list[Any]:
+    """Copy outputs into the caller's arrays, once all of those are known to fit."""
     entries = list(zip(names, outputs, out, strict=True))
     copies = [(_target(name, output, given), output) for name, output, given in entries if given is not None]
     for target, output in copies:
@@ -166,8 +222,13 @@ def _target(name: str, output: Array | list[Array], given: Out) -> Array:
     if isinstance(output, list):
         raise TypeError(f"{label} must be None, since that output is a sequence")
     target = as_writable(label, given)
+    _check_fit(name, target, output)
+    return target
+
+
+def _check_fit(name: str, target: Any, output: Any) -> None:
+    label = f"out for {name!r}"
     if as_dtype(target.dtype) != output.dtype:
         raise TypeError(f"{label} is {target.dtype}, but must be {output.dtype}")
-    if target.shape != output.shape:
+    if tuple(target.shape) != tuple(output.shape):
         raise ValueError(f"{label} has shape {list(target.shape)}, but must have {list(output.shape)}")
-    return target

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use halfwise::data::PhotoOptions;
-use halfwise::{Accumulate, DType, Guard, Precision, Session, SessionBuilder};
+use halfwise::{Accumulate, DType, Device, Guard, Precision, Session, SessionBuilder};
 
 const MODEL_HELP: &str = "An .onnx file, a folder with timm's config.json and model.safetensors, \
                           hf:OWNER/REPO or hf:OWNER/REPO/PATH.onnx";
@@ -149,6 +149,9 @@ pub struct Job {
     /// The types to compute in: f16, bf16, f32 or exact
     #[arg(long, default_value_t)]
     pub precision: Precision,
+    /// Where to compute: cpu, or an NVIDIA GPU as cuda or cuda:N
+    #[arg(long, default_value_t)]
+    pub device: Device,
     /// What a float16 overflow does: repair, raise or off
     #[arg(long, default_value_t)]
     pub guard: Guard,
@@ -161,7 +164,12 @@ pub struct Job {
 
 impl Job {
     pub fn builder(&self, common: &Common) -> SessionBuilder {
-        common.builder().precision(self.precision).guard(self.guard).accumulate(self.accumulate)
+        common
+            .builder()
+            .precision(self.precision)
+            .device(self.device)
+            .guard(self.guard)
+            .accumulate(self.accumulate)
     }
 }
 

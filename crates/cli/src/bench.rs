@@ -27,6 +27,8 @@ struct Timing {
     first_ms: f64,
     threads: usize,
     isa: &'static str,
+    device: String,
+    gpu: Option<&'static str>,
     precision: String,
     /// What is in effect, which may not be what was asked for.
     accumulate: String,
@@ -59,6 +61,8 @@ pub fn bench(args: &Bench, common: &Common) -> Result<()> {
         first_ms,
         threads: hardware.threads,
         isa: hardware.isa,
+        device: hardware.device.to_string(),
+        gpu: hardware.gpu,
         precision: args.job.precision.to_string(),
         accumulate: hardware.accumulate.to_string(),
         inputs: inputs(&samples[0]),
@@ -110,6 +114,10 @@ impl Timing {
         } = self;
         let inputs = inputs.iter().map(|Input { name, shape }| ("input", format!("{name} {shape:?}")));
         let rows = inputs.chain([
+            (
+                "device",
+                self.gpu.map_or_else(|| self.device.clone(), |gpu| format!("{} ({gpu})", self.device)),
+            ),
             ("precision", precision.clone()),
             ("accumulate", self.accumulate.clone()),
             ("instruction set", (*isa).to_owned()),

@@ -24,7 +24,7 @@ pub(crate) type Settings = Vec<(&'static str, i32)>;
 
 /// A GPU, which stays open for good.
 pub struct Gpu {
-    pub(crate) ordinal: usize,
+    ordinal: usize,
     pub(crate) context: Context,
     nvrtc: Nvrtc,
     /// Loaded for the first session. Operators need neither.
@@ -65,6 +65,10 @@ impl Gpu {
             .or_else(|newest| Nvrtc::load(12, capability).map_err(|_| newest))?;
         let (libraries, kernels, choices, scratch) = Default::default();
         Ok(Self { ordinal, context, nvrtc, libraries, kernels, choices, scratch })
+    }
+
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
     }
 
     /// Its model, as the driver names it.

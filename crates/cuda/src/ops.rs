@@ -22,8 +22,7 @@ pub enum Term<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct BatchNorm<'a> {
     pub scale: &'a DeviceTensor,
-    /// Only the gradients of a norm with no ReLU can do without.
-    pub bias: Option<&'a DeviceTensor>,
+    pub bias: &'a DeviceTensor,
     pub mean: &'a DeviceTensor,
     pub variance: &'a DeviceTensor,
     pub epsilon: f32,
@@ -51,10 +50,11 @@ pub(crate) fn record<R>(
     recorder.flush().map(|()| result)
 }
 
-/// Waits for all that is queued on a stream.
-pub fn wait(gpu: &'static Gpu, stream: Stream) -> Result<()> {
-    let _entered = gpu.context.enter()?;
-    gpu.context.wait(stream)
+/// Waits for all that is queued on a stream of a GPU.
+pub fn wait(stream: Stream, ordinal: usize) -> Result<()> {
+    let context = &Gpu::open(ordinal)?.context;
+    let _entered = context.enter()?;
+    context.wait(stream)
 }
 
 /// Has `write` fill a dense stand-in for `out`, or `out` itself where it can. It gets the inputs
@@ -165,7 +165,7 @@ impl BatchNorm<'_> {
             if dx.len() == 0 {
                 return clear(recorder, [dscale, dbias]);
             }
-            let relu_bias = bias.filter(|_| self.relu);
+            let relu_bias = self.relu.then_some(bias);
             recorder.batch_norm_gradients(
                 norm,
                 is_training,
@@ -176,15 +176,8 @@ impl BatchNorm<'_> {
         })
     }
 
-    fn apply(
-        &self,
-        recorder: &mut Recorder,
-        norm: Norm,
-        bias: Option<&Array>,
-        x: &Array,
-        out: &Array,
-    ) -> Result<()> {
-        let coefficients = [norm.mean, &recorder.factor(norm)?, bias.expect("a forward pass has a bias")];
+    fn apply(&self, recorder: &mut Recorder, norm: Norm, bias: &Array, x: &Array, out: &Array) -> Result<()> {
+        let coefficients = [norm.mean, &recorder.factor(norm)?, bias];
         recorder.normalise(norm.layout, x, coefficients, self.relu, out)
     }
 
@@ -194,7 +187,7 @@ impl BatchNorm<'_> {
         stream: Stream,
         inputs: &[&DeviceTensor],
         out: &DeviceTensor,
-        write: impl FnOnce(&mut Recorder, Norm, Option<&Array>, &[Array], &Array) -> Result<()>,
+        write: impl FnOnce(&mut Recorder, Norm, &Array, &[Array], &Array) -> Result<()>,
     ) -> Result<()> {
         let (order, shape) = (out.order(), out.shape());
         let place = order.iter().position(|&axis| axis == self.axis).expect("the axis exists");
@@ -204,9 +197,9 @@ impl BatchNorm<'_> {
         fill(stream, inputs, out, |recorder, inputs, out| {
             let mut floats = |tensor: &DeviceTensor| recorder.dense(&tensor.on(recorder.gpu)?, DType::F32);
             let [scale, mean, variance] = &[floats(self.scale)?, floats(self.mean)?, floats(self.variance)?];
-            let bias = self.bias.map(floats).transpose()?;
+            let bias = floats(self.bias)?;
             let norm = Norm { layout, scale: Some(scale), mean, variance, epsilon: self.epsilon };
-            write(recorder, norm, bias.as_ref(), inputs, out)
+            write(recorder, norm, &bias, inputs, out)
         })
     }
 }

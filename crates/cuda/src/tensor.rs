@@ -62,10 +62,11 @@ impl DeviceTensor {
 
     /// Its elements, broadcast to `shape`, with the axes in `order`.
     pub(crate) fn seen_as(&self, gpu: &Gpu, shape: &[usize], order: &[usize]) -> Result<Array> {
-        if self.ordinal != gpu.ordinal {
+        if self.ordinal != gpu.ordinal() {
             return Err(error!(
                 "a tensor is on cuda:{}, but the work is on cuda:{}",
-                self.ordinal, gpu.ordinal
+                self.ordinal,
+                gpu.ordinal()
             ));
         }
         let stride = |axis: usize| match (axis + self.shape.len()).checked_sub(shape.len()) {

@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Model,
     /// The model failed while running.
     Run,
+    /// The GPU cannot be used, as when its driver or a library is missing.
+    Device,
     /// A conversion could not meet its tolerance, so nothing was written.
     Tolerance,
     /// A float16 value overflowed, and the session's guard is [`Raise`](crate::Guard::Raise).
@@ -67,6 +69,10 @@ impl Error {
 
     pub(crate) fn bad_model(message: impl Display) -> Self {
         Self::new(ErrorKind::Model, message)
+    }
+
+    pub(crate) fn on_device(error: halfwise_graph::Error) -> Self {
+        Self::new(ErrorKind::Device, error)
     }
 
     pub(crate) fn io(path: &Path, error: &io::Error) -> Self {

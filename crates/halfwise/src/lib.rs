@@ -7,6 +7,8 @@
 #![deny(missing_docs, missing_debug_implementations)]
 
 mod convert;
+#[doc(hidden)]
+pub mod cuda;
 pub mod data;
 mod dtype;
 mod error;
@@ -34,6 +36,6 @@ pub use halfwise_kernels::{Bool, bf16, f16};
 pub use interrupt::interruptible;
 pub use model::{Download, Model, ModelBuilder, Summary};
 pub use scalar::{Number, cast};
-pub use session::{Accumulate, Guard, Hardware, Precision, Session, SessionBuilder, Step};
+pub use session::{Accumulate, Device, Guard, Hardware, Precision, Session, SessionBuilder, Step};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
 pub use value::{Dim, Value, ValueInfo, ValueRef};

@@ -6,6 +6,7 @@ use halfwise::ErrorKind;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
+pyo3::import_exception!(halfwise, DeviceError);
 pyo3::import_exception!(halfwise, HalfOverflowError);
 pyo3::import_exception!(halfwise, ModelError);
 pyo3::import_exception!(halfwise, RunError);
@@ -22,6 +23,7 @@ impl From<halfwise::Error> for Error {
             ErrorKind::Type => PyTypeError::new_err(message),
             ErrorKind::Value => PyValueError::new_err(message),
             ErrorKind::Io(kind) => io::Error::new(kind, message).into(),
+            ErrorKind::Device => DeviceError::new_err(message),
             ErrorKind::Model => ModelError::new_err(message),
             ErrorKind::Overflow => HalfOverflowError::new_err(message),
             _ => RunError::new_err(message),

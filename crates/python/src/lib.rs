@@ -4,6 +4,7 @@
 
 mod array;
 mod convert;
+mod cuda;
 mod dlpack;
 mod error;
 mod interrupt;
@@ -14,6 +15,7 @@ mod session;
 #[pyo3::pymodule]
 mod _native {
     use std::ffi::OsString;
+    use std::path::PathBuf;
 
     use pyo3::prelude::*;
 
@@ -21,6 +23,8 @@ mod _native {
     use crate::array::check_dtype;
     #[pymodule_export]
     use crate::convert::{Report, compare, convert};
+    #[pymodule_export]
+    use crate::cuda::{CudaOutput, CudaStream, CudaTensor};
     #[pymodule_export]
     use crate::dlpack::relabel_bfloat16;
     #[pymodule_export]
@@ -33,6 +37,15 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        let folders = module.py().import("sys")?.getattr("path")?.try_iter()?;
+        // A relative entry is the working directory, which is no place to load libraries from.
+        let folders = folders.filter_map(|folder| folder.ok()?.extract::<PathBuf>().ok());
+        halfwise::cuda::search_python_packages(folders.filter(|folder| folder.is_absolute()).collect());
+        Ok(())
+    }
 
     /// Runs the `halfwise` command and returns its exit status.
     #[pyfunction]

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use halfwise::cuda::CudaSession;
 use halfwise::{Dim, Tensor, Value, ValueInfo, ValueRef};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
@@ -9,6 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyList;
 
 use crate::array::{Array, to_numpy};
+use crate::cuda::{CudaOutput, CudaStream, CudaTensor};
 use crate::error::Result;
 use crate::interrupt::detached;
 use crate::model::Source;
@@ -31,6 +33,7 @@ impl Session {
         py: Python,
         source: Source,
         precision: &str,
+        device: &str,
         threads: Option<ThreadCount>,
         guard: &str,
         accumulate: &str,
@@ -39,13 +42,14 @@ impl Session {
         let mailbox = Arc::clone(&warning);
         let builder = halfwise::Session::builder()
             .precision(precision.parse()?)
+            .device(device.parse()?)
             .threads(threads.map(|count| count.0))
             .guard(guard.parse()?)
             .accumulate(accumulate.parse()?)
             .on_warning(move |text| {
                 *mailbox.lock().unwrap_or_else(PoisonError::into_inner) = Some(text.to_owned())
             });
-        // Checked first, so that a wrong thread count costs no download.
+        // Checked first, so that a wrong thread count or a missing GPU costs no download.
         builder.hardware()?;
         Ok(Self { inner: detached(py, |_| builder.build(&source.open()?))??, warning })
     }
@@ -77,6 +81,37 @@ impl Session {
             .collect::<Result<Vec<_>>>()?;
         let outputs = detached(py, |_| self.inner.run_outputs(&names, &feeds))??;
         Ok(outputs.into_iter().map(|value| to_python(py, value)).collect::<PyResult<_>>()?)
+    }
+
+    /// Takes one feed or more. Gives nothing if the model needs them in ordinary memory.
+    fn run_on_cuda(
+        &self,
+        py: Python,
+        stream: &CudaStream,
+        names: Vec<String>,
+        feeds: Vec<(String, PyRef<CudaTensor>)>,
+    ) -> Result<Option<Vec<CudaOutput>>> {
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let feeds: Vec<_> = feeds.iter().map(|(name, tensor)| (name.as_str(), &tensor.inner)).collect();
+        let session = CudaSession::new(&self.inner, feeds[0].1)?;
+        let outputs = detached(py, |_| session.run(&names, &feeds, stream.stream))??;
+        Ok(outputs.map(|outputs| outputs.into_iter().map(CudaOutput).collect()))
+    }
+
+    fn download<'py>(
+        &self,
+        py: Python<'py>,
+        stream: &CudaStream,
+        tensor: &CudaTensor,
+    ) -> Result<Bound<'py, PyAny>> {
+        let session = CudaSession::new(&self.inner, &tensor.inner)?;
+        Ok(to_numpy(py, detached(py, |_| session.download(&tensor.inner, stream.stream))??)?)
+    }
+
+    /// Copies an array to the GPU that `target` is on.
+    fn upload(&self, py: Python, array: Array, target: &CudaTensor) -> Result<CudaOutput> {
+        let (session, view) = (CudaSession::new(&self.inner, &target.inner)?, array.view()?);
+        Ok(CudaOutput(py.detach(|| session.upload(view))?))
     }
 }
 

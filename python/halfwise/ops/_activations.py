@@ -9,6 +9,8 @@ from typing import Any, Concatenate, Literal, ParamSpec
 
 from halfwise import _native
 from halfwise._arrays import Input, Out, Result
+from halfwise._cuda import Call
+from halfwise.ops import _on_cuda
 from halfwise.ops._operands import Operands
 
 Arguments = ParamSpec("Arguments")
@@ -24,6 +26,8 @@ def _kernel(name: str, *parameters: Any) -> tuple[str, tuple[float, ...]]:
 
 
 def _forward(name: str, x: Input, out: Out, *parameters: Any) -> Result:
+    if call := Call.among([x, out]):
+        return _on_cuda.activation(call, *_kernel(name, *parameters), x, None, out)
     return Operands(x, out=out).run(partial(_native.activation, *_kernel(name, *parameters)))[0]
 
 
@@ -37,6 +41,8 @@ def _gradient(forward: Callable[Arguments, Result]) -> Callable[Concatenate[Inpu
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         dy, x, *parameters, out = bound.arguments.values()
+        if call := Call.among([x, dy, out]):
+            return _on_cuda.activation(call, *_kernel(name, *parameters), x, dy, out)
         return Operands(x, dy, out=out).run(
             partial(_native.activation_backward, *_kernel(name, *parameters))
         )[0]

@@ -9,6 +9,8 @@ import numpy as np
 
 from halfwise import _native
 from halfwise._arrays import Array, Input, Out, Result, as_array, as_dtype, as_writable, dense
+from halfwise._cuda import Call
+from halfwise.ops import _on_cuda
 from halfwise.ops._casts import cast
 from halfwise.ops._operands import Operands
 
@@ -47,6 +49,8 @@ def batch_norm(
     The channels lie along `axis`, and the other four arrays have one float32 value for each.
     `activation="relu"` fuses a ReLU into the same pass.
     """
+    if call := Call.among([x, out]):
+        return _on_cuda.batch_norm(call, x, [scale, bias, mean, var], (eps, axis, _is_relu(activation)), out)
     operands = Operands(x, out=out)
     settings = _settings(scale, bias, eps, operands.axis(axis), activation)
     return operands.run(partial(_native.batch_norm, settings, *_statistics(mean, var)))[0]
@@ -72,10 +76,15 @@ def batch_norm_train(
     `unbiased`, the variance of `n` values is first multiplied by `n / max(n - 1, 1)`. A batch that is
     empty or holds an infinity or NaN leaves them untouched.
     """
-    operands = Operands(x, out=out)
-    settings = _settings(scale, bias, eps, operands.axis(axis), activation)
     if (running_mean is None) != (running_var is None):
         raise ValueError("running_mean and running_var must be given together")
+    if call := Call.among([x, out]):
+        update = None if running_mean is None else (running_mean, running_var, momentum, bool(unbiased))
+        return _on_cuda.batch_norm_train(
+            call, x, [scale, bias], (eps, axis, _is_relu(activation)), update, out
+        )
+    operands = Operands(x, out=out)
+    settings = _settings(scale, bias, eps, operands.axis(axis), activation)
     running = None
     if running_mean is not None:
         old_mean, old_var = _running("running_mean", running_mean), _running("running_var", running_var)
@@ -108,7 +117,11 @@ def batch_norm_backward(
     if bias is None:
         if activation == "relu":
             raise ValueError('the gradient of activation="relu" needs bias')
-        bias = np.zeros(as_array(scale).shape, np.float32)
+        # With no ReLU, any values of the right shape will do.
+        bias = scale
+    if call := Call.among([x, dy, out]):
+        parameters, relu = [scale, bias, mean, var], _is_relu(activation)
+        return _on_cuda.batch_norm_backward(call, dy, x, parameters, (eps, axis, relu), bool(training), out)
     operands = Operands(x, dy, out=out)
     settings = _settings(scale, bias, eps, operands.axis(axis), activation)
     kernel = partial(_native.batch_norm_backward, settings, _statistics(mean, var), bool(training))
@@ -117,9 +130,14 @@ def batch_norm_backward(
 
 
 def _settings(scale: Input, bias: Input, eps: float, axis: int, activation: Fused) -> Settings:
+    relu = _is_relu(activation)
+    return Settings(_per_channel("scale", scale), _per_channel("bias", bias), eps, axis, relu)
+
+
+def _is_relu(activation: Fused) -> bool:
     if activation not in (None, "relu"):
         raise ValueError(f'activation is {activation!r}, but must be "relu" or None')
-    return Settings(_per_channel("scale", scale), _per_channel("bias", bias), eps, axis, activation == "relu")
+    return activation == "relu"
 
 
 def _statistics(mean: Input, var: Input) -> tuple[Array, Array]:

@@ -6,11 +6,15 @@ from functools import partial
 
 from halfwise import _native
 from halfwise._arrays import Input, Out, Result, as_array
+from halfwise._cuda import Call
+from halfwise.ops import _on_cuda
 from halfwise.ops._casts import cast
 from halfwise.ops._operands import Operands
 
 
 def _binary(name: str, a: Input, b: Input, out: Out) -> Result:
+    if call := Call.among([a, b, out]):
+        return _on_cuda.binary(call, name, a, b, out)
     operands = Operands(_beside(a, b), _beside(b, a), out=out)
     return operands.run(partial(_native.binary, name), *_native.binary_output(name, *operands.inputs))[0]
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from halfwise import _native
 from halfwise._arrays import Input, Out, Result, as_array, as_dtype, as_writable
+from halfwise._cuda import Call, is_cuda
+from halfwise.ops import _on_cuda
 from halfwise.ops._operands import Operands
 
 
@@ -18,6 +20,8 @@ def cast(x: Input, dtype: Any, saturate: bool = False, *, out: Out = None) -> Re
     truncation and is always clamped, with NaN giving 0.
     """
     dtype = as_dtype(dtype)
+    if call := Call.among([x, out]):
+        return _on_cuda.cast(call, x, dtype, bool(saturate), out)
     if out is not None and (given := as_dtype(as_writable("out", out).dtype)) != dtype:
         raise TypeError(f"out is {given}, but must be {dtype}")
     return Operands(x, out=out).run(partial(_native.cast, bool(saturate)), dtype)[0]
@@ -28,9 +32,9 @@ def amp_cast(x: Input, dtype: Any, *, out: Out = None) -> Result:
 
     An array that keeps its type is not copied. The gradient is a cast back to the type of `x`.
     """
-    x = as_array(x)
-    dtype = _native.amp_cast_type(as_dtype(x.dtype), as_dtype(dtype))
-    return x if out is None and x.dtype == dtype else cast(x, dtype, out=out)
+    x, own = _typed(x)
+    dtype = _native.amp_cast_type(as_dtype(own), as_dtype(dtype))
+    return x if out is None and own == dtype else cast(x, dtype, out=out)
 
 
 def amp_multicast(*xs: Input, narrow: bool = False) -> list[Result]:
@@ -39,6 +43,14 @@ def amp_multicast(*xs: Input, narrow: bool = False) -> list[Result]:
     Neither half type holds the other, so float16 with bfloat16 always gives float32. Other types pass
     through, and an array that keeps its type is not copied. The gradients are casts back.
     """
-    arrays = [as_array(x) for x in xs]
-    types = _native.amp_multicast_types([as_dtype(x.dtype) for x in arrays], bool(narrow))
-    return [x if x.dtype == dtype else cast(x, dtype) for x, dtype in zip(arrays, types, strict=True)]
+    arrays = [_typed(x) for x in xs]
+    types = _native.amp_multicast_types([as_dtype(own) for _, own in arrays], bool(narrow))
+    return [x if own == dtype else cast(x, dtype) for (x, own), dtype in zip(arrays, types, strict=True)]
+
+
+def _typed(x: Input) -> tuple[Any, Any]:
+    """A CUDA tensor or a NumPy array, and its type."""
+    if is_cuda(x):
+        return x, Call(x).share("x", x).dtype
+    array = as_array(x)
+    return array, array.dtype

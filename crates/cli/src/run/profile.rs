@@ -3,8 +3,8 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use halfwise::Session;
 use halfwise::data::Sample;
+use halfwise::{Device, Session};
 use serde::Serialize;
 
 use crate::Result;
@@ -15,12 +15,14 @@ const MEASURE: Duration = Duration::from_secs(1);
 const MAX_RUNS: usize = 25;
 
 #[derive(Serialize)]
-pub struct Profile(Vec<Row>);
+#[serde(transparent)]
+pub struct Profile(Vec<Row>, #[serde(skip)] Device);
 
 #[derive(Serialize)]
 struct Row {
     name: String,
     operation: String,
+    device: String,
     shape: Vec<usize>,
     ms: f64,
     flops: u64,
@@ -40,13 +42,14 @@ impl Profile {
             Row {
                 name: step.name,
                 operation: step.operation,
+                device: step.device.to_string(),
                 shape: step.shape,
                 ms,
                 flops,
                 gflops: rate(flops, ms),
             }
         });
-        Ok(Self(rows.collect()))
+        Ok(Self(rows.collect(), session.hardware().device))
     }
 
     pub fn print(&self) -> io::Result<()> {
@@ -60,10 +63,10 @@ impl Profile {
             [name.to_owned(), operation.to_owned(), shape, format!("{ms:.3}"), share, gflops]
         };
         let header = ["step", "operation", "output", "ms", "share", "GFLOP/s"].map(str::to_owned);
-        let steps = self
-            .0
-            .iter()
-            .map(|it| line(&it.name, &it.operation, format!("{:?}", it.shape), it.ms, it.gflops));
+        let steps = self.0.iter().map(|it| {
+            let place = if it.device == self.1.to_string() { "" } else { " (on the CPU)" };
+            line(&it.name, &format!("{}{place}", it.operation), format!("{:?}", it.shape), it.ms, it.gflops)
+        });
         let total = line("total", "", String::new(), total_ms, rate(total_flops, total_ms));
         terminal::print_table(
             [Left, Left, Left, Right, Right, Right],

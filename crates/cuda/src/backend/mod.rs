@@ -110,7 +110,7 @@ impl Backend for Cuda {
 
 impl fmt::Debug for Cuda {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cuda:{}", self.0.gpu.ordinal)
+        write!(f, "cuda:{}", self.0.gpu.ordinal())
     }
 }
 

@@ -39,7 +39,7 @@ impl<'a> Case<'a> {
 
     fn norm(&self, relu: bool) -> BatchNorm<'_> {
         let [scale, bias, mean, variance] = self.parameters.each_ref().map(|it| &it.tensor);
-        BatchNorm { scale, bias: Some(bias), mean, variance, epsilon: EPSILON, axis: 1, relu }
+        BatchNorm { scale, bias, mean, variance, epsilon: EPSILON, axis: 1, relu }
     }
 
     fn values(&self, of: &Resident) -> Vec<f64> {

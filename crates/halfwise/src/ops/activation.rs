@@ -111,7 +111,7 @@ impl Activation {
     }
 
     /// Refuses parameters for which the function is not defined.
-    fn checked(self) -> Result<kernel::Activation> {
+    pub(super) fn checked(self) -> Result<kernel::Activation> {
         let fault = match self.0 {
             Clip { min, max } if min > max => {
                 format!("brelu's t_min is {min}, which is above its t_max of {max}")

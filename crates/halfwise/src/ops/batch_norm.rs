@@ -169,19 +169,34 @@ impl<'a> BatchNorm<'a> {
     }
 
     fn layout(&self, shape: &[usize], statistics: &[(&str, &[f32])]) -> Result<Layout> {
-        let Self { eps, axis, .. } = *self;
-        if !(eps >= 0.0 && eps.is_finite()) {
-            return Err(Error::wrong_value(format!("eps is {eps}, but must be finite and not negative")));
-        }
-        let index = if axis < 0 { shape.len().checked_add_signed(axis) } else { Some(axis.unsigned_abs()) };
-        let Some((outer, [channels, inner @ ..])) = index.and_then(|index| shape.split_at_checked(index))
-        else {
-            return Err(Error::wrong_value(format!("x has shape {shape:?}, which has no axis {axis}")));
-        };
-        check_channels(&[("scale", self.scale), ("bias", self.bias)], *channels)?;
-        check_channels(statistics, *channels)?;
-        Ok(Layout { outer: outer.iter().product(), channels: *channels, inner: inner.iter().product() })
+        let axis = channel_axis(self.eps, self.axis, shape)?;
+        let (outer, channels, inner) = (&shape[..axis], shape[axis], &shape[axis + 1..]);
+        check_channels(&[("scale", self.scale), ("bias", self.bias)], channels)?;
+        check_channels(statistics, channels)?;
+        Ok(Layout { outer: outer.iter().product(), channels, inner: inner.iter().product() })
     }
+}
+
+/// Resolves the axis, once `eps` is known to be valid.
+pub(super) fn channel_axis(eps: f32, axis: isize, shape: &[usize]) -> Result<usize> {
+    if !(eps >= 0.0 && eps.is_finite()) {
+        return Err(Error::wrong_value(format!("eps is {eps}, but must be finite and not negative")));
+    }
+    let index = if axis < 0 { shape.len().checked_add_signed(axis) } else { Some(axis.unsigned_abs()) };
+    let missing = || Error::wrong_value(format!("x has shape {shape:?}, which has no axis {axis}"));
+    index.filter(|&index| index < shape.len()).ok_or_else(missing)
+}
+
+pub(super) fn check_momentum(momentum: f64) -> Result<()> {
+    match momentum {
+        0.0..=1.0 => Ok(()),
+        _ => Err(Error::wrong_value(format!("momentum is {momentum}, but must be from 0 to 1"))),
+    }
+}
+
+/// What the variance of `count` values is multiplied by.
+pub(super) fn correction(count: usize, unbiased: bool) -> f64 {
+    if unbiased { count as f64 / count.saturating_sub(1).max(1) as f64 } else { 1.0 }
 }
 
 /// Running statistics, which training sets to `(1 - momentum) * old + momentum * batch`.
@@ -216,13 +231,11 @@ impl<'a> Running<'a> {
     fn update(self, mean: &[f32], var: &[f32], count: usize) -> Result<()> {
         let momentum = self.momentum;
         check_channels(&[("running_mean", self.mean), ("running_var", self.var)], mean.len())?;
-        if !(0.0..=1.0).contains(&momentum) {
-            return Err(Error::wrong_value(format!("momentum is {momentum}, but must be from 0 to 1")));
-        }
+        check_momentum(momentum)?;
         if count == 0 || !mean.iter().chain(var).all(|value| value.is_finite()) {
             return Ok(());
         }
-        let correction = if self.unbiased { count as f64 / (count - 1).max(1) as f64 } else { 1.0 };
+        let correction = correction(count, self.unbiased);
         for (running, batch, weight) in [(self.mean, mean, momentum), (self.var, var, momentum * correction)]
         {
             for (old, &new) in running.iter_mut().zip(batch) {

@@ -3,11 +3,11 @@
 use halfwise_kernels::Operand;
 use halfwise_kernels::binary::{self as kernel, Arithmetic, Broadcast, Comparison};
 
-use super::input::{Input, check_float, check_form, new_tensor};
+use super::input::{Form, Input, check_float, check_form, new_tensor};
 use super::threads::cpu;
 use crate::{DType, Error, Result, Tensor, TensorView, TensorViewMut};
 
-enum Kernel {
+pub(super) enum Kernel {
     Arithmetic(Arithmetic),
     Comparison(Comparison),
 }
@@ -32,7 +32,7 @@ macro_rules! binary {
                 }
             }
 
-            fn kernel(self) -> Kernel {
+            pub(super) fn kernel(self) -> Kernel {
                 match self {
                     $(Self::$variant => Kernel::$kind($kind::$op)),*
                 }
@@ -73,7 +73,7 @@ impl Binary {
         out: impl Into<TensorViewMut<'b>>,
     ) -> Result<()> {
         let (a, b, out) = (a.into(), b.into(), out.into());
-        let (dtype, plan) = self.plan(a.view(&out), b.view(&out))?;
+        let (dtype, plan) = self.plan(a.view(&out).into(), b.view(&out).into())?;
         check_form("out", out.view(), dtype, plan.shape())?;
         match (self.kernel(), a.operand(), b.operand()) {
             (Kernel::Arithmetic(op), a, b) => kernel::arithmetic(&cpu()?, op, &plan, a, b, out.data),
@@ -87,18 +87,18 @@ impl Binary {
 
     /// The type and shape of the result.
     pub fn output(self, a: TensorView, b: TensorView) -> Result<(DType, Vec<usize>)> {
-        self.plan(a, b).map(|(dtype, plan)| (dtype, plan.shape().to_vec()))
+        self.plan(a.into(), b.into()).map(|(dtype, plan)| (dtype, plan.shape().to_vec()))
     }
 
-    fn plan(self, a: TensorView, b: TensorView) -> Result<(DType, Broadcast)> {
+    pub(super) fn plan(self, a: Form, b: Form) -> Result<(DType, Broadcast)> {
         check_float("a", a)?;
         check_float("b", b)?;
-        let plan = Broadcast::new(&[a.shape(), b.shape()]).ok_or_else(|| {
-            Error::wrong_value(format!("the shapes {:?} and {:?} do not broadcast", a.shape(), b.shape()))
+        let plan = Broadcast::new(&[a.shape, b.shape]).ok_or_else(|| {
+            Error::wrong_value(format!("the shapes {:?} and {:?} do not broadcast", a.shape, b.shape))
         })?;
         let dtype = match self.kernel() {
             Kernel::Comparison(_) => DType::Bool,
-            Kernel::Arithmetic(_) if a.dtype() == b.dtype() => a.dtype(),
+            Kernel::Arithmetic(_) if a.dtype == b.dtype => a.dtype,
             Kernel::Arithmetic(_) => DType::F32,
         };
         Ok((dtype, plan))

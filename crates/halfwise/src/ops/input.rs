@@ -44,8 +44,21 @@ pub(super) fn new_tensor<R>(
     Ok((tensor, extra))
 }
 
-pub(super) fn check_float(name: &str, tensor: TensorView) -> Result<()> {
-    match tensor.dtype() {
+/// What the checks look at, in a tensor on any device.
+#[derive(Clone, Copy)]
+pub(crate) struct Form<'a> {
+    pub dtype: DType,
+    pub shape: &'a [usize],
+}
+
+impl<'a> From<TensorView<'a>> for Form<'a> {
+    fn from(tensor: TensorView<'a>) -> Self {
+        Self { dtype: tensor.dtype(), shape: tensor.shape() }
+    }
+}
+
+pub(super) fn check_float<'a>(name: &str, tensor: impl Into<Form<'a>>) -> Result<()> {
+    match tensor.into().dtype {
         dtype if dtype.inner().is_vectorised() => Ok(()),
         dtype => {
             Err(Error::wrong_type(format!("{name} is {dtype}, but must be float16, bfloat16 or float32")))
@@ -53,14 +66,20 @@ pub(super) fn check_float(name: &str, tensor: TensorView) -> Result<()> {
     }
 }
 
-pub(super) fn check_form(name: &str, tensor: TensorView, dtype: DType, shape: &[usize]) -> Result<()> {
-    if tensor.dtype() != dtype {
-        return Err(Error::wrong_type(format!("{name} is {}, but must be {dtype}", tensor.dtype())));
+pub(crate) fn check_form<'a>(
+    name: &str,
+    tensor: impl Into<Form<'a>>,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<()> {
+    let tensor = tensor.into();
+    if tensor.dtype != dtype {
+        return Err(Error::wrong_type(format!("{name} is {}, but must be {dtype}", tensor.dtype)));
     }
-    if tensor.shape() != shape {
+    if tensor.shape != shape {
         return Err(Error::wrong_value(format!(
             "{name} has shape {:?}, but must have {shape:?}",
-            tensor.shape()
+            tensor.shape
         )));
     }
     Ok(())
@@ -68,10 +87,11 @@ pub(super) fn check_form(name: &str, tensor: TensorView, dtype: DType, shape: &[
 
 /// Checks that `x` is a float, and that `dy`, if any, and `out` have its type and shape.
 pub(super) fn check_alike(x: Input, dy: Option<Input>, out: &TensorViewMut) -> Result<()> {
-    let x = x.view(out);
+    check_forms(x.view(out).into(), dy.map(|dy| dy.view(out).into()), out.view().into())
+}
+
+pub(super) fn check_forms(x: Form, dy: Option<Form>, out: Form) -> Result<()> {
     check_float("x", x)?;
-    if let Some(dy) = dy {
-        check_form("dy", dy.view(out), x.dtype(), x.shape())?;
-    }
-    check_form("out", out.view(), x.dtype(), x.shape())
+    dy.map_or(Ok(()), |dy| check_form("dy", dy, x.dtype, x.shape))?;
+    check_form("out", out, x.dtype, x.shape)
 }

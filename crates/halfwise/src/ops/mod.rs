@@ -19,6 +19,7 @@ mod amp;
 mod batch_norm;
 mod binary;
 mod cast;
+pub(crate) mod cuda;
 mod input;
 #[cfg(test)]
 mod tests;
@@ -30,4 +31,5 @@ pub use batch_norm::{BatchNorm, ParameterGradients, Running, Statistics};
 pub use binary::Binary;
 pub use cast::{Overflow, cast, cast_into};
 pub use input::Input;
+pub(crate) use input::{Form, check_form};
 pub use threads::set_num_threads;

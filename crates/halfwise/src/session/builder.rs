@@ -4,11 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use halfwise_cuda::{Cuda, Gpu};
 use halfwise_kernels::Cpu;
 
 use super::guard::{Guard, Guarded, Listener};
 use super::programs::Programs;
-use crate::{Error, Model, Result, Session};
+use crate::{Device, Error, Model, Result, Session};
 
 /// The types in which a session computes. Inputs and outputs keep the types that the model declares.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,12 +115,23 @@ pub struct Hardware {
     pub threads: usize,
     /// [`Accumulate::F16`] if that was asked for and has an effect.
     pub accumulate: Accumulate,
+    /// Where it computes. With a GPU, the fields above are about the nodes that run on the CPU.
+    pub device: Device,
+    /// The GPU's model, if there is one.
+    pub gpu: Option<&'static str>,
 }
 
 impl Hardware {
-    pub(super) fn of(cpu: &Cpu) -> Self {
+    pub(super) fn of(cpu: &Cpu, gpu: Option<&'static Gpu>) -> Self {
         let accumulate = if cpu.isa().has_half_sums() { Accumulate::F16 } else { Accumulate::F32 };
-        Self { isa: cpu.isa().name(), threads: cpu.allowed_threads(), accumulate }
+        let device = gpu.map_or(Device::Cpu, |gpu| Device::Cuda(gpu.ordinal()));
+        Self {
+            isa: cpu.isa().name(),
+            threads: cpu.allowed_threads(),
+            accumulate,
+            device,
+            gpu: gpu.map(Gpu::name),
+        }
     }
 }
 
@@ -128,6 +140,7 @@ impl Hardware {
 #[must_use]
 pub struct SessionBuilder {
     precision: Precision,
+    device: Device,
     threads: Option<usize>,
     guard: Guard,
     accumulate: Accumulate,
@@ -138,6 +151,11 @@ impl SessionBuilder {
     /// Sets the types to compute in. The default is [`Precision::F16`].
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
+    }
+
+    /// Sets where to compute. The default is [`Device::Cpu`].
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
     }
 
     /// Sets the number of threads. The default, `None`, is every core that the process may use.
@@ -162,19 +180,28 @@ impl SessionBuilder {
 
     /// What a session with these options would run on.
     pub fn hardware(&self) -> Result<Hardware> {
-        Ok(Hardware::of(&self.cpu()?))
+        Ok(Hardware::of(&self.cpu()?, self.gpu()?))
     }
 
     /// Reads the model's weights and prepares them.
     pub fn build(&self, model: &Model) -> Result<Session> {
         let cpu = self.cpu()?;
-        let programs = model.within_limits(|| Programs::new(model.clone(), self.precision, cpu))?;
+        let cuda =
+            self.gpu()?.map(|gpu| Cuda::new(gpu, cpu.clone())).transpose().map_err(Error::on_device)?;
+        let programs = model.within_limits(|| Programs::new(model.clone(), self.precision, cpu, cuda))?;
         Ok(Session { guarded: Guarded::new(programs, self.guard, self.listener.clone()) })
     }
 
     fn cpu(&self) -> Result<Cpu> {
         let cpu = Cpu::new(self.threads)?;
         let half_sums = self.accumulate == Accumulate::F16 && self.precision == Precision::F16;
-        Ok(if half_sums { cpu.with_half_sums() } else { cpu })
+        Ok(if half_sums && self.device == Device::Cpu { cpu.with_half_sums() } else { cpu })
+    }
+
+    fn gpu(&self) -> Result<Option<&'static Gpu>> {
+        match self.device {
+            Device::Cpu => Ok(None),
+            Device::Cuda(ordinal) => Gpu::open(ordinal).map(Some).map_err(Error::on_device),
+        }
     }
 }

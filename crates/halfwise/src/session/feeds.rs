@@ -2,10 +2,20 @@
 
 use halfwise_graph::limits;
 
+use crate::ops::Form;
 use crate::value::quoted_names;
-use crate::{Error, Model, Result, TensorView, ValueInfo, ValueRef};
+use crate::{Error, Model, Result, ValueInfo, ValueRef};
 
 pub(crate) fn check_feeds(model: &Model, feeds: &[(&str, ValueRef)]) -> Result<()> {
+    check_names(model, feeds, check_value)
+}
+
+/// Checks that the feeds are the model's inputs, and has `check_value` look at each.
+pub(super) fn check_names<V: Copy>(
+    model: &Model,
+    feeds: &[(&str, V)],
+    check_value: impl Fn(&ValueInfo, V) -> Result<()>,
+) -> Result<()> {
     for (index, &(name, value)) in feeds.iter().enumerate() {
         let input = model.input(name).ok_or_else(|| {
             let names = quoted_names(model.inputs());
@@ -24,33 +34,33 @@ pub(crate) fn check_feeds(model: &Model, feeds: &[(&str, ValueRef)]) -> Result<(
     }
 }
 
-pub(super) fn find<'a>(feeds: &[(&str, ValueRef<'a>)], name: &str) -> Option<ValueRef<'a>> {
+pub(super) fn find<V: Copy>(feeds: &[(&str, V)], name: &str) -> Option<V> {
     feeds.iter().find(|(fed, _)| *fed == name).map(|&(_, value)| value)
 }
 
 fn check_value(input: &ValueInfo, value: ValueRef) -> Result<()> {
     match (value, input.is_sequence()) {
-        (ValueRef::Tensor(tensor), false) => check_tensor(input, tensor),
+        (ValueRef::Tensor(tensor), false) => check_tensor(input, tensor.into()),
         (ValueRef::Sequence(tensors), true) => {
-            tensors.iter().try_for_each(|it| check_tensor(input, it.view()))
+            tensors.iter().try_for_each(|it| check_tensor(input, it.view().into()))
         }
         (ValueRef::Tensor(_), true) => Err(Error::wrong_type(mismatch(input, "one tensor"))),
         (ValueRef::Sequence(_), false) => Err(Error::wrong_type(mismatch(input, "a sequence"))),
     }
 }
 
-fn check_tensor(input: &ValueInfo, tensor: TensorView) -> Result<()> {
-    let message = || mismatch(input, &format!("{} {:?}", tensor.dtype(), tensor.shape()));
-    if input.dtype().is_some_and(|dtype| dtype != tensor.dtype()) {
+pub(super) fn check_tensor(input: &ValueInfo, tensor: Form) -> Result<()> {
+    let message = || mismatch(input, &format!("{} {:?}", tensor.dtype, tensor.shape));
+    if input.dtype().is_some_and(|dtype| dtype != tensor.dtype) {
         Err(Error::wrong_type(message()))
-    } else if !input.admits(tensor.shape()) {
+    } else if !input.admits(tensor.shape) {
         Err(Error::wrong_value(message()))
     } else {
-        let bytes = limits::tensor_bytes(tensor.dtype().inner(), tensor.shape());
+        let bytes = limits::tensor_bytes(tensor.dtype.inner(), tensor.shape);
         bytes.map(drop).map_err(|error| Error::from(error).context(format!("input {:?}", input.name())))
     }
 }
 
-fn mismatch(input: &ValueInfo, given: &str) -> String {
+pub(super) fn mismatch(input: &ValueInfo, given: &str) -> String {
     format!("input {:?} takes {input}, but was given {given}", input.name())
 }

@@ -76,6 +76,8 @@ impl fmt::Debug for Listener {
     }
 }
 
+type Outcome = Result<Vec<engine::Value>, engine::Error>;
+
 /// A session's programs, run under its guard.
 pub(super) struct Guarded {
     pub programs: Programs,
@@ -91,27 +93,28 @@ impl Guarded {
     }
 
     /// Calls `action` with the program that takes the `optional` inputs, until nothing overflows.
+    /// After an overflow, `on_cpu` must run a program for the CPU on the same inputs.
     pub fn run<R>(
         &self,
         optional: &[&str],
-        inputs: &[engine::ValueRef],
-        action: impl Fn(&Program, &[engine::ValueRef]) -> Result<R, engine::Error>,
+        action: impl Fn(&Program) -> Result<R, engine::Error>,
+        on_cpu: impl Fn(&Program) -> Outcome,
     ) -> Result<R> {
         let failed = |error| Error::new(ErrorKind::Run, error);
         loop {
             let (program, repairs) = self.programs.taking(optional)?;
             if self.guard == Guard::Off || repairs.is_total() {
-                return action(&program, inputs).map_err(failed);
+                return action(&program).map_err(failed);
             }
             // An overflow comes before any error, which it may well have caused.
-            let (outcome, sightings) = Watch::Overflow.during(|| action(&program, inputs));
+            let (outcome, sightings) = Watch::Overflow.during(|| action(&program));
             let Some(overflow) = sightings.into_iter().next() else { return outcome.map_err(failed) };
             if self.programs.compiler.keeps_its_types {
                 self.complain(&overflow, "the results may be wrong, and precision f32 avoids it")?;
                 return outcome.map_err(failed);
             }
             let blame = |error: Error| error.context(describe(&overflow));
-            let near = self.near_the_limit(optional, inputs).map_err(blame)?;
+            let near = self.near_the_limit(optional, &on_cpu).map_err(blame)?;
             let culprit = near.iter().find(|node| node.magnitude > LARGEST).unwrap_or(&overflow);
             self.complain(culprit, "it and the nodes concerned now run in float32")?;
             let names = near.iter().chain([&overflow]).map(|node| &*node.name);
@@ -121,9 +124,13 @@ impl Guarded {
 
     /// The half-precision nodes that meet large values. One run in float32 finds them all, whereas in
     /// float16 the first overflow hides the rest.
-    fn near_the_limit(&self, optional: &[&str], inputs: &[engine::ValueRef]) -> Result<Vec<Sighting>> {
+    fn near_the_limit(
+        &self,
+        optional: &[&str],
+        on_cpu: impl Fn(&Program) -> Outcome,
+    ) -> Result<Vec<Sighting>> {
         let (reference, in_half) = self.programs.reference(optional)?;
-        let (_, mut sightings) = Watch::Reaching(LARGEST / HEADROOM).during(|| reference.run(inputs));
+        let (_, mut sightings) = Watch::Reaching(LARGEST / HEADROOM).during(|| on_cpu(&reference));
         sightings.retain(|node| in_half.contains(&*node.name));
         Ok(sightings)
     }

@@ -1,6 +1,8 @@
 //! Running a model.
 
 mod builder;
+mod cuda;
+mod device;
 mod feeds;
 mod guard;
 mod programs;
@@ -9,6 +11,8 @@ use std::fmt;
 use std::time::Duration;
 
 pub use builder::{Accumulate, Hardware, Precision, SessionBuilder};
+pub use cuda::CudaSession;
+pub use device::Device;
 pub(crate) use feeds::check_feeds;
 pub use guard::Guard;
 use guard::Guarded;
@@ -48,6 +52,8 @@ pub struct Step {
     pub duration: Duration,
     /// Its floating-point operations, counting a multiply-add as two, or 0 if they are not counted.
     pub flops: u64,
+    /// Where it ran.
+    pub device: Device,
 }
 
 impl Session {
@@ -78,7 +84,8 @@ impl Session {
 
     /// What it runs on.
     pub fn hardware(&self) -> Hardware {
-        Hardware::of(&self.guarded.programs.compiler.cpu)
+        let compiler = &self.guarded.programs.compiler;
+        Hardware::of(&compiler.cpu, compiler.cuda.as_ref().map(|cuda| cuda.gpu()))
     }
 
     /// The nodes that the overflow [guard](Guard) has moved to float32, in running order.
@@ -96,13 +103,7 @@ impl Session {
 
     /// Like [`run`](Self::run), returning the outputs named, in that order.
     pub fn run_outputs(&self, names: &[&str], feeds: &[(&str, ValueRef)]) -> Result<Vec<Value>> {
-        let position = |name: &&str| {
-            self.outputs().iter().position(|output| output.name() == *name).ok_or_else(|| {
-                let known = quoted_names(self.outputs());
-                Error::wrong_value(format!("the model has no output {name:?}; its outputs are {known}"))
-            })
-        };
-        let positions: Vec<_> = names.iter().map(position).collect::<Result<_>>()?;
+        let positions = self.positions(names)?;
         let outputs = self.run(feeds)?;
         Ok(positions.into_iter().map(|position| outputs[position].clone()).collect())
     }
@@ -110,14 +111,35 @@ impl Session {
     /// Like [`run`](Self::run), also timing each step. The first run with new shapes is slower than later ones.
     pub fn profile(&self, feeds: &[(&str, ValueRef)]) -> Result<(Vec<Value>, Vec<Step>)> {
         let (outputs, steps) = self.execute(feeds, |program, inputs| program.profile(inputs))?;
-        let step = |engine::StepProfile { name, operation, shape, duration, flops, .. }| Step {
+        let step = |engine::StepProfile { name, operation, shape, duration, flops, is_offloaded }| Step {
             name,
             operation,
             shape,
             duration,
             flops,
+            device: if is_offloaded { self.hardware().device } else { Device::Cpu },
         };
         Ok((public_values(outputs), steps.into_iter().map(step).collect()))
+    }
+
+    /// Where the named outputs are among all.
+    fn positions(&self, names: &[&str]) -> Result<Vec<usize>> {
+        let position = |name: &&str| {
+            self.outputs().iter().position(|output| output.name() == *name).ok_or_else(|| {
+                let known = quoted_names(self.outputs());
+                Error::wrong_value(format!("the model has no output {name:?}; its outputs are {known}"))
+            })
+        };
+        names.iter().map(position).collect()
+    }
+
+    /// Checked feeds in the order that a program takes them, and the names of the optional ones.
+    fn in_order<V: Copy>(&self, feeds: &[(&str, V)]) -> (Vec<(&ValueInfo, V)>, Vec<&str>) {
+        let declared = self.inputs().iter().chain(self.model().optional_inputs());
+        let fed: Vec<_> =
+            declared.filter_map(|input| Some((input, feeds::find(feeds, input.name())?))).collect();
+        let optional = fed[self.inputs().len()..].iter().map(|(input, _)| input.name()).collect();
+        (fed, optional)
     }
 
     fn execute<R>(
@@ -127,13 +149,10 @@ impl Session {
     ) -> Result<R> {
         self.model().within_limits(|| {
             check_feeds(self.model(), feeds)?;
-            let declared = self.inputs().iter().chain(self.model().optional_inputs());
-            let fed: Vec<_> =
-                declared.filter_map(|input| Some((input, feeds::find(feeds, input.name())?))).collect();
-            let optional: Vec<_> = fed[self.inputs().len()..].iter().map(|(input, _)| input.name()).collect();
+            let (fed, optional) = self.in_order(feeds);
             let inputs: Vec<_> = fed.iter().map(|&(input, value)| Input::new(input, value)).collect();
             let inputs: Vec<_> = inputs.iter().map(Input::as_ref).collect();
-            self.guarded.run(&optional, &inputs, action)
+            self.guarded.run(&optional, |program| action(program, &inputs), |program| program.run(&inputs))
         })
     }
 }

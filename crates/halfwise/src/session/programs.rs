@@ -4,6 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
 use halfwise_amp::{Decision, Plan, Request, Target, has_half_values, widen};
+use halfwise_cuda::Cuda;
 use halfwise_engine::{Options, Program};
 use halfwise_graph::{self as graph, DType};
 use halfwise_kernels::Cpu;
@@ -43,10 +44,10 @@ impl Repairs {
 }
 
 impl Programs {
-    pub fn new(model: Model, precision: Precision, cpu: Cpu) -> Result<Self> {
+    pub fn new(model: Model, precision: Precision, cpu: Cpu, cuda: Option<Cuda>) -> Result<Self> {
         let graph = read(&model, &[])?;
         let keeps_its_types = has_half_values(&graph).map_err(|error| model.blame(error.into()))?;
-        let compiler = Compiler { precision, cpu, keeps_its_types };
+        let compiler = Compiler { precision, cpu, cuda, keeps_its_types };
         let compiled = compiler.compile(graph, &Repairs::default());
         let (program, in_half) = compiled.map_err(|error| model.blame(error))?;
         let main = RwLock::new((program, Arc::default()));
@@ -76,9 +77,9 @@ impl Programs {
         Ok((program, repairs))
     }
 
-    /// The model in float32 with a step for each node, and the nodes that the static rules put in half precision.
+    /// The model in float32 on the CPU with a step for each node, and the nodes that the static rules put in half precision.
     pub fn reference(&self, optional: &[&str]) -> Result<(Arc<Program>, HashSet<&str>)> {
-        let exact = Compiler { precision: Precision::Exact, ..self.compiler.clone() };
+        let exact = Compiler { precision: Precision::Exact, cuda: None, ..self.compiler.clone() };
         let (program, _) = exact.compile(read(&self.model, optional)?, &Repairs::default())?;
         Ok((program, self.in_half.iter().map(String::as_str).collect()))
     }
@@ -126,6 +127,7 @@ fn read(source: &Model, optional: &[&str]) -> Result<graph::Model> {
 pub(super) struct Compiler {
     pub precision: Precision,
     pub cpu: Cpu,
+    pub cuda: Option<Cuda>,
     /// Whether the model has half-precision values of its own, so that no rule may change it.
     pub keeps_its_types: bool,
 }
@@ -140,8 +142,8 @@ impl Compiler {
             Precision::F32 if self.keeps_its_types => (widen(model)?, Vec::new()),
             _ => (model, Vec::new()),
         };
-        let options =
-            Options { cpu: self.cpu.clone(), fuse: self.precision != Precision::Exact, backend: None };
+        let backend = self.cuda.clone().map(|cuda| Arc::new(cuda) as _);
+        let options = Options { cpu: self.cpu.clone(), fuse: self.precision != Precision::Exact, backend };
         Ok((Arc::new(Program::new(typed, options)?), in_half))
     }
 

@@ -1,0 +1,75 @@
+"""Other libraries' CUDA tensors, shared through DLPack."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from halfwise import _native
+
+_DLPACK_CUDA = 2
+# What `__dlpack__` calls the default stream, and no stream at all.
+_DEFAULT_STREAM, _NO_STREAM = 1, -1
+
+
+def is_cuda(value: Any) -> bool:
+    if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
+        return False
+    try:
+        return bool(value.__dlpack_device__()[0] == _DLPACK_CUDA)
+    except ValueError:  # DLPack has no name for its device.
+        return False
+
+
+def _is_torch(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+class Call:
+    """One call on CUDA tensors. The first one's library gives the stream, and makes new tensors.
+
+    PyTorch's current stream is used. For any other library it is the default stream, which is waited for.
+    """
+
+    def __init__(self, first: Any) -> None:
+        self.first = first
+        self._handle: int | None = None
+        if _is_torch(first):
+            self._handle = sys.modules["torch"].cuda.current_stream(first.device).cuda_stream
+        self.stream = _native.CudaStream(self._handle)
+
+    @classmethod
+    def among(cls, values: Iterable[object]) -> Call | None:
+        """The call, if any of its values is a CUDA tensor."""
+        return next((cls(value) for value in values if is_cuda(value)), None)
+
+    def share(self, name: str, value: Any) -> _native.CudaTensor:
+        if not is_cuda(value):
+            raise TypeError(f"{name} must be a CUDA tensor, since another argument is one")
+        is_on_stream = self._handle is not None and _is_torch(value)
+        try:
+            capsule = value.__dlpack__(stream=_NO_STREAM if is_on_stream else self._handle or _DEFAULT_STREAM)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"{name} cannot be shared through DLPack: {error}") from error
+        return _native.CudaTensor(capsule)
+
+    def output(self, out: Any, dtype: np.dtype[Any], shape: Sequence[int]) -> tuple[Any, _native.CudaTensor]:
+        """`out` or a new tensor, and its shared form."""
+        out = self._empty(dtype, tuple(shape)) if out is None else out
+        return out, self.share("out", out)
+
+    def _empty(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
+        first = self.first
+        if _is_torch(first):
+            torch = sys.modules["torch"]
+            # Of the same shape, it keeps a channels-last layout.
+            if shape == first.shape and len(shape) > 1:
+                return torch.empty_like(first, dtype=getattr(torch, dtype.name))
+            return first.new_empty(shape, dtype=getattr(torch, dtype.name))
+        if not hasattr(first, "__array_namespace__"):
+            raise TypeError(f"halfwise cannot make a new {type(first).__name__}; pass out=")
+        library = first.__array_namespace__()
+        return library.empty(shape, dtype=getattr(library, dtype.name, dtype), device=first.device)
