@@ -7,6 +7,7 @@ mod bochs;
 mod cargo;
 mod cross;
 mod debian;
+mod gpu_check;
 mod loops;
 mod platforms;
 mod toolchain;
@@ -24,6 +25,7 @@ type Command = (&'static str, &'static str, fn(&[String]) -> Result);
 const COMMANDS: &[Command] = &[
     ("arm", "run halfwise on one of qemu's ARM CPUs", arm::run),
     ("cross", "test the ARM and AVX-512 kernels, in emulators if need be", cross::run),
+    ("gpu-check", "make a bundle that checks the CUDA back end on a GPU", gpu_check::run),
     ("loops", "model the speed of the products' inner loops", loops::run),
     ("platforms", "check the workspace with the oldest Rust, for each platform", platforms::run),
 ];

@@ -49,6 +49,7 @@ inline thread_local std::map<std::string, long> counts;
 
 void *allocate(size_t bytes);
 size_t release(void *data);
+void check_bounds(const void *data, size_t bytes);
 void require_allocated(const void *data, size_t bytes);
 
 enum class Float { F16, BF16, F32 };

@@ -113,7 +113,9 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstr
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) SUCCEED({
     require_no_capture("a copy to pageable memory");
-    find(stream).pending.push_back([=] { memcpy(to, data(from, bytes), bytes); });
+    // The source may be one of a test's own arrays.
+    auto source = reinterpret_cast<const void *>(from);
+    find(stream).pending.push_back([=] { check_bounds(source, bytes), memcpy(to, source, bytes); });
 })
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) SUCCEED({

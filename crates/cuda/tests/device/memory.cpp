@@ -13,14 +13,15 @@ char *const base = static_cast<char *>(mmap(nullptr, REGION * REGIONS, PROT_NONE
 size_t sizes[REGIONS], last;
 
 inline size_t region(const void *data) { return (size_t(data) - size_t(base)) / REGION; }
+} // namespace memory
 
 // A kernel's stack and a test's own arrays lie outside every region.
-inline void check(const void *data, size_t bytes) {
+void check_bounds(const void *data, size_t bytes) {
+    using namespace memory;
     if (region(data) >= REGIONS) return;
     size_t offset = (size_t(data) - size_t(base)) % REGION, size = sizes[region(data)];
     REQUIRE(offset >= LEAD && offset - LEAD + bytes <= size, "%zu bytes at %zd of an allocation of %zu", bytes, offset - LEAD, size);
 }
-} // namespace memory
 
 // New memory reads as NaN.
 void *allocate(size_t bytes) {
@@ -43,7 +44,7 @@ size_t release(void *data) {
 
 void require_allocated(const void *data, size_t bytes) {
     REQUIRE(memory::region(data) < memory::REGIONS, "%p is not device memory", data);
-    memory::check(data, bytes);
+    check_bounds(data, bytes);
 }
 
 float read(Float type, const void *data, size_t at) {
@@ -61,13 +62,13 @@ void write(Float type, void *data, size_t at, float value) {
 
 // What the compiler's instrumentation of the kernels calls.
 #define HOOKS(bytes) \
-    void __asan_load##bytes##_noabort(void *data) { memory::check(data, bytes); } \
-    void __asan_store##bytes##_noabort(void *data) { memory::check(data, bytes); }
+    void __asan_load##bytes##_noabort(void *data) { check_bounds(data, bytes); } \
+    void __asan_store##bytes##_noabort(void *data) { check_bounds(data, bytes); }
 
 extern "C" {
 HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-void __asan_loadN_noabort(void *data, size_t bytes) { memory::check(data, bytes); }
-void __asan_storeN_noabort(void *data, size_t bytes) { memory::check(data, bytes); }
+void __asan_loadN_noabort(void *data, size_t bytes) { check_bounds(data, bytes); }
+void __asan_storeN_noabort(void *data, size_t bytes) { check_bounds(data, bytes); }
 void __asan_before_dynamic_init(const void *) {}
 void __asan_after_dynamic_init() {}
 void __ubsan_handle_type_mismatch_v1(void *, void *data) { REQUIRE(false, "a misaligned access at %p", data); }
