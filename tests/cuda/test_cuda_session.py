@@ -1,0 +1,154 @@
+"""Sessions and the command on a GPU."""
+
+import ctypes
+import json
+import os
+import pickle
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import halfwise
+from hard_models import CASES
+from judge import assert_close
+from models import assert_same, model, node, normal
+from tensors import OnGpu
+from test_hard_models import build
+
+FEEDS = {"x": normal(2, 8, 5, 5), "z": normal(2, 8, 5, 5)[::-1]}
+NODES = [
+    node("Conv", "x w", "c", pads=[1] * 4),
+    node("Add", "c z", "s"),
+    node("Relu", "s", "r"),
+    node("Tan", "z", "t"),
+]
+MODEL = model(NODES, FEEDS, {"w": normal(8, 8, 3, 3) / 8}, "r t")
+
+
+def on_gpu(feeds):
+    return {name: OnGpu(value) for name, value in feeds.items()}
+
+
+def command(*arguments, **environment):
+    arguments = [sys.executable, "-m", "halfwise", *map(str, arguments)]
+    return subprocess.run(arguments, capture_output=True, text=True, env=os.environ | environment)
+
+
+@pytest.fixture
+def model_file(tmp_path):
+    onnx.save(MODEL, tmp_path / "model.onnx")
+    np.savez(tmp_path / "input.npz", **FEEDS)
+    return tmp_path / "model.onnx"
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("f16", 5e-3), ("bf16", 4e-2), ("f32", 1e-5), ("exact", 1e-5)]
+)
+def test_feeds_and_outputs_may_be_on_either_side(precision, tolerance):
+    session = pickle.loads(pickle.dumps(halfwise.Session(MODEL, precision, "cuda")))
+    expected = session.run(None, FEEDS)
+    assert_close(halfwise.Session(MODEL, "f32").run(None, FEEDS), expected, tolerance)
+    for feeds in on_gpu(FEEDS), FEEDS | {"z": OnGpu(FEEDS["z"])}:
+        assert_same([tensor.array for tensor in session.run(["t", "r"], feeds)], expected[::-1], 0, 0)
+    for feeds in FEEDS, on_gpu(FEEDS):
+        arrays = [np.empty((5, 5, 8, 2), np.float32).T for _ in expected]
+        out = [OnGpu(arrays[0]), arrays[1]]
+        assert [id(it) for it in session.run(None, feeds, out=out)] == [id(it) for it in out]
+        assert_same(arrays, expected, 0, 0)
+    assert isinstance(session.run(None, FEEDS, out=[OnGpu(arrays[0]), None])[1], np.ndarray)
+
+
+def test_threads_share_a_session():
+    session = halfwise.Session(MODEL, device="cuda:1")
+    feeds = [{name: value[:, :, :side] for name, value in FEEDS.items()} for side in (1, 3, 5)] * 4
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda each: session.run(None, each), feeds))
+    assert_same(results, [session.run(None, each) for each in feeds], 0, 0)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_hard_model_runs_as_well_as_on_the_cpu(name, tmp_path):
+    source, feeds, _ = build(name, tmp_path)
+    expected = halfwise.Session(source, "f32").run(None, feeds)
+    sessions = [halfwise.Session(source, device=device) for device in ("cpu", "cuda")]
+    with warnings.catch_warnings(action="ignore", category=halfwise.OverflowWarning):
+        on_cpu, on_cuda = sessions[0].run(None, feeds), sessions[1].run(None, on_gpu(feeds))
+    assert sessions[1].promoted == sessions[0].promoted
+    for exact, near, tensor in zip(expected, on_cpu, on_cuda, strict=True):
+        distance = [np.linalg.norm(np.float64(it) - exact) for it in (tensor.array, near)]
+        assert distance[0] <= max(2 * distance[1], 5e-3 * np.linalg.norm(exact))
+
+
+def test_the_guard_repairs_and_raises(device_folder):
+    feeds = {"x": np.full((2, 8), 300, np.float32)}
+    nodes = [node("MatMul", "x w", "p", name="big"), node("MatMul", "p v", name="small")]
+    proto = model(
+        nodes, feeds, {"w": np.full((8, 8), 300, np.float32), "v": np.full((8, 8), 2**-10, np.float32)}
+    )
+    with pytest.raises(halfwise.HalfOverflowError, match="big"):
+        halfwise.Session(proto, device="cuda", guard="raise").run(None, on_gpu(feeds))
+    assert np.isinf(halfwise.Session(proto, device="cuda", guard="off").run(None, feeds)[0]).all()
+
+    session, x = halfwise.Session(proto, device="cuda"), OnGpu(feeds["x"])
+    with pytest.warns(halfwise.OverflowWarning, match="big"):
+        session.run(None, {"x": x}, out=[x])
+    assert ("big" in session.promoted, x.array[0, 0]) == (True, 5625)
+    count = ctypes.CDLL(device_folder / "device.so").test_device_count
+    before = count(b"graphs")
+    session.run(None, {"x": x})
+    assert count(b"graphs") == before + 1
+
+
+def test_wrong_tensors_are_refused():
+    session = halfwise.Session(MODEL, device="cuda")
+    with pytest.raises(TypeError, match="on cuda:0, but the session's device is cpu"):
+        halfwise.Session(MODEL).run(None, on_gpu(FEEDS))
+    with pytest.raises(TypeError, match="on cuda:1, but the session's device is cuda:0"):
+        session.run(None, on_gpu(FEEDS) | {"z": OnGpu(FEEDS["z"], device=1)})
+    with pytest.raises(ValueError, match='input "z" is missing'):
+        session.run(None, {"x": OnGpu(FEEDS["x"])})
+    with pytest.raises(TypeError, match="but was given float16"):
+        session.run(None, on_gpu(FEEDS | {"x": FEEDS["x"].astype(np.float16)}))
+    with pytest.raises(ValueError, match="out for 'r' has shape"):
+        session.run(["r"], on_gpu(FEEDS), out=[OnGpu(normal(3))])
+    with pytest.raises(ValueError, match="cpu, cuda or cuda:N"):
+        halfwise.Session(MODEL, device="gpu")
+    with pytest.raises(halfwise.DeviceError, match="too old"):
+        halfwise.Session(MODEL, device="cuda:2")
+
+
+def test_the_command_says_where_each_step_ran(model_file):
+    inputs = model_file, model_file.with_name("input.npz"), "--device", "cuda:1"
+    lines = command("run", *inputs, "--profile").stdout.splitlines()
+    assert ["Tan" in line for line in lines if "(on the CPU)" in line] == [True]
+    timing = json.loads(command("bench", *inputs, "--json").stdout)
+    assert (timing["device"], timing["gpu"]) == ("cuda:1", "Reversed Test GPU")
+
+
+@pytest.mark.parametrize(
+    ("missing", "message"),
+    [
+        ("libcuda.so.1", "no NVIDIA driver was found (libcuda.so.1 cannot be loaded); install one"),
+        ("libnvrtc.so.13", "NVRTC (libnvrtc.so.13) was not found; add its folder"),
+        ("libcublasLt.so.13", "cuBLASLt (libcublasLt.so.13) was not found; add its folder"),
+        ("libcudnn.so.9", "cuDNN 9 (libcudnn.so.9) was not found; add its folder"),
+    ],
+)
+def test_a_missing_library_is_one_line_and_no_result(missing, message, model_file, device_folder, tmp_path):
+    if missing == "libcuda.so.1" and Path("/proc/driver/nvidia").exists():
+        pytest.skip("this machine has a real driver")
+    for library in device_folder.glob("lib*.so.*"):
+        if library.name != missing:
+            (tmp_path / library.name).symlink_to(library)
+    result = command(
+        "run", model_file, tmp_path / "input.npz", "--device", "cuda", HALFWISE_CUDA_PATH=str(tmp_path)
+    )
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.startswith(f"error: cuda:0: {message}")
+    assert result.stderr.count("\n") == 1
