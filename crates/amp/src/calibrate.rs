@@ -3,7 +3,7 @@
 use halfwise_graph::DType;
 
 use crate::Reason;
-use crate::contents::Limits;
+use crate::contents::HalfRange;
 use crate::flow::{Flow, Value};
 use crate::measure::{Range, Ranges};
 use crate::ports::Role;
@@ -46,7 +46,7 @@ pub fn range_of<'r>(value: &Value, ranges: &'r Ranges) -> Option<&'r Range> {
 
 fn misfit(range: &Range, half: DType, tolerance: f64, is_input: bool) -> Option<Reason> {
     let largest = range.magnitude.largest;
-    if Limits::of(half).is_huge(largest) {
+    if HalfRange::of(half).is_huge(largest) {
         return Some(Reason::Reaches { largest, half, is_input });
     }
     vanishing(range, half, is_input).filter(|_| range.loss > tolerance)
@@ -54,7 +54,7 @@ fn misfit(range: &Range, half: DType, tolerance: f64, is_input: bool) -> Option<
 
 /// Says so if the value loses clearly more in rounding than one of ordinary size.
 pub fn vanishing(range: &Range, half: DType, is_input: bool) -> Option<Reason> {
-    let (limits, typical) = (Limits::of(half), range.magnitude.typical());
+    let (limits, typical) = (HalfRange::of(half), range.magnitude.typical());
     let is_lossy = range.loss > 4.0 * limits.rounding && !limits.is_huge(range.magnitude.largest);
     // The typical size is that of all samples, of which only some may be small.
     let size = if limits.is_tiny(typical) { typical } else { range.magnitude.smallest };

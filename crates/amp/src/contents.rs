@@ -6,14 +6,14 @@ use halfwise_kernels::{Cpu, Magnitude, bf16, f16};
 /// Weights are scanned a piece at a time, so that a mapped file is never resident as a whole.
 const PIECE_LEN: usize = 1 << 22;
 
-pub struct Limits {
+pub struct HalfRange {
     pub largest: f32,
     pub smallest_normal: f32,
     /// The root mean square of the relative error in rounding numbers of ordinary size.
     pub rounding: f64,
 }
 
-impl Limits {
+impl HalfRange {
     pub fn of(half: DType) -> Self {
         match half {
             DType::F16 => {

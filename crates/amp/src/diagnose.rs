@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use halfwise_graph::{DType, Error, Graph, Model, Node};
 
 use crate::calibrate::vanishing;
-use crate::contents::Limits;
+use crate::contents::HalfRange;
 use crate::flow::{Flow, Step, Value, ValueId};
 use crate::measure::{AS_IF_INFINITE, Errors, Range, Ranges};
 use crate::rewrite::CAST_PREFIX;
@@ -148,7 +148,7 @@ impl Diagnosis<'_> {
         let (fault, description) = match (self.overflow_time(value.name), vanishes) {
             (Some(_), _) => {
                 let largest = original.map_or(0.0, |range| range.magnitude.largest);
-                let description = match is_half(value.ty) && largest > Limits::of(half).largest {
+                let description = match is_half(value.ty) && largest > HalfRange::of(half).largest {
                     true => Reason::Reaches { largest, half, is_input: false }.to_string(),
                     false => "yields infinities or NaN where float32 does not".to_owned(),
                 };

@@ -11,7 +11,7 @@ use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::cast::cast;
 use halfwise_kernels::{Cpu, Magnitude, Slice};
 
-use crate::contents::Limits;
+use crate::contents::HalfRange;
 
 /// The elements in a sketch. After the first samples, sketches shrink to spare the disk.
 const SKETCH_LEN: usize = 1024;
@@ -79,7 +79,7 @@ impl Recorder {
             range.loss = range.loss.max(rounding_loss(&self.cpu, &sketch[start..], self.half));
         }
         if data.dtype().is_vectorised() {
-            let magnitude = Magnitude::of(&self.cpu, data, Limits::of(self.half).smallest_normal);
+            let magnitude = Magnitude::of(&self.cpu, data, HalfRange::of(self.half).smallest_normal);
             range.magnitude = range.magnitude.merged(magnitude);
             range.first_not_finite =
                 range.first_not_finite.or((magnitude.not_finite > 0).then_some(self.values_seen));

@@ -4,7 +4,7 @@ use std::fmt;
 
 use halfwise_graph::DType;
 
-use crate::contents::Limits;
+use crate::contents::HalfRange;
 
 /// Why a node stays in float32. It displays as plain words that follow the node's name.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,7 +66,7 @@ impl fmt::Display for Reason {
             }
             Self::Vanishes { size, half, is_input } => {
                 let (subject, end) =
-                    (if is_input { "reads a value that " } else { "" }, Limits::of(half).smallest_normal);
+                    (if is_input { "reads a value that " } else { "" }, HalfRange::of(half).smallest_normal);
                 return write!(f, "{subject}falls to {size:.1e}; {half} loses bits below {end:.1e}");
             }
             Self::Drift(share) if share < 0.01 => "adds to an error that was beyond the tolerance",
@@ -81,7 +81,7 @@ impl fmt::Display for Reason {
             Self::Settled => "was left in float32 by an earlier conversion",
             Self::Parameters => "needs float32 parameters, which this opset allows only with float32 data",
             Self::TinyConstant { typical, half } => {
-                let end = Limits::of(half).smallest_normal;
+                let end = HalfRange::of(half).smallest_normal;
                 return write!(
                     f,
                     "works with a constant near {typical:.1e}; {half} loses bits below {end:.1e}"
@@ -113,7 +113,7 @@ struct Beside(f32, DType);
 impl fmt::Display for Beside {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(largest, half) = *self;
-        let end = Limits::of(half).largest;
+        let end = HalfRange::of(half).largest;
         let remark = if largest <= end { ", which leaves little room" } else { "" };
         write!(f, "{largest:.1e}{remark}; {half} ends at ")?;
         if half == DType::F16 { write!(f, "{end}") } else { write!(f, "{end:.1e}") }

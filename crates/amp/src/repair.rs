@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use halfwise_graph::DType;
 
 use crate::calibrate::{range_of, vanishing};
-use crate::contents::Limits;
+use crate::contents::HalfRange;
 use crate::flow::{Flow, Step, StepId, ValueId};
 use crate::measure::{Errors, Ranges};
 use crate::placement::gains;
@@ -171,7 +171,7 @@ impl Repair<'_> {
 
     fn squared_loss(&self, value: ValueId) -> f64 {
         let measured = range_of(&self.flow.values[value], self.evidence.ranges).map(|range| range.loss);
-        measured.unwrap_or(Limits::of(self.half).rounding).min(1.0).powi(2) + TRACE_OF_ERROR
+        measured.unwrap_or(HalfRange::of(self.half).rounding).min(1.0).powi(2) + TRACE_OF_ERROR
     }
 
     /// The squared relative error of a value as it arrives at a step.

@@ -6,7 +6,7 @@
 use halfwise_graph::DType;
 
 use crate::class::Class;
-use crate::contents::Limits;
+use crate::contents::HalfRange;
 use crate::flow::{Flow, Step, StepId, ValueId};
 use crate::ports::Role;
 use crate::{Reason, Request, Target};
@@ -18,7 +18,7 @@ pub fn pins(flow: &Flow, request: &Request, fits: &[bool]) -> Vec<Option<Reason>
         flow,
         request,
         fits,
-        limits: Limits::of(request.half),
+        limits: HalfRange::of(request.half),
         hazards: vec![None; flow.values.len()],
         needs: vec![None; flow.values.len()],
         pins: vec![None; flow.steps.len()],
@@ -52,7 +52,7 @@ struct Rules<'a> {
     flow: &'a Flow<'a>,
     request: &'a Request,
     fits: &'a [bool],
-    limits: Limits,
+    limits: HalfRange,
     hazards: Vec<Option<Hazard>>,
     /// For each value, why it needs more bits than half precision has.
     needs: Vec<Option<Reason>>,

@@ -4,8 +4,6 @@ use std::fmt;
 
 use halfwise_kernels::DType;
 
-use crate::Escaped;
-
 /// The element type of a tensor in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ElemType {
@@ -108,16 +106,6 @@ impl From<&usize> for Dim {
 impl From<&str> for Dim {
     fn from(name: &str) -> Self {
         Self::Named(name.into())
-    }
-}
-
-impl fmt::Display for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(len) => len.fmt(f),
-            Self::Named(name) => Escaped(name).fmt(f),
-            Self::Unknown => f.pad("?"),
-        }
     }
 }
 

@@ -6,32 +6,28 @@ use halfwise_kernels::epilogue::Epilogue;
 use halfwise_kernels::window::{Axis, Window};
 use halfwise_kernels::{Cpu, Slice, SliceMut, cast};
 
-use super::Geometry;
+use super::{Geometry, weights};
 use crate::Result;
-use crate::operator::{Layout, Loader, Operator, Planned, Weights};
+use crate::operator::{Layout, Loader, Operator, Planned};
 use crate::ops::window::{AutoPad, Sliding, size};
 
 const PAST: usize = 3;
 
 pub fn causal_conv_with_state(node: &mut Loader) -> Result<Operator> {
-    node.vector_dtype(0)?;
-    node.vector_dtype(1)?;
     let silu = Some(Activation::Silu);
     let activation = node.choice("activation", &[("none", None), ("silu", silu), ("swish", silu)])?;
     let dilations = vec![size(node, "dilation", 1)?.unwrap_or(1)];
     let (none, auto_pad) = (Vec::new, AutoPad::Valid);
     let sliding =
         Sliding { kernel: none(), strides: none(), dilations, pads: none(), auto_pad, ceil_mode: false };
-    let measure = move |[shape]: [Option<&[usize]>; 1]| match shape.unwrap_or_default() {
+    let measure = move |shape: &[usize]| match shape {
         shape @ &[channels, 1, _] => {
             Geometry { sliding: sliding.clone(), groups: channels.max(1) }.kernel(shape)
         }
         shape => bail!("the weight {shape:?} must be [channels, 1, taps]"),
     };
-    let weights = Weights::load(node, [1], measure, |cpu, kernel, [weights]| {
-        let weights = weights.expect("the weight is required");
-        kernel.pack(cpu, weights.data, weights.dtype)
-    })?;
+    let weights =
+        weights(node, measure, |cpu, kernel, weights| kernel.pack(cpu, weights.data, weights.dtype))?;
     let bias = node.setting(2)?;
     Operator::planned(move |site| {
         let ((kernel, packed), shape) = (weights.plan(site)?, site.shape(0));

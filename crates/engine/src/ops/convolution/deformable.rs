@@ -10,9 +10,9 @@ use halfwise_kernels::window::{Axis, Window};
 use halfwise_kernels::{Scratch, Slice};
 
 use super::float64::Operands;
-use super::{Geometry, Kernel};
+use super::{Geometry, Kernel, weights};
 use crate::Result;
-use crate::operator::{Io, Layout, Loader, Operator, Planned, Site, Weights};
+use crate::operator::{Io, Layout, Loader, Operator, Planned, Site};
 use crate::ops::elementwise::{Kind, common_dtype};
 use crate::ops::numeric::read;
 use crate::ops::sampling::{Footprint, Stencil};
@@ -46,18 +46,11 @@ pub fn deform_conv(node: &mut Loader) -> Result<Operator> {
             ))
         });
     }
-    node.vector_dtype(0)?;
-    node.vector_dtype(1)?;
     let attributes = geometry.clone();
-    let weights = Weights::load(
-        node,
-        [1],
-        move |[shape]| attributes.kernel(shape.unwrap_or_default()),
-        |cpu, kernel, [weights]| {
-            let weights = weights.expect("the weight is required");
-            Convolution::new(cpu, Algorithm::Direct, kernel.filter, weights.data, weights.dtype)
-        },
-    )?;
+    let measure = move |shape: &[usize]| attributes.kernel(shape);
+    let weights = weights(node, measure, |cpu, kernel, weights| {
+        Convolution::new(cpu, Algorithm::Direct, kernel.filter, weights.data, weights.dtype)
+    })?;
     Operator::planned(move |site| {
         let (kernel, packed) = weights.plan(site)?;
         let (sampler, shape) = Sampler::new(site, &geometry, &kernel, groups)?;

@@ -15,7 +15,7 @@ use halfwise_kernels::{Cpu, DType, Slice};
 
 use super::window::{Sliding, output_shape, size, spatial};
 use crate::Result;
-use crate::operator::{Loader, Setting, Site};
+use crate::operator::{Loader, Setting, Site, Unpacked, Weights};
 
 /// The attributes that all convolutions have.
 #[derive(Clone)]
@@ -31,6 +31,20 @@ struct Kernel {
     filter: Filter,
     /// Over an empty input, which is enough to pack the weight.
     window: Window,
+}
+
+/// The second input of a node whose first two are of the vector types: checked by `measure`, and packed.
+fn weights<P: Send + Sync + 'static>(
+    node: &mut Loader,
+    measure: impl Fn(&[usize]) -> Result<Kernel> + Send + Sync + 'static,
+    pack: fn(&Cpu, &Kernel, Unpacked) -> P,
+) -> Result<Weights<Kernel, P, 1>> {
+    node.vector_dtype(0)?;
+    node.vector_dtype(1)?;
+    let measure = move |[shape]: [Option<&[usize]>; 1]| measure(shape.unwrap_or_default());
+    Weights::load(node, [1], measure, move |cpu, kernel, [given]| {
+        pack(cpu, kernel, given.expect("it is required"))
+    })
 }
 
 impl Geometry {

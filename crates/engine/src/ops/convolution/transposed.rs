@@ -6,9 +6,9 @@ use halfwise_kernels::conv_transpose::TransposedConvolution;
 use halfwise_kernels::window::{Axis, Window};
 
 use super::float64::Operands;
-use super::{Geometry, Kernel};
+use super::{Geometry, Kernel, weights};
 use crate::Result;
-use crate::operator::{Layout, Loader, Operator, Planned, Weights};
+use crate::operator::{Layout, Loader, Operator, Planned};
 use crate::ops::elementwise::{Kind, common_dtype};
 use crate::ops::window::{AutoPad, per_axis, sizes};
 
@@ -24,18 +24,11 @@ pub fn conv_transpose(node: &mut Loader) -> Result<Operator> {
     if node.dtype(0)? == DType::F64 {
         return in_float64(node, transposition);
     }
-    node.vector_dtype(0)?;
-    node.vector_dtype(1)?;
     let attributes = transposition.clone();
-    let weights = Weights::load(
-        node,
-        [1],
-        move |[shape]| attributes.kernel(shape.unwrap_or_default()),
-        |cpu, kernel, [weights]| {
-            let weights = weights.expect("the weight is required");
-            TransposedConvolution::new(cpu, kernel.filter, &kernel.window, weights.data, weights.dtype)
-        },
-    )?;
+    let measure = move |shape: &[usize]| attributes.kernel(shape);
+    let weights = weights(node, measure, |cpu, kernel, weights| {
+        TransposedConvolution::new(cpu, kernel.filter, &kernel.window, weights.data, weights.dtype)
+    })?;
     let bias = node.setting(2)?;
     Operator::planned(move |site| {
         let (kernel, packed) = weights.plan(site)?;
