@@ -36,14 +36,21 @@ pub(super) fn with_batch_axis(tensor: Tensor, input: &ValueInfo) -> Result<Tenso
     Ok(Tensor::from_inner(tensor.into_inner().reshaped(&batched)?))
 }
 
-/// Cuts `tensor` into batches, if it is several of the fixed batch that `input` declares.
+/// Cuts `tensor` into batches, if it is several of the fixed batch that `input` declares: joined along
+/// the batch axis, or stacked along a new one.
 pub(super) fn split_stack(tensor: Tensor, input: &ValueInfo) -> Result<Vec<Tensor>> {
     let batch = input.shape().and_then(<[_]>::first).and_then(Dim::fixed);
     let (Some(batch), [count, rest @ ..]) = (batch, tensor.shape()) else { return Ok(vec![tensor]) };
-    let (shape, bytes) = ([&[batch], rest].concat(), tensor.view().as_bytes());
-    if *count == batch || bytes.is_empty() || !count.is_multiple_of(batch) || !input.admits(&shape) {
+    let (rows, shape) =
+        if input.admits(rest) { (1, rest.to_vec()) } else { (batch, [&[batch], rest].concat()) };
+    let bytes = tensor.view().as_bytes();
+    if input.admits(tensor.shape())
+        || bytes.is_empty()
+        || !count.is_multiple_of(rows)
+        || !input.admits(&shape)
+    {
         return Ok(vec![tensor]);
     }
-    let pieces = bytes.chunks(bytes.len() / count * batch);
+    let pieces = bytes.chunks(bytes.len() / count * rows);
     pieces.map(|piece| Ok(TensorView::from_bytes(tensor.dtype(), &shape, piece)?.to_tensor())).collect()
 }

@@ -1,15 +1,15 @@
 //! Files on either side of a model: photos and NumPy arrays in, classes and NumPy arrays out.
 //!
-//! ```no_run
+//! ```
+//! # std::env::set_current_dir("../..").unwrap();
 //! use halfwise::{Model, Session, data};
 //!
-//! let model = Model::open("hf:timm/resnet50.a1_in1k")?;
+//! let model = Model::open("examples/digits.onnx")?;
 //! let session = Session::new(&model)?;
-//! for sample in data::samples(&model, &["cat.jpg"], &data::PhotoOptions::default())? {
+//! for sample in data::samples(&model, &["examples/digits.npz"], &data::PhotoOptions::default())? {
 //!     let outputs = session.run(&sample?.feeds())?;
-//!     if let Some(rows) = data::probabilities(&model, &outputs)? {
-//!         println!("a tabby cat: {}", rows[0][281]);
-//!     }
+//!     let rows = data::probabilities(&model, &outputs)?.expect("the model is a classifier");
+//!     assert!(rows[3][3] > 0.99, "the fourth image is a 3");
 //! }
 //! # Ok::<(), halfwise::Error>(())
 //! ```
@@ -18,6 +18,7 @@ mod classes;
 mod conform;
 mod labels;
 mod npy;
+mod npy_header;
 mod photo;
 mod recipe;
 mod samples;

@@ -4,14 +4,13 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
-use npyz::{Endianness, NpyHeader, Order};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use super::npy_header::{self, Header, broken};
 use crate::files::write_atomically;
-use crate::{DType, Error, Result, Tensor, TensorView, bf16};
+use crate::{Error, Result, Tensor, TensorView, bf16};
 
-pub(super) const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 pub(super) const NPZ_MAGIC: &[u8] = b"PK";
 
 pub(super) fn read_npy(file: File) -> Result<Tensor> {
@@ -35,11 +34,8 @@ pub(super) fn read_npz(file: File) -> Result<Vec<(String, Tensor)>> {
 }
 
 fn read_array(reader: &mut dyn Read) -> Result<Tensor> {
-    let broken = |error| Error::wrong_value(format!("the array is cut off or broken: {error}"));
-    let header = NpyHeader::from_reader(&mut *reader).map_err(broken)?;
-    let (dtype, endianness) = element_type(&header)?;
-    let mut shape: Vec<_> = header.shape().iter().map(|&len| len.try_into().unwrap_or(usize::MAX)).collect();
-    if header.order() == Order::Fortran {
+    let Header { dtype, mut shape, is_big_endian, is_fortran_order } = Header::read(reader)?;
+    if is_fortran_order {
         shape.reverse();
     }
     let mut tensor = Tensor::zeros(dtype, &shape)?;
@@ -49,36 +45,10 @@ fn read_array(reader: &mut dyn Read) -> Result<Tensor> {
     if reader.read(&mut [0]).map_err(broken)? != 0 {
         return Err(Error::wrong_value("more data follows the array: save one array to a file"));
     }
-    if endianness == Endianness::Big {
+    if is_big_endian {
         bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
-    if header.order() == Order::Fortran { with_axes_reversed(tensor.view()) } else { Ok(tensor) }
-}
-
-fn element_type(header: &NpyHeader) -> Result<(DType, Endianness)> {
-    if header.uses_pickled_array() {
-        return Err(Error::wrong_type("the array holds pickled Python objects, which are never loaded"));
-    }
-    let stored = header.dtype();
-    if let npyz::DType::Plain(plain) = &stored {
-        let code = format!("{}{}", plain.type_char().to_str(), plain.size_field());
-        if let Some(&dtype) = DType::ALL.iter().find(|&&dtype| type_code(dtype) == code) {
-            return Ok((dtype, plain.endianness()));
-        }
-    }
-    Err(Error::wrong_type(format!("the array has type {}, which is not a real number", stored.descr())))
-}
-
-/// NumPy has no bfloat16; it saves that of `ml_dtypes` as two raw bytes.
-fn type_code(dtype: DType) -> String {
-    let kind = match dtype {
-        DType::Bool => 'b',
-        DType::U8 | DType::U16 | DType::U32 | DType::U64 => 'u',
-        DType::I8 | DType::I16 | DType::I32 | DType::I64 => 'i',
-        DType::F16 | DType::F32 | DType::F64 => 'f',
-        DType::BF16 => 'V',
-    };
-    format!("{kind}{}", dtype.size())
+    if is_fortran_order { with_axes_reversed(tensor.view()) } else { Ok(tensor) }
 }
 
 fn with_axes_reversed(source: TensorView) -> Result<Tensor> {
@@ -120,14 +90,6 @@ fn write_array(writer: &mut dyn Write, tensor: TensorView) -> io::Result<()> {
         let wide: Vec<_> = elements.iter().map(|element| element.to_f32()).collect();
         return write_array(writer, TensorView::new(tensor.shape(), &wide).map_err(io::Error::other)?);
     }
-    let code = type_code(tensor.dtype());
-    let shape: String = tensor.shape().iter().map(|len| format!("{len}, ")).collect();
-    let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape})}}");
-    // The magic, the version and the length take 10 bytes, and the elements start on a multiple of 64.
-    let len = (10 + header.len() + 1).next_multiple_of(64) - 10;
-    writer.write_all(
-        &[NPY_MAGIC, &[1, 0], &u16::try_from(len).map_err(io::Error::other)?.to_le_bytes()].concat(),
-    )?;
-    writeln!(writer, "{header:0$}", len - 1)?;
+    npy_header::write(writer, tensor.dtype(), tensor.shape())?;
     writer.write_all(tensor.as_bytes())
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use image::ImageFormat;
 
-use super::{PhotoOptions, Recipe, conform, npy};
+use super::{PhotoOptions, Recipe, conform, npy, npy_header};
 use crate::session::check_feeds;
 use crate::value::quoted_names;
 use crate::{Error, Model, Result, Tensor, ValueInfo, ValueRef};
@@ -95,7 +95,7 @@ fn read(model: &Model, path: &Path, options: &PhotoOptions) -> Result<Vec<Sample
     let arrays = if is_photo {
         let input = only_input(model)?;
         vec![(input.name().to_owned(), Recipe::new(model, input, options)?.prepare(file, input)?)]
-    } else if start.starts_with(npy::NPY_MAGIC) {
+    } else if start.starts_with(npy_header::MAGIC) {
         vec![(only_input(model)?.name().to_owned(), npy::read_npy(file)?)]
     } else if start.starts_with(npy::NPZ_MAGIC) {
         with_lone_array_named(model, npy::read_npz(file)?)?
