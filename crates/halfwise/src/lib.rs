@@ -1,7 +1,9 @@
 //! Half precision for neural networks that is safe and really faster.
 //!
 //! Open a [`Model`] and run it in a [`Session`]. [`data`] reads photos and arrays for it, and [`ops`]
-//! has operators that need no model.
+//! has operators that need no model. [`convert()`] writes a model in mixed precision, and [`compare`] finds
+//! what is wrong with one that another tool converted. [`Limits`] and [`interruptible`] are for
+//! models that are not trusted.
 
 #![forbid(unsafe_code)]
 #![deny(missing_docs, missing_debug_implementations)]
@@ -39,3 +41,8 @@ pub use scalar::{Number, cast};
 pub use session::{Accumulate, Device, Guard, Hardware, Precision, Session, SessionBuilder, Step};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
 pub use value::{Dim, Value, ValueInfo, ValueRef};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/running.md")]
+#[doc = include_str!("../../../docs/ops.md")]
+struct Manual;

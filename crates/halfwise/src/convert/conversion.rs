@@ -27,13 +27,17 @@ const MOST_EXCESS: f64 = 0.85;
 /// If the tolerance cannot be met, nothing is written, and the error is of the kind
 /// [`Tolerance`](crate::ErrorKind::Tolerance) and has a [`report`](Error::report).
 ///
-/// ```no_run
-/// use halfwise::{ConvertOptions, Model, Samples};
+/// ```
+/// # std::env::set_current_dir("../..").unwrap();
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let target = folder.path().join("half.onnx");
+/// use halfwise::{ConvertOptions, Model, Samples, Status};
 ///
 /// let mut options = ConvertOptions::default();
-/// options.calibration = Some(Samples::files(["samples/"], Default::default()));
-/// let report = halfwise::convert(&Model::open("model.onnx")?, "half.onnx", options)?;
-/// println!("{}, with {} nodes kept in float32", report.status, report.kept_f32().count());
+/// options.calibration = Some(Samples::files(["examples/digits.npz"], Default::default()));
+/// let report = halfwise::convert(&Model::open("examples/digits.onnx")?, target, options)?;
+/// assert_eq!(report.status, Status::Verified);
+/// assert!(report.kept_f32().any(|layer| layer.name == "energy"));
 /// # Ok::<(), halfwise::Error>(())
 /// ```
 pub fn convert(source: &Model, target: impl AsRef<Path>, options: ConvertOptions) -> Result<Report> {

@@ -24,14 +24,16 @@ use crate::{DType, Error, Model, Result, Tensor, Value, ValueInfo, ValueRef};
 
 /// A model that is ready to run. Threads may share it and run it at the same time.
 ///
-/// ```no_run
-/// use halfwise::{DType, Model, Precision, Session, Tensor};
+/// ```
+/// # std::env::set_current_dir("../..").unwrap();
+/// use halfwise::{Model, Precision, Session, Tensor};
 ///
-/// let model = Model::open("hf:timm/resnet50.a1_in1k")?;
+/// let model = Model::open("examples/digits.onnx")?;
 /// let session = Session::builder().precision(Precision::F16).threads(2).build(&model)?;
-/// let image = Tensor::zeros(DType::F32, &[1, 3, 224, 224])?;
+/// let image = Tensor::new(&[1, 1, 8, 8], &[255f32; 64])?;
 /// let outputs = session.run(&[("image", image.view().into())])?;
 /// let logits: &[f32] = outputs[0].as_tensor()?.as_slice()?;
+/// assert_eq!(logits.len(), 10);
 /// # Ok::<(), halfwise::Error>(())
 /// ```
 pub struct Session {
