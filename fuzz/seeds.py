@@ -12,7 +12,7 @@ from onnx import numpy_helper
 import halfwise
 
 SEEDS = Path(__file__).parent / "corpus" / "seeds"
-MAX_BYTES = 16_000
+MAX_BYTES = 40_000
 
 
 def save(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> None:
