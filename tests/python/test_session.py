@@ -1,4 +1,5 @@
 import gc
+import inspect
 import json
 import multiprocessing
 import pickle
@@ -14,6 +15,7 @@ import pytest
 import torch
 
 import halfwise
+from halfwise import _native
 from numerics import assert_same_bits, bfloat16, normal
 
 
@@ -149,6 +151,16 @@ def test_a_pickled_session_opens_in_another_directory(path, monkeypatch):
     pickled = pickle.dumps(halfwise.Session(path.name, "exact"))
     monkeypatch.chdir(path.parent.parent)
     assert_same_bits(pickle.loads(pickled).run(["y"], FEEDS)[0], 2 * X)
+
+
+def test_a_pickle_keeps_every_option(monkeypatch):
+    options = {"precision": "bf16", "device": "cpu", "threads": 1, "guard": "raise", "accumulate": "f16"}
+    options |= {"limits": {"rank": 5}}
+    assert {"model", *options} == set(inspect.signature(halfwise.Session).parameters)
+    opened, native = [], _native.Session
+    monkeypatch.setattr(_native, "Session", lambda *arguments: opened.append(arguments) or native(*arguments))
+    pickle.loads(pickle.dumps(halfwise.Session(MODEL, **options)))
+    assert opened[0] == opened[1]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
