@@ -195,7 +195,7 @@ fn turn(angle: f64) -> Complex {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{Random, cpus};
+    use crate::testing::{Random, affordable, cpus};
 
     fn by_definition(signal: &[Complex], bin: usize) -> Complex {
         signal.iter().enumerate().fold([0.0; 2], |[real, imaginary], (n, [a, b])| {
@@ -206,7 +206,7 @@ mod tests {
 
     #[test]
     fn matches_the_definition_for_smooth_and_prime_lengths() {
-        for len in (1..=17).chain([61, 67, 134, 256, 400]) {
+        for len in (1..=17).chain([61, 67, 134, affordable(256, 32), affordable(400, 40)]) {
             let values: Vec<f64> =
                 Random(1).values(2 * len * (LANES + 1)).into_iter().map(f64::from).collect();
             let signals: Vec<&[Complex]> = values.as_chunks().0.chunks(len).collect();

@@ -100,13 +100,14 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
     use super::*;
-    use crate::{AlignedVec, Cpu};
+    use crate::Cpu;
 
     #[test]
+    #[cfg(target_pointer_width = "64")]
     fn memory_that_cannot_be_had_halts_any_thread() {
         let (cpu, lack) = (Cpu::new(Some(2)).unwrap(), Err(Halt::OutOfMemory { bytes: 1 << 62 }));
         assert_eq!(catch(|| drop(filled(0u16, 1 << 61))), lack);
-        assert_eq!(catch(|| cpu.for_each(4, |_| drop(AlignedVec::<u8>::zeroed(1 << 62)))), lack);
+        assert_eq!(catch(|| cpu.for_each(4, |_| drop(crate::AlignedVec::<u8>::zeroed(1 << 62)))), lack);
     }
 
     #[test]

@@ -38,7 +38,7 @@ fn shapes_combine_as_in_numpy() {
 fn runs_and_blocks_find_every_element_from_any_start() {
     let mut random = Random(1);
     let mut stage = Stage::default();
-    for _ in 0..2000 {
+    for _ in 0..affordable(2000, 100) {
         let full: Vec<_> =
             (0..below(&mut random, 6)).map(|_| [1, 2, 3, 3, 5, 17][below(&mut random, 6)]).collect();
         let shapes: [Vec<usize>; 3] = std::array::from_fn(|_| {

@@ -78,7 +78,9 @@ fn every_reducer_matches_float64_over_every_set_of_axes() {
 fn sizes_around_each_limit_match_float64() {
     let mut random = Random(2);
     let small = [7, 8, 9, 16, 31, 32, 33].map(|len| [len, len]);
-    for shape in small.iter().chain(&[[257, 3], [513, 17], [3, 4097], [5, 1027], [70, 1024]]) {
+    for shape in
+        small.iter().chain(&[[257, 3], [513, 17], [3, 4097], [5, 1027], affordable([70, 1024], [15, 17])])
+    {
         for reducer in [Reducer::Sum, Reducer::Min, Reducer::L2] {
             check(shape, reducer, DType::F32, &mut random);
         }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::testing::{Array, FLOATS, Random, cpus};
+use crate::testing::{Array, FLOATS, Random, affordable, cpus};
 
 /// Rows of `most` taps or fewer, whose weights' magnitudes sum to at most 1.
 fn random_taps(random: &mut Random, len: usize, rows: usize, most: usize) -> Taps {
@@ -27,7 +27,7 @@ fn with_slack(values: Vec<f64>) -> Vec<(f64, f64)> {
 #[test]
 fn axes_match_float64() {
     let mut random = Random(1);
-    for (case, run) in [1, 3, 7, 8, 9, 31, 32, 33, 70, 600].into_iter().enumerate() {
+    for (case, run) in [1, 3, 7, 8, 9, 31, 32, 33, 70, affordable(600, 17)].into_iter().enumerate() {
         for most in [1, 4] {
             let dtype = FLOATS[(case + most) % 3];
             let input = random.array(dtype, 2 * 5 * 3 * 6 * run);
