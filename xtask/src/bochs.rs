@@ -15,6 +15,7 @@ pub const PACKAGES: &[&str] = &["bochs", "bochs-term", "bochsbios", "vgabios", "
 const TIME_LIMIT: &str = "900";
 const PASSED: &str = "every program passed";
 
+/// Nobody reads the terminal that shows the screen, so frequent updates would fill it and stop the guest.
 const MACHINE: &str = "\
 cpu: model=corei7_skylake_x, ips=100000000, reset_on_triple_fault=0
 megs: 512
@@ -23,6 +24,7 @@ boot: cdrom
 com1: enabled=1, mode=file, dev=serial.txt
 clock: sync=none
 display_library: term
+vga: update_freq=1, realtime=0
 sound: driver=dummy
 speaker: enabled=0
 log: bochs.log
