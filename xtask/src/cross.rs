@@ -1,12 +1,12 @@
-//! `cargo xtask cross [arm|avx512]`: the kernel tests and a small network on other CPUs than this one.
+//! `cargo xtask cross [arm|avx512|armv7]`: the kernel tests and a small network on other CPUs than this one.
 
 use std::path::PathBuf;
 use std::thread;
 use std::time::Instant;
 
-use xshell::Cmd;
+use xshell::{Cmd, cmd};
 
-use crate::{Result, arm, bochs, cargo, debian, shell};
+use crate::{Result, arm, bochs, cargo, debian, shell, toolchain};
 
 /// Tells the tests which instruction set must be chosen, and to run only that one, at reduced sizes.
 const EXPECTED: &str = "HALFWISE_EXPECTED_ISA";
@@ -23,7 +23,8 @@ pub fn run(arguments: &[String]) -> Result {
         }
         [only] if only == "arm" => debian::install(arm::PACKAGES).and_then(|()| on_arm()),
         [only] if only == "avx512" => debian::install(bochs::PACKAGES).and_then(|()| on_avx512()),
-        _ => Err(format!("cross takes arm, avx512 or nothing, but was given {arguments:?}").into()),
+        [only] if only == "armv7" => on_armv7(),
+        _ => Err(format!("cross takes arm, avx512, armv7 or nothing, but was given {arguments:?}").into()),
     }
 }
 
@@ -31,12 +32,15 @@ pub fn run(arguments: &[String]) -> Result {
 /// the ones that `cargo test --workspace` built.
 pub fn native_tests() -> Result<[PathBuf; 2]> {
     let sh = shell()?;
-    let command = cargo::command(&sh).args(["test", "--no-run", "--workspace", "--lib", "--test", "network"]);
-    cargo::executables(command, ["halfwise_kernels", "network"])
+    cargo::executables(
+        cargo::command(&sh).args(["test", "--no-run", "--workspace"]),
+        ["halfwise_kernels", "network"],
+    )
 }
 
-pub fn arm_kernel_tests(sh: &xshell::Shell) -> Result<PathBuf> {
-    let command = arm::cargo(sh, "test").args(["--no-run", "--package", "halfwise-kernels", "--lib"]);
+/// Builds them with a `cargo test` command for some target.
+pub fn kernel_tests(command: Cmd) -> Result<PathBuf> {
+    let command = command.args(["--no-run", "--package", "halfwise-kernels", "--lib"]);
     let [tests] = cargo::executables(command, ["halfwise_kernels"])?;
     Ok(tests)
 }
@@ -52,7 +56,7 @@ fn on_avx512() -> Result {
 
 fn on_arm() -> Result {
     let sh = arm::shell()?;
-    let kernels = arm_kernel_tests(&sh)?;
+    let kernels = kernel_tests(arm::cargo(&sh, "test"))?;
     let command =
         arm::cargo(&sh, "test").args(["--no-run", "--package", "halfwise-engine", "--test", "network"]);
     // The kernels' own tests run their optimised code, and optimising it again would take minutes.
@@ -64,6 +68,22 @@ fn on_arm() -> Result {
             .iter()
             .try_for_each(|program| test(&format!("qemu's {cpu}"), isa, arm::qemu(&sh, cpu, program)))
     })
+}
+
+/// The portable kernels with 32-bit pointers. conda-forge has no standard library for them, so one is built.
+fn on_armv7() -> Result {
+    debian::install(&["gcc-arm-linux-gnueabihf", "libc6-dev-armhf-cross", "qemu-user"])?;
+    let sh = toolchain::install(&[])?;
+    sh.set_var("RUSTC_BOOTSTRAP", "1");
+    sh.set_var("CARGO_TARGET_ARMV7_UNKNOWN_LINUX_GNUEABIHF_LINKER", "arm-linux-gnueabihf-gcc");
+    sh.set_var("CARGO_TARGET_ARMV7_UNKNOWN_LINUX_GNUEABIHF_RUSTFLAGS", "--cfg emulated");
+    let target = ["test", "-Zbuild-std", "--target", "armv7-unknown-linux-gnueabihf"];
+    let tests = kernel_tests(cargo::command(&sh).args(target))?;
+    test(
+        "qemu's cortex-a15",
+        "scalar",
+        cmd!(sh, "qemu-arm -cpu cortex-a15 -L /usr/arm-linux-gnueabihf {tests}"),
+    )
 }
 
 fn test(machine: &str, isa: &str, program: Cmd) -> Result {

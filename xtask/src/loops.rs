@@ -51,7 +51,8 @@ const ARM: &[Kind] = &[
 
 pub fn run(_: &[String]) -> Result {
     debian::install(&[arm::PACKAGES, &[&format!("llvm-{LLVM}")]].concat())?;
-    let ([native, _], arm) = (cross::native_tests()?, cross::arm_kernel_tests(&arm::shell()?)?);
+    let ([native, _], arm) =
+        (cross::native_tests()?, cross::kernel_tests(arm::cargo(&arm::shell()?, "test"))?);
     println!("Modelled per cent of the multiply-add rate, for tiles of 1, 2, 3... rows");
     report(&native, "x86_64", X86)?;
     report(&arm, "aarch64", ARM)

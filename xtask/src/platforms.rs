@@ -1,26 +1,30 @@
 //! `cargo xtask platforms [TARGET...]`: `cargo check` with the oldest supported Rust.
 
-use crate::{Result, cargo, toolchain};
+use xshell::cmd;
 
-const TARGETS: [&str; 5] = [
-    "x86_64-unknown-linux-gnu",
-    "aarch64-apple-darwin",
-    "x86_64-apple-darwin",
-    "x86_64-pc-windows-msvc",
-    "armv7-linux-androideabi",
-];
+use crate::{Result, cargo, root, toolchain};
+
+const TARGETS: [&str; 4] =
+    ["x86_64-unknown-linux-gnu", "aarch64-apple-darwin", "x86_64-apple-darwin", "x86_64-pc-windows-msvc"];
+
+/// Takes the place of another platform's C compiler and archiver, which some dependencies call for code
+/// that a check never links. It leaves an empty library.
+const STAND_IN: &str = r#"#!/bin/sh
+for argument; do
+    case $argument in *.a) touch "${argument#-out:}" ;; esac
+done
+"#;
 
 pub fn run(arguments: &[String]) -> Result {
     let named: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let targets = if named.is_empty() { &TARGETS[..] } else { &named };
     let sh = toolchain::install(targets)?;
-    // ring's build script wants each platform's C compiler, and a check has no use for what it builds.
-    let lock = sh.read_file("Cargo.lock")?;
-    let ring = lock.split_once("name = \"ring\"\nversion = \"").and_then(|(_, rest)| rest.split('"').next());
-    let library = format!("ring_core_{}_", ring.ok_or("Cargo.lock has no ring")?.replace('.', "_"));
+    let stand_in = root().join("target/cross/stand-in");
+    sh.write_file(&stand_in, STAND_IN)?;
+    cmd!(sh, "chmod +x {stand_in}").quiet().run()?;
     for target in targets {
         let check = cargo::command(&sh).args(["check", "--locked", "--workspace", "--target", target]);
-        check.args(["--config", &format!("target.{target}.{library}.rustc-link-lib=[]")]).run()?;
+        check.envs([("TARGET_CC", &stand_in), ("TARGET_AR", &stand_in)]).run()?;
     }
     Ok(())
 }
