@@ -2,7 +2,7 @@
 
 They take float16, bfloat16 and float32, compute in float32 and round once. Arguments are NumPy arrays
 or DLPack tensors, and contiguous ones are not copied. The result is a new NumPy array, or `out` if that
-is given, which may be an input.
+is given, which may be an input. CUDA tensors are computed on their GPU, and give CUDA tensors.
 """
 
 from halfwise.ops._activations import (
