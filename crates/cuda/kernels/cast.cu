@@ -46,7 +46,9 @@ INLINE float to_odd(double value) {
     return __uint_as_float(truncated | (double(nearest) != value));
 }
 
-INLINE double to_odd(Unsigned value) { return value >> 53 ? (value & ~0x7ffull) | (value & 0x7ff ? 0x800 : 0) : value; }
+INLINE double to_odd(Unsigned value) {
+    return value >> 53 ? (value & ~0x7ffull) | (value & 0x7ff ? 0x800 : 0) : value;
+}
 
 INLINE void store_float(const Args &args, int at, double value) {
     double limit = OUTPUT == F64 ? 1.7976931348623157e308 : largest_finite(OUTPUT);

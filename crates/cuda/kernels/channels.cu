@@ -55,7 +55,8 @@ INLINE void gradients(const Args &args) {
     if (threadIdx.x != 0) return;
     // Rounding the batch mean to float32 shifted every distance alike, which adds up over a channel.
     if (!args.is_training || !(fabs(drift) <= fabsf(args.mean[blockIdx.x]) * 1.1920929e-7f)) drift = 0;
-    double dscale = (products - drift * dy) / deviation(args), slope = dscale / (args.count * deviation(args));
+    double dscale = (products - drift * dy) / deviation(args),
+           slope = dscale / (args.count * deviation(args));
     args.results[0][blockIdx.x] = dscale;
     args.results[1][blockIdx.x] = dy;
     args.results[2][blockIdx.x] = dy / args.count - drift * slope;

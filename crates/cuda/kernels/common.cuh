@@ -110,11 +110,14 @@ INLINE void store_vector(int type, void *data, int at, Lanes lanes) {
         return;
     }
     auto pair = [&](int first) { return narrow(type, lanes[first]) | narrow(type, lanes[first + 1]) << 16; };
-    *reinterpret_cast<uint4 *>(static_cast<unsigned short *>(data) + at) = {pair(0), pair(2), pair(4), pair(6)};
+    *reinterpret_cast<uint4 *>(static_cast<unsigned short *>(data) + at) = {pair(0), pair(2), pair(4),
+                                                                            pair(6)};
 }
 
 // For kernels whose `width` is LANES where the data allows it, and otherwise 1.
-#define EACH_OF(width, lane) EACH_LANE(lane) if (lane < width)
+#define EACH_OF(width, lane) \
+    EACH_LANE(lane) \
+        if (lane < width)
 
 INLINE Lanes load(int width, int type, const void *data, int at) {
     return width == LANES ? load_vector(type, data, at) : splat(load(type, data, at));
@@ -141,7 +144,8 @@ template <class T, class Join> INLINE T across(unsigned team, T value, Join join
     if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
     __syncthreads();
     value = of_warps[0];
-    UNROLL for (unsigned warp = 1; warp < BLOCK / WARP; warp++) value = join(value, of_warps[warp]);
+    UNROLL for (unsigned warp = 1; warp < BLOCK / WARP; warp++)
+        value = join(value, of_warps[warp]);
     // The next call writes there again.
     __syncthreads();
     return value;

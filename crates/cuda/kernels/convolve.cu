@@ -27,15 +27,18 @@ KERNEL {
     Lanes sums = splat(0);
     Patch(args.window, index / args.outputs).each_tap([&](int tap, int pixel) {
         for (unsigned member = 0; member < members; member++) {
-            Lanes values = load(IS_DEPTHWISE ? WIDTH : 1, INPUT, args.input, pixel * args.inputs + first + member);
-            Lanes weights = load(WIDTH, WEIGHTS, args.weights, (tap * members + member) * args.outputs + channel);
+            Lanes values =
+                load(IS_DEPTHWISE ? WIDTH : 1, INPUT, args.input, pixel * args.inputs + first + member);
+            Lanes weights =
+                load(WIDTH, WEIGHTS, args.weights, (tap * members + member) * args.outputs + channel);
             EACH_OF(WIDTH, lane) sums[lane] = fmaf(values[lane], weights[lane], sums[lane]);
         }
     });
     Lanes scale = load(WIDTH, F32, args.scale, channel), bias = load(WIDTH, F32, args.bias, channel);
     Lanes residual = args.residual ? load(WIDTH, OUTPUT, args.residual, index) : splat(-0.0f);
     EACH_OF(WIDTH, lane)
-        sums[lane] = activate(FUNCTION, args.parameters, fmaf(sums[lane], scale[lane], bias[lane]) + residual[lane]);
+        sums[lane] =
+            activate(FUNCTION, args.parameters, fmaf(sums[lane], scale[lane], bias[lane]) + residual[lane]);
     watch(WIDTH, OUTPUT, args.alarms, sums);
     store(WIDTH, OUTPUT, args.output, index, sums);
 }

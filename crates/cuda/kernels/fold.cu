@@ -28,12 +28,18 @@ struct Args {
 };
 
 constexpr int MAX_SUMS = 3;
-#define EACH_SUM(sum) UNROLL for (int sum = 0; sum < MAX_SUMS; sum++) if (sum <= (TERMS < DISTANCES ? 0 : TERMS - PRODUCT))
+#define EACH_SUM(sum) \
+    UNROLL for (int sum = 0; sum < MAX_SUMS; sum++) if (sum <= (TERMS < DISTANCES ? 0 : TERMS - PRODUCT))
 
-INLINE float neutral() { return TERMS == GREATEST ? -infinity() : TERMS == LEAST ? infinity() : TERMS == PRODUCT; }
+INLINE float neutral() {
+    return TERMS == GREATEST ? -infinity() : TERMS == LEAST ? infinity() : TERMS == PRODUCT;
+}
 
 INLINE float join(float a, float b) {
-    return TERMS == GREATEST ? greater(a, b) : TERMS == LEAST ? lesser(a, b) : TERMS == PRODUCT ? a * b : a + b;
+    return TERMS == GREATEST  ? greater(a, b)
+           : TERMS == LEAST   ? lesser(a, b)
+           : TERMS == PRODUCT ? a * b
+                              : a + b;
 }
 
 INLINE void absorb(const Args &args, unsigned index, Lanes (&totals)[MAX_SUMS]) {
@@ -43,7 +49,9 @@ INLINE void absorb(const Args &args, unsigned index, Lanes (&totals)[MAX_SUMS]) 
     EACH_OF(WIDTH, lane) {
         float value = is_given(MEAN) ? x[lane] - mean[lane] : x[lane];
         float passed = is_given(BIAS) ? through_relu(dy[lane], value, factor[lane], bias[lane]) : dy[lane];
-        float terms[] = {TERMS == MAGNITUDES ? fabsf(value) : TERMS == SQUARES ? value * value : value,
+        float terms[] = {TERMS == MAGNITUDES ? fabsf(value)
+                         : TERMS == SQUARES  ? value * value
+                                             : value,
                          value * (TERMS == GRADIENTS ? passed : value), passed};
         EACH_SUM(sum) totals[sum][lane] = join(totals[sum][lane], terms[sum]);
     }
@@ -67,7 +75,8 @@ KERNEL {
         EACH_SUM(sum) finish(args, WIDTH, sum * args.plane + result, totals[sum]);
         return;
     }
-    for (unsigned step = threadIdx.x % WARP * WIDTH; step < steps; step += WARP * WIDTH) absorb(args, start + step, totals);
+    for (unsigned step = threadIdx.x % WARP * WIDTH; step < steps; step += WARP * WIDTH)
+        absorb(args, start + step, totals);
     EACH_SUM(sum) {
         float total = neutral();
         EACH_OF(WIDTH, lane) total = join(total, totals[sum][lane]);

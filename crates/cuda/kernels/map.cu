@@ -4,9 +4,27 @@
 
 // In the order of `Formula`.
 enum Formula {
-    VALUE, SATURATE, GRADIENT, SELECT, EPILOGUE, NORMALISE, NORMALISE_GRADIENT,
-    ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, MINIMUM, MAXIMUM, PRELU,
-    EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL
+    VALUE,
+    SATURATE,
+    GRADIENT,
+    SELECT,
+    EPILOGUE,
+    NORMALISE,
+    NORMALISE_GRADIENT,
+    ADD,
+    SUBTRACT,
+    MULTIPLY,
+    DIVIDE,
+    POWER,
+    MINIMUM,
+    MAXIMUM,
+    PRELU,
+    EQUAL,
+    NOT_EQUAL,
+    LESS,
+    LESS_EQUAL,
+    GREATER,
+    GREATER_EQUAL
 };
 
 SETTING(FORMULA);
@@ -29,7 +47,8 @@ struct Args {
     unsigned len;
 };
 
-INLINE float normalise_gradient(float dy, float x, float mean, float factor, float bias, float offset, float tilt) {
+INLINE float normalise_gradient(float dy, float x, float mean, float factor, float bias, float offset,
+                                float tilt) {
     float distance = x - mean;
     if (FUNCTION == RELU) dy = through_relu(dy, distance, factor, bias);
     return (is_given(F) ? dy - fmaf(distance, tilt, offset) : dy) * factor;
@@ -75,7 +94,8 @@ INLINE void compute(const Args &args, unsigned index, int count) {
     Lanes g = fetch(G, args.g, index, count), results = splat(0);
     bool has_overflowed = false;
     EACH_OF(count, lane) {
-        results[lane] = evaluate(args.parameters, a[lane], b[lane], c[lane], d[lane], e[lane], f[lane], g[lane]);
+        results[lane] =
+            evaluate(args.parameters, a[lane], b[lane], c[lane], d[lane], e[lane], f[lane], g[lane]);
         has_overflowed |= overflows(results[lane], a[lane], b[lane], c[lane]);
     }
     if (args.alarms && has_overflowed) args.alarms->overflow = 1;

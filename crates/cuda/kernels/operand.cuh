@@ -43,7 +43,8 @@ INLINE Lanes fetch(int form, const Operand &operand, unsigned index, int count) 
     int type = type_of(form), access = access_of(form);
     if (access == ABSENT || access == CONSTANT) return splat(operand.constant);
     if (access == REPEATED) return splat(load(type, operand.data, locate(form, operand, index)));
-    if (access == TOGETHER && count == LANES) return load_vector(type, operand.data, locate(form, operand, index));
+    if (access == TOGETHER && count == LANES)
+        return load_vector(type, operand.data, locate(form, operand, index));
     Lanes lanes = splat(0);
     EACH_OF(count, lane) lanes[lane] = load(type, operand.data, locate(form, operand, index + lane));
     return lanes;

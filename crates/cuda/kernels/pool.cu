@@ -21,10 +21,12 @@ KERNEL {
     int count = 0;
     patch.each_tap([&](int, int pixel) {
         Lanes values = load(WIDTH, TYPE, args.input, pixel * args.channels + index % args.channels);
-        EACH_OF(WIDTH, lane) totals[lane] = IS_MAXIMUM ? greater(totals[lane], values[lane]) : totals[lane] + values[lane];
+        EACH_OF(WIDTH, lane)
+            totals[lane] = IS_MAXIMUM ? greater(totals[lane], values[lane]) : totals[lane] + values[lane];
         count++;
     });
     if (COUNTS_PADDING) count = patch.padded_taps();
-    if (!IS_MAXIMUM) EACH_OF(WIDTH, lane) totals[lane] /= count;
+    if (!IS_MAXIMUM)
+        EACH_OF(WIDTH, lane) totals[lane] /= count;
     store(WIDTH, TYPE, args.output, index, totals);
 }

@@ -40,7 +40,8 @@ KERNEL {
     for (unsigned at = first; at < end; at += TEAM * WIDTH) {
         Lanes values = load(WIDTH, INPUT, args.input, at);
         Lanes scale = fetch(SCALE, args.scale, at, WIDTH), bias = fetch(BIAS, args.bias, at, WIDTH);
-        EACH_OF(WIDTH, lane) values[lane] = fmaf((values[lane] - mean - drift) * factor, scale[lane], bias[lane]);
+        EACH_OF(WIDTH, lane)
+            values[lane] = fmaf((values[lane] - mean - drift) * factor, scale[lane], bias[lane]);
         watch(WIDTH, OUTPUT, args.alarms, values);
         store(WIDTH, OUTPUT, args.output, at, values);
         if (!args.copy) continue;

@@ -23,13 +23,17 @@ struct Args {
 KERNEL {
     unsigned row = blockIdx.x * (BLOCK / TEAM) + threadIdx.x / TEAM;
     if (row >= args.rows) return;
-    auto place = [&](unsigned len, unsigned step) { return (row / args.inner * len + step) * args.inner + row % args.inner; };
+    auto place = [&](unsigned len, unsigned step) {
+        return (row / args.inner * len + step) * args.inner + row % args.inner;
+    };
     auto each_vector = [&](auto use) {
         for (unsigned step = threadIdx.x % TEAM * WIDTH; step < args.len; step += TEAM * WIDTH)
             use(step, load(WIDTH, INPUT, args.input, place(args.len, step)));
     };
     float greatest = -largest_finite(F32), ties = 0, rest = 0;
-    each_vector([&](unsigned, Lanes logits) { EACH_OF(WIDTH, lane) greatest = fmaxf(greatest, logits[lane]); });
+    each_vector([&](unsigned, Lanes logits) {
+        EACH_OF(WIDTH, lane) greatest = fmaxf(greatest, logits[lane]);
+    });
     greatest = across(TEAM, greatest, [](float a, float b) { return fmaxf(a, b); });
     // Summed apart from the greatest logits, a small rest keeps its digits.
     each_vector([&](unsigned, Lanes logits) {

@@ -20,7 +20,8 @@ KERNEL {
         __shared__ Unit tile[WARP][WARP + 1];
         for (unsigned y = threadIdx.x / WARP; y < WARP; y += BLOCK / WARP)
             if (top + y < args.rows && left + x < args.columns)
-                tile[y][x] = static_cast<const Unit *>(args.input)[start + (top + y) * args.columns + left + x];
+                tile[y][x] =
+                    static_cast<const Unit *>(args.input)[start + (top + y) * args.columns + left + x];
         __syncthreads();
         for (unsigned y = threadIdx.x / WARP; y < WARP; y += BLOCK / WARP)
             if (left + y < args.columns && top + x < args.rows)

@@ -41,10 +41,12 @@ struct Patch {
             if (!depth.is_inside(depth.position(z, k))) continue;
             for (int j = 0; j < height.kernel; j++) {
                 if (!height.is_inside(height.position(y, j))) continue;
-                int line = (image * depth.input + depth.position(z, k)) * height.input + height.position(y, j);
+                int line =
+                    (image * depth.input + depth.position(z, k)) * height.input + height.position(y, j);
                 for (int i = 0; i < width.kernel; i++)
                     if (width.is_inside(width.position(x, i)))
-                        use((k * height.kernel + j) * width.kernel + i, line * width.input + width.position(x, i));
+                        use((k * height.kernel + j) * width.kernel + i,
+                            line * width.input + width.position(x, i));
             }
         }
     }

@@ -69,8 +69,9 @@ impl Nvrtc {
     pub fn compile(&self, (name, text): Source, headers: &[Source], defines: &[String]) -> Result<Image> {
         let kind = if self.is_native { "sm" } else { "compute" };
         let target = format!("--gpu-architecture={kind}_{}", self.architecture);
-        let options =
-            Strings::new(["--std=c++17", &target].into_iter().chain(defines.iter().map(String::as_str)));
+        // Without the second option, CUDA 12 takes a generic lambda for host code.
+        let fixed = ["--std=c++17", "--device-as-default-execution-space", &target];
+        let options = Strings::new(fixed.into_iter().chain(defines.iter().map(String::as_str)));
         let [main, names, texts] = [
             Strings::new([text, name].into_iter()),
             Strings::new(headers.iter().map(|header| header.0)),

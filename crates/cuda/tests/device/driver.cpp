@@ -23,10 +23,8 @@ struct CUmod_st {
 
 namespace driver {
 CUctx_st gpus[] = {
-    {{"Test GPU", 90, size_t(1) << 32, false}},
-    {{"Reversed Test GPU", 75, size_t(1) << 32, true}},
-    {{"Old Test GPU", 50, size_t(1) << 32, false}},
-    {{"Small Test GPU", 90, 1000000, false}},
+    {{"Test GPU", 90, size_t(1) << 32, false}},         {{"Reversed Test GPU", 75, size_t(1) << 32, true}},
+    {{"Old Test GPU", 50, size_t(1) << 32, false}},     {{"Small Test GPU", 90, 1000000, false}},
     {{"CUDA 12 Test GPU", 70, size_t(1) << 32, false}},
 };
 std::map<void *, CUstream_st> streams = {{CU_STREAM_LEGACY, {}}};
@@ -68,97 +66,134 @@ void require_no_capture(const char *what) {
     REQUIRE(!driver::is_capturing, "%s during a capture", what);
 }
 
-#define SUCCEED(...) { LOCKED; using namespace driver; __VA_ARGS__; return CUDA_SUCCESS; }
+using namespace driver;
+
+// The body of a function that does one thing.
+#define SUCCEED(...) \
+    LOCKED; \
+    return (void)(__VA_ARGS__), CUDA_SUCCESS
 
 extern "C" long test_device_count(const char *name) { return counts[name]; }
 
 // The real NVRTC and cuDNN take this library for the driver, without which parts of cuDNN do not load.
 CUresult cuGetExportTable(const void **, const CUuuid *) { return CUDA_ERROR_NOT_SUPPORTED; }
 
-CUresult cuInit(unsigned flags) SUCCEED(REQUIRE(flags == 0, "flags %u", flags))
-CUresult cuDriverGetVersion(int *version) SUCCEED(*version = CUDA_VERSION)
-CUresult cuGetErrorString(CUresult, const char **text) SUCCEED(*text = "an error of the test device")
-CUresult cuDeviceGetCount(int *count) SUCCEED(*count = std::size(gpus))
-CUresult cuDeviceGet(CUdevice *device, int ordinal) SUCCEED(*device = ordinal)
-CUresult cuDeviceGetName(char *name, int len, CUdevice device) SUCCEED(snprintf(name, len, "%s", gpus[device].name))
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) SUCCEED(*context = gpus + device)
-CUresult cuCtxPushCurrent(CUcontext context) SUCCEED(contexts.push_back(context))
-CUresult cuCtxPopCurrent(CUcontext *context) SUCCEED(current_gpu(), *context = contexts.back(), contexts.pop_back())
-CUresult cuMemGetInfo(size_t *free, size_t *total) SUCCEED(*total = current_gpu().memory, *free = *total - current_gpu().used)
+CUresult cuInit(unsigned flags) { return flags == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }
+CUresult cuDriverGetVersion(int *version) { SUCCEED(*version = CUDA_VERSION); }
+CUresult cuGetErrorString(CUresult, const char **text) { SUCCEED(*text = "an error of the test device"); }
+CUresult cuDeviceGetCount(int *count) { SUCCEED(*count = std::size(gpus)); }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { SUCCEED(*device = ordinal); }
+CUresult cuDeviceGetName(char *name, int len, CUdevice device) {
+    SUCCEED(snprintf(name, len, "%s", gpus[device].name));
+}
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { SUCCEED(*context = gpus + device); }
+CUresult cuCtxPushCurrent(CUcontext context) { SUCCEED(contexts.push_back(context)); }
+CUresult cuCtxPopCurrent(CUcontext *context) {
+    SUCCEED(current_gpu(), *context = contexts.back(), contexts.pop_back());
+}
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
+    SUCCEED(*total = current_gpu().memory, *free = *total - current_gpu().used);
+}
 
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) SUCCEED({
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    LOCKED;
     bool is_major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
     REQUIRE(is_major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, "attribute %d", attribute);
     *value = is_major ? gpus[device].capability / 10 : gpus[device].capability % 10;
-})
+    return CUDA_SUCCESS;
+}
 
-CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) SUCCEED({
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+    LOCKED;
     require_no_capture("an allocation");
     if (bytes > current_gpu().memory - current_gpu().used) return CUDA_ERROR_OUT_OF_MEMORY;
     current_gpu().used += bytes, counts["allocations"]++, counts["bytes"] += bytes;
     *address = reinterpret_cast<CUdeviceptr>(allocate(bytes));
-})
+    return CUDA_SUCCESS;
+}
 
-CUresult cuMemFree(CUdeviceptr address) SUCCEED({
+CUresult cuMemFree(CUdeviceptr address) {
+    LOCKED;
     require_no_capture("freeing memory");
     for (auto &stream : streams) drain(stream.second);
     size_t bytes = release(data(address, 1));
     current_gpu().used -= bytes, counts["bytes"] -= bytes;
-})
+    return CUDA_SUCCESS;
+}
 
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) SUCCEED({
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
+    LOCKED;
     require_no_capture("a copy of pageable memory");
     find(stream).pending.push_back([=] { memcpy(data(to, bytes), from, bytes); });
-})
+    return CUDA_SUCCESS;
+}
 
-CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) SUCCEED({
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    LOCKED;
     require_no_capture("a copy to pageable memory");
     // The source may be one of a test's own arrays.
     auto source = reinterpret_cast<const void *>(from);
     find(stream).pending.push_back([=] { check_bounds(source, bytes), memcpy(to, source, bytes); });
-})
+    return CUDA_SUCCESS;
+}
 
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) SUCCEED({
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) {
+    LOCKED;
     require_no_capture("a fill");
     find(stream).pending.push_back([=] { memset(data(to, bytes), byte, bytes); });
-})
+    return CUDA_SUCCESS;
+}
 
-CUresult cuStreamCreate(CUstream *stream, unsigned flags) SUCCEED({
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+    LOCKED;
     static size_t last = 16;
     require_no_capture("making a stream");
-    REQUIRE(flags == CU_STREAM_NON_BLOCKING, "any use of the default stream would break a capture on this one");
-    streams[*stream = reinterpret_cast<CUstream>(++last)];
-})
+    REQUIRE(flags == CU_STREAM_NON_BLOCKING,
+            "any use of the default stream would break a capture on this one");
+    streams[ *stream = reinterpret_cast<CUstream>(++last)];
+    return CUDA_SUCCESS;
+}
 
-CUresult cuStreamDestroy(CUstream stream) SUCCEED(drain(find(stream)), streams.erase(stream))
-CUresult cuStreamSynchronize(CUstream stream) SUCCEED(require_no_capture("waiting"), drain(find(stream)))
+CUresult cuStreamDestroy(CUstream stream) { SUCCEED(drain(find(stream)), streams.erase(stream)); }
+CUresult cuStreamSynchronize(CUstream stream) { SUCCEED(require_no_capture("waiting"), drain(find(stream))); }
 
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) SUCCEED({
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    LOCKED;
     require_no_capture("a capture");
     REQUIRE(stream > CU_STREAM_PER_THREAD && !find(stream).graph, "this stream cannot be captured");
     REQUIRE(mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "other threads must stay free to allocate");
     find(stream).graph = new CUgraph_st, is_capturing = true;
-})
+    return CUDA_SUCCESS;
+}
 
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) SUCCEED({
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+    LOCKED;
     REQUIRE(is_capturing && find(stream).graph, "no capture has begun");
     *graph = find(stream).graph, find(stream).graph = nullptr, is_capturing = false;
-})
+    return CUDA_SUCCESS;
+}
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long) SUCCEED({
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long) {
+    LOCKED;
     *executable = new CUgraphExec_st{*graph};
-})
+    return CUDA_SUCCESS;
+}
 
-CUresult cuGraphDestroy(CUgraph graph) SUCCEED(delete graph)
-CUresult cuGraphExecDestroy(CUgraphExec executable) SUCCEED(delete executable)
+CUresult cuGraphDestroy(CUgraph graph) { SUCCEED(delete graph); }
+CUresult cuGraphExecDestroy(CUgraphExec executable) { SUCCEED(delete executable); }
 
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) SUCCEED({
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    LOCKED;
     counts["graphs"]++;
-    enqueue(stream, [works = *executable] { for (auto &work : works) work(); });
-})
+    enqueue(stream, [works = *executable] {
+        for (auto &work : works) work();
+    });
+    return CUDA_SUCCESS;
+}
 
 // The image is what nvrtc.cpp makes: the file's name, the architecture, and each setting with its value.
-CUresult cuModuleLoadData(CUmodule *module, const void *image) SUCCEED({
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    LOCKED;
     require_no_capture("loading a module");
     std::istringstream words(static_cast<const char *>(image));
     std::string name;
@@ -170,26 +205,33 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) SUCCEED({
     *module = new CUmod_st{&kernel};
     while (words >> name >> value) (*module)->settings[kernel.settings.at(name)] = value;
     REQUIRE((*module)->settings.size() == kernel.settings.size(), "a setting has no value");
-})
+    return CUDA_SUCCESS;
+}
 
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) SUCCEED({
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    LOCKED;
     REQUIRE(std::string(name) == "run", "no kernel is called %s", name);
     *function = reinterpret_cast<CUfunction>(module);
-})
+    return CUDA_SUCCESS;
+}
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
-                        unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **parameters,
-                        void **extra) SUCCEED({
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
+                        unsigned threads, unsigned block_y, unsigned block_z, unsigned shared,
+                        CUstream stream, void **parameters, void **extra) {
+    LOCKED;
     auto module = reinterpret_cast<CUmodule>(function);
     REQUIRE(blocks > 0 && blocks < 1u << 31 && threads == 256, "%u blocks of %u threads", blocks, threads);
     REQUIRE(grid_y * grid_z * block_y * block_z == 1 && shared == 0 && !parameters, "an unexpected launch");
     REQUIRE(extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER && extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE &&
-            extra[4] == CU_LAUNCH_PARAM_END, "malformed arguments");
+                extra[4] == CU_LAUNCH_PARAM_END,
+            "malformed arguments");
     size_t size = *static_cast<size_t *>(extra[3]);
-    REQUIRE(size == module->kernel->size && size <= 4096, "%zu bytes of arguments, not %zu", size, module->kernel->size);
+    REQUIRE(size == module->kernel->size && size <= 4096, "%zu bytes of arguments, not %zu", size,
+            module->kernel->size);
     std::vector<char> args(static_cast<char *>(extra[1]), static_cast<char *>(extra[1]) + size);
     enqueue(stream, [=, is_reversed = current_gpu().is_reversed] {
         for (auto [variable, value] : module->settings) *variable = value;
         run_blocks(module->kernel->run, args.data(), blocks, is_reversed);
     });
-})
+    return CUDA_SUCCESS;
+}

@@ -38,7 +38,12 @@ void start(unsigned thread) {
     ucontext_t context;
     getcontext(&context);
     context.uc_stack = {threads[thread].stack, 0, sizeof threads[thread].stack};
-    makecontext(&context, [] { for (;; kernel(arguments)) stop(DONE); }, 0);
+    makecontext(
+        &context,
+        [] {
+            for (;; kernel(arguments)) stop(DONE);
+        },
+        0);
     threadIdx.x = thread;
     if (!_setjmp(scheduler)) setcontext(&context);
 }
@@ -53,7 +58,8 @@ State run_warp(unsigned first, bool is_reversed) {
         for (unsigned lane = 0; lane < WARP; lane++)
             REQUIRE(lanes[lane].state == lanes[0].state, "only some lanes reach a shuffle or a barrier");
         if (lanes[0].state != AT_SHUFFLE) return lanes[0].state;
-        for (unsigned lane = 0; lane < WARP; lane++) lanes[lane].taken = lanes[lane ^ lanes[lane].distance].offered;
+        for (unsigned lane = 0; lane < WARP; lane++)
+            lanes[lane].taken = lanes[lane ^ lanes[lane].distance].offered;
     }
 }
 } // namespace fibers
@@ -77,7 +83,8 @@ void run_blocks(void (*run)(const void *), const void *args, unsigned blocks, bo
         for (unsigned waiting = BLOCK; waiting > 0;) {
             waiting = 0;
             for (unsigned first = 0; first < BLOCK; first += WARP)
-                waiting += WARP * (run_warp(is_reversed ? BLOCK - WARP - first : first, is_reversed) == AT_BARRIER);
+                waiting +=
+                    WARP * (run_warp(is_reversed ? BLOCK - WARP - first : first, is_reversed) == AT_BARRIER);
             REQUIRE(waiting % BLOCK == 0, "only some warps reach a barrier");
         }
     }
@@ -88,7 +95,9 @@ std::map<std::string, Kernel> &kernels() {
     return all;
 }
 
-Setting::Setting(const char *file, const char *name, int *value) { kernels()[basename(file)].settings[name] = value; }
+Setting::Setting(const char *file, const char *name, int *value) {
+    kernels()[basename(file)].settings[name] = value;
+}
 
 Entry::Entry(const char *file, void (*run)(const void *), size_t size) {
     kernels()[basename(file)].run = run;

@@ -36,5 +36,6 @@ inline unsigned short to_f16(float value) {
     if (value != value) return 0x7fff;
     float size = fminf(fabsf(value), 65536);
     int exponent = size < 0x1p-14f ? -14 : ilogbf(size);
-    return (signbit(value) ? 0x8000 : 0) | (((exponent + 14) << 10) + int(rintf(ldexpf(size, 10 - exponent))));
+    return (signbit(value) ? 0x8000 : 0) |
+           (((exponent + 14) << 10) + int(rintf(ldexpf(size, 10 - exponent))));
 }

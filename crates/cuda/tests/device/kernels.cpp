@@ -3,7 +3,9 @@
 
 #define INLINE inline
 #define __shared__ static
-#define SETTING(name) int name; Setting setting_##name(__FILE__, #name, &name)
+#define SETTING(name) \
+    int name; \
+    Setting setting_##name(__FILE__, #name, &name)
 #define KERNEL \
     void run(const Args &args); \
     Entry entry(__FILE__, [](const void *args) { run(*static_cast<const Args *>(args)); }, sizeof(Args)); \
