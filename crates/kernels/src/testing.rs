@@ -31,12 +31,12 @@ pub fn affordable<T>(full: T, reduced: T) -> T {
 
 /// The bits of a half value that a test may hold a kernel to: all of them, on any real CPU.
 ///
-/// Bochs 2.7 rounds every tie between two float16 subnormals upwards. Where the CPU's own instruction,
-/// called through the `half` crate, shows that fault, a subnormal's last bit is dropped.
+/// Bochs 2.7 rounds ties between float16 values away from zero. Where the CPU's own instruction, called
+/// through the `half` crate, shows that fault, the last bit is dropped.
 pub fn trusted(dtype: DType, bits: u16) -> u16 {
-    static MISROUNDS: LazyLock<bool> =
-        LazyLock::new(|| f16::from_f32(black_box(2f32.powi(-25))) != f16::ZERO);
-    if dtype == DType::F16 && bits & 0x7c00 == 0 && *MISROUNDS { bits & !1 } else { bits }
+    const TIE: f32 = 1.0 + 1.0 / 2048.0;
+    static MISROUNDS: LazyLock<bool> = LazyLock::new(|| f16::from_f32(black_box(TIE)) != f16::ONE);
+    if dtype == DType::F16 && *MISROUNDS { bits & !1 } else { bits }
 }
 
 /// A CPU for each instruction set, with enough threads to split work unevenly.
