@@ -19,7 +19,7 @@ pub fn run(arguments: &[String]) -> Result {
         [] => {
             debian::install(&[arm::PACKAGES, bochs::PACKAGES].concat())?;
             // Bochs keeps one core busy, so it runs beside the ARM build.
-            in_parallel([on_avx512, on_arm], |job| job())
+            in_parallel([on_avx512 as fn() -> Result, on_arm], |job| job())
         }
         [only] if only == "arm" => debian::install(arm::PACKAGES).and_then(|()| on_arm()),
         [only] if only == "avx512" => debian::install(bochs::PACKAGES).and_then(|()| on_avx512()),
