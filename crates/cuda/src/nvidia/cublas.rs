@@ -119,17 +119,20 @@ impl Cublas {
                 (Functions::of(library)?, library.function("cublasLtGetStatusString")?);
             let mut cublas = Self { functions, describe, handle: Handle(null_mut()) };
             let status = (cublas.functions.cublasLtCreate)(&mut cublas.handle.0);
-            cublas.check(status).map(|()| cublas)
+            cublas
+                .check(status)
+                .map_err(|error| error!("{error}; check that the driver runs CUDA {cuda}"))?;
+            Ok(cublas)
         }
     }
 
     fn check(&self, status: Status) -> Result<()> {
-        // SAFETY: it returns a static string.
         if status == 0 {
-            Ok(())
-        } else {
-            Err(error!("cuBLASLt failed: {}", unsafe { string((self.describe)(status)) }))
+            return Ok(());
         }
+        // SAFETY: it returns a static string.
+        let text = unsafe { string((self.describe)(status)) };
+        Err(error!("cuBLASLt failed: {text}"))
     }
 
     /// Takes the algorithm that cuBLASLt expects to be fastest.

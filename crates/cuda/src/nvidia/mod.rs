@@ -59,10 +59,9 @@ fn pointer(address: Address) -> *mut c_void {
 /// # Safety
 /// `text` is null or ends in a zero.
 unsafe fn string(text: *const c_char) -> String {
-    // SAFETY: the caller vouches for it.
     if text.is_null() {
-        String::new()
-    } else {
-        unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+        return String::new();
     }
+    // SAFETY: the caller vouches for it.
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
 }

@@ -61,12 +61,8 @@ pub fn on_each_gpu(test: impl Fn(&Rig)) {
 /// Says why if there is none, past the harness's capture.
 pub fn has_test_device() -> bool {
     if let Device::Missing(reason) = &*DEVICE {
-        writeln!(
-            std::io::stderr(),
-            "SKIPPED {}: {reason}",
-            std::thread::current().name().unwrap_or_default()
-        )
-        .unwrap();
+        let test = std::thread::current();
+        _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", test.name().unwrap_or_default());
     }
     matches!(*DEVICE, Device::Test(_))
 }

@@ -84,9 +84,8 @@ impl Descriptor {
     ) -> Result<Self> {
         let set = self.cudnn.functions.cudnnBackendSetAttribute;
         // SAFETY: both callers give values of that kind, which cuDNN copies.
-        self.cudnn
-            .check(unsafe { set(self.raw(), name, kind, values.len() as i64, values.as_ptr().cast()) })?;
-        Ok(self)
+        let status = unsafe { set(self.raw(), name, kind, values.len() as i64, values.as_ptr().cast()) };
+        self.cudnn.check(status).map(|()| self)
     }
 
     pub fn finish(self) -> Result<Arc<Self>> {
