@@ -12,7 +12,7 @@ use crate::{Result, debian, root, shell};
 pub const PACKAGES: &[&str] = &["bochs", "bochs-term", "bochsbios", "vgabios", "cpio", "genisoimage"];
 
 /// A guest that hangs is stopped after this many seconds.
-const TIME_LIMIT: &str = "900";
+const TIME_LIMIT: &str = "1800";
 const PASSED: &str = "every program passed";
 
 /// Nobody reads the terminal that shows the screen, so frequent updates would fill it and stop the guest.

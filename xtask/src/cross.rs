@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use xshell::{Cmd, cmd};
 
-use crate::{Result, arm, bochs, cargo, debian, shell, toolchain};
+use crate::{Result, arm, bochs, cargo, debian, root, shell, toolchain};
 
 /// Tells the tests which instruction set must be chosen, and to run only that one, at reduced sizes.
 const EXPECTED: &str = "HALFWISE_EXPECTED_ISA";
@@ -75,6 +75,8 @@ fn on_armv7() -> Result {
     debian::install(&["gcc-arm-linux-gnueabihf", "libc6-dev-armhf-cross", "qemu-user"])?;
     let sh = toolchain::install(&[])?;
     sh.set_var("RUSTC_BOOTSTRAP", "1");
+    // Build scripts notice that variable, so sharing a folder would have them run again and again.
+    sh.set_var("CARGO_TARGET_DIR", root().join("target/cross/armv7"));
     sh.set_var("CARGO_TARGET_ARMV7_UNKNOWN_LINUX_GNUEABIHF_LINKER", "arm-linux-gnueabihf-gcc");
     sh.set_var("CARGO_TARGET_ARMV7_UNKNOWN_LINUX_GNUEABIHF_RUSTFLAGS", "--cfg emulated");
     let target = ["test", "-Zbuild-std", "--target", "armv7-unknown-linux-gnueabihf"];
