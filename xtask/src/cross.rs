@@ -1,12 +1,12 @@
-//! `cargo xtask cross [arm|avx512|armv7]`: the kernel tests and a small network on other CPUs than this one.
+//! `cargo xtask cross [arm|avx512]`: the kernel tests and a small network on other CPUs than this one.
 
 use std::path::PathBuf;
 use std::thread;
 use std::time::Instant;
 
-use xshell::{Cmd, cmd};
+use xshell::Cmd;
 
-use crate::{Result, arm, bochs, cargo, debian, root, shell, toolchain};
+use crate::{Result, arm, bochs, cargo, debian, shell};
 
 /// Tells the tests which instruction set must be chosen, and to run only that one, at reduced sizes.
 const EXPECTED: &str = "HALFWISE_EXPECTED_ISA";
@@ -23,8 +23,7 @@ pub fn run(arguments: &[String]) -> Result {
         }
         [only] if only == "arm" => debian::install(arm::PACKAGES).and_then(|()| on_arm()),
         [only] if only == "avx512" => debian::install(bochs::PACKAGES).and_then(|()| on_avx512()),
-        [only] if only == "armv7" => on_armv7(),
-        _ => Err(format!("cross takes arm, avx512, armv7 or nothing, but was given {arguments:?}").into()),
+        _ => Err(format!("cross takes arm, avx512 or nothing, but was given {arguments:?}").into()),
     }
 }
 
@@ -68,24 +67,6 @@ fn on_arm() -> Result {
             .iter()
             .try_for_each(|program| test(&format!("qemu's {cpu}"), isa, arm::qemu(&sh, cpu, program)))
     })
-}
-
-/// The portable kernels with 32-bit pointers. conda-forge has no standard library for them, so one is built.
-fn on_armv7() -> Result {
-    debian::install(&["gcc-arm-linux-gnueabihf", "libc6-dev-armhf-cross", "qemu-user"])?;
-    let sh = toolchain::install(&[])?;
-    sh.set_var("RUSTC_BOOTSTRAP", "1");
-    // Build scripts notice that variable, so sharing a folder would have them run again and again.
-    sh.set_var("CARGO_TARGET_DIR", root().join("target/cross/armv7"));
-    sh.set_var("CARGO_TARGET_ARMV7_UNKNOWN_LINUX_GNUEABIHF_LINKER", "arm-linux-gnueabihf-gcc");
-    sh.set_var("CARGO_TARGET_ARMV7_UNKNOWN_LINUX_GNUEABIHF_RUSTFLAGS", "--cfg emulated");
-    let target = ["test", "-Zbuild-std", "--target", "armv7-unknown-linux-gnueabihf"];
-    let tests = kernel_tests(cargo::command(&sh).args(target))?;
-    test(
-        "qemu's cortex-a15",
-        "scalar",
-        cmd!(sh, "qemu-arm -cpu cortex-a15 -L /usr/arm-linux-gnueabihf {tests}"),
-    )
 }
 
 fn test(machine: &str, isa: &str, program: Cmd) -> Result {

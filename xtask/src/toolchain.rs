@@ -1,4 +1,4 @@
-//! The oldest supported Rust, with the standard library's source and its builds for other targets.
+//! The oldest supported Rust, with the standard libraries of other targets.
 
 use std::env;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ pub fn install(targets: &[&str]) -> Result<Shell> {
 
 fn from_conda_forge(sh: &Shell, targets: &[&str]) -> Result<PathBuf> {
     let (cache, prefix) = (root().join("target/cross/mamba"), root().join("target/cross/rust"));
-    if !targets.iter().chain(&["src"]).all(|target| prefix.join("lib/rustlib").join(target).exists()) {
+    if !targets.iter().all(|target| prefix.join("lib/rustlib").join(target).exists()) {
         let verb = if prefix.exists() { "install" } else { "create" };
         let host = cmd!(sh, "rustc --print host-tuple").read()?;
         let libraries =
@@ -31,7 +31,6 @@ fn from_conda_forge(sh: &Shell, targets: &[&str]) -> Result<PathBuf> {
         // Its dependencies are a C toolchain, and the system's will do.
         cmd!(sh, "micromamba {verb} --yes --quiet --no-deps --root-prefix {cache} --prefix {prefix}")
             .args(["--override-channels", "--channel", "conda-forge", &format!("rust={VERSION}")])
-            .arg(format!("rust-src={VERSION}"))
             .args(libraries)
             .run()?;
     }
@@ -39,8 +38,7 @@ fn from_conda_forge(sh: &Shell, targets: &[&str]) -> Result<PathBuf> {
 }
 
 fn from_rustup(sh: &Shell, targets: &[&str]) -> Result<PathBuf> {
-    let targets = targets.iter().flat_map(|target| ["--target", target]);
-    cmd!(sh, "rustup toolchain install {VERSION} --profile minimal --component rust-src {targets...}")
-        .run()?;
+    let targets = targets.join(",");
+    cmd!(sh, "rustup toolchain install {VERSION} --profile minimal --target {targets}").run()?;
     Ok(cmd!(sh, "rustup run {VERSION} rustc --print sysroot").read()?.into())
 }
