@@ -21,7 +21,7 @@ use crate::{Error, Limits, Result};
 #[must_use]
 pub struct ModelBuilder<'a> {
     limits: Limits,
-    on_download: Option<Box<dyn FnMut(Download) + Send + 'a>>,
+    on_download: Option<Box<Progress<'a>>>,
 }
 
 impl<'a> ModelBuilder<'a> {
@@ -74,3 +74,5 @@ impl fmt::Debug for ModelBuilder<'_> {
         f.debug_struct("ModelBuilder").field("limits", &self.limits).finish_non_exhaustive()
     }
 }
+
+type Progress<'a> = dyn FnMut(Download) + Send + 'a;
