@@ -11,14 +11,7 @@ use super::Links;
 use crate::operator::{Kernel, Product, Role};
 use crate::plan::step::{Step, Steps};
 
-pub(super) fn fuse(steps: &mut Steps) {
-    let links = Links::new(steps);
-    for place in 0..steps.steps.len() {
-        absorb_previous(steps, &links, place);
-    }
-}
-
-fn absorb_previous(steps: &mut Steps, links: &Links, place: usize) -> Option<()> {
+pub(super) fn absorb_previous(steps: &mut Steps, links: &Links, place: usize) -> Option<()> {
     let step = steps.steps[place].as_ref()?;
     let (_, window, depthwise) = convolution(step)?;
     let (between, window, depthwise) = (step.input(), *window, depthwise.clone());

@@ -35,8 +35,16 @@ pub(super) fn fuse(options: &Options, steps: &mut Steps) {
     epilogue::fuse(cpu, steps);
     casts::absorb(steps);
     if is_for_cpu {
-        expansion::fuse(steps);
-        preactivation::fuse(steps);
+        at_every_step(steps, expansion::absorb_previous);
+        at_every_step(steps, preactivation::absorb_previous);
+    }
+}
+
+/// Lets the step at each place take over those before it. It gives `None` where its pattern is not there.
+fn at_every_step(steps: &mut Steps, absorb: fn(&mut Steps, &Links, usize) -> Option<()>) {
+    let links = Links::new(steps);
+    for place in 0..steps.steps.len() {
+        absorb(steps, &links, place);
     }
 }
 

@@ -9,14 +9,7 @@ use crate::backend::Work;
 use crate::operator::{Kernel, Role};
 use crate::plan::step::Steps;
 
-pub(super) fn fuse(steps: &mut Steps) {
-    let links = Links::new(steps);
-    for place in 0..steps.steps.len() {
-        absorb_previous(steps, &links, place);
-    }
-}
-
-fn absorb_previous(steps: &mut Steps, links: &Links, place: usize) -> Option<()> {
+pub(super) fn absorb_previous(steps: &mut Steps, links: &Links, place: usize) -> Option<()> {
     let step = steps.steps[place].as_ref()?;
     let Role::Convolution { window, filter, packed: Some(convolution) } = step.role() else { return None };
     (window.is_pointwise() && filter.groups == 1 && !step.is_gated()).then_some(())?;
