@@ -9,18 +9,13 @@ use super::flow::Binary;
 use crate::operator::Role;
 use crate::plan::step::{BufferId, Step, Steps};
 
-pub(super) fn fuse(steps: &mut Steps) {
-    let links = Links::new(steps);
-    for place in 0..steps.steps.len() {
-        let Some([input, gate]) = steps.steps[place].as_ref().and_then(|step| factors(step, steps, &links))
-        else {
-            continue;
-        };
-        let step = steps.steps[place].as_mut().expect("it has factors");
-        step.inputs.resize(Role::GATE + 1, None);
-        (step.inputs[0], step.inputs[Role::GATE]) = (Some(input), Some(gate));
-        step.operations.push("Gate");
-    }
+pub(super) fn absorb_previous(steps: &mut Steps, links: &Links, place: usize) -> Option<()> {
+    let [input, gate] = factors(steps.steps[place].as_ref()?, steps, links)?;
+    let step = steps.steps[place].as_mut()?;
+    step.inputs.resize(Role::GATE + 1, None);
+    (step.inputs[0], step.inputs[Role::GATE]) = (Some(input), Some(gate));
+    step.operations.push("Gate");
+    Some(())
 }
 
 impl Step {

@@ -29,7 +29,7 @@ pub(super) fn fuse(options: &Options, steps: &mut Steps) {
     casts::skip_widening(steps);
     steps.prune();
     if is_for_cpu {
-        excitation::fuse(steps);
+        at_every_step(steps, excitation::absorb_previous);
         steps.prune();
     }
     epilogue::fuse(cpu, steps);
