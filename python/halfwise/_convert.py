@@ -54,6 +54,8 @@ def convert(
     `ToleranceError` is raised. `keep_f32` and `force_half` are globs of node names or operator types.
     `half_io` makes float32 inputs and outputs half precision too. `photos` says how image files are
     prepared, and `limits` bounds what the model may ask for.
+
+    A `target` that is one of the source's files or a sample, by any path or link, raises `ValueError`.
     """
     options = {
         "to": to,
@@ -66,8 +68,8 @@ def convert(
     samples = None if calibration is None else _samples(calibration, photos or {})
     report, failure = _native.convert(as_source(source, limits), os.fsdecode(target), samples, options)
     if failure is not None:
-        raise ToleranceError(failure, Report(report))
-    return Report(report)
+        raise ToleranceError(failure, Report(*report))
+    return Report(*report)
 
 
 def compare(
@@ -86,7 +88,7 @@ def compare(
     and `culprit`.
     """
     models = [as_source(reference, limits), as_source(candidate, limits)]
-    return Report(_native.compare(models, _samples(inputs, photos or {}), tolerance, threads))
+    return Report(*_native.compare(models, _samples(inputs, photos or {}), tolerance, threads))
 
 
 def _patterns(patterns: Iterable[str]) -> list[str]:

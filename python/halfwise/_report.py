@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -71,8 +72,9 @@ class Report:
     the `Size`s `before` and `after`, the `outputs`, the `layers` and the `culprit`. Only halfwise makes one.
     """
 
-    def __init__(self, rendered: list[str]) -> None:
+    def __init__(self, rendered: list[str], files_in_use: Sequence[tuple[str, str]] = ()) -> None:
         self._json, self._text, self._page = rendered
+        self._files_in_use = files_in_use
         data = self.to_dict()
         self.status: Literal["verified", "partly_verified", "unverified", "tolerance_missed"] = data["status"]
         self.half: str = data["half"]
@@ -102,11 +104,14 @@ class Report:
         return dict(json.loads(self._json))
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
-        """Write a self-contained page that draws each layer's range and the growth of the error."""
-        _native.write_text(os.fsdecode(path), self._page)
+        """Write a self-contained page that draws each layer's range and the growth of the error.
+
+        It raises `ValueError` rather than replace an ONNX model, or a file that the work read or wrote.
+        """
+        _native.write_page(os.fsdecode(path), self._page, self._files_in_use)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ([self._json, self._text, self._page],)
+        return type(self), ([self._json, self._text, self._page], self._files_in_use)
 
     def __repr__(self) -> str:
         return self._text

@@ -1,9 +1,5 @@
 """The options of a conversion, what it does when it cannot do all, and diagnoses."""
 
-import resource
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import pytest
@@ -197,33 +193,6 @@ def test_an_opset_that_cannot_be_raised_stays(net, target):
     assert "(Resize) would not keep its meaning" in report.notes[0]
     assert "float32 parameters" in kept(report)[net.nodes[1].name]
     assert all(judge(source, target, net.sample()).sizeable_in_half)
-
-
-def test_the_target_may_be_the_source_but_not_its_weights(net, tmp_path):
-    two_layers(net)
-    source, feeds = net.save(tmp_path, external_data=True), net.sample()
-    expected = session(str(source)).run(None, feeds)
-    with pytest.raises(ValueError, match="the source needs this file"):
-        halfwise.convert(source, tmp_path / "model.data")
-    for _ in range(3):
-        halfwise.convert(source, source, feeds)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.data", "model.onnx", "model.onnx.data"]
-    assert_close(expected, session(str(source)).run(None, feeds), 5e-3)
-
-
-@pytest.mark.parametrize("external_data", [False, True])
-def test_a_failed_write_leaves_everything_as_it_was(net, tmp_path, external_data):
-    two_layers(net)
-    source = net.save(tmp_path, external_data=external_data)
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    done = subprocess.run(
-        [sys.executable, "-c", "import halfwise, sys; halfwise.convert(sys.argv[1], sys.argv[1])", source],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
-        capture_output=True,
-        text=True,
-    )
-    assert "File too large" in done.stderr
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def all_in_half(model):

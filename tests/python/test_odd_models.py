@@ -113,18 +113,6 @@ def test_an_infinity_must_be_matched(masked, passed):
     assert halfwise.compare(*models, FEEDS).passed == passed
 
 
-def test_no_report_replaces_the_weights():
-    onnx.save(model("y = MatMul(x, w)"), "a.onnx", save_as_external_data=True, location="weights")
-    np.savez("x.npz", **FEEDS)
-    for line in [
-        "convert a.onnx -o b.onnx --report",
-        "compare a.onnx a.onnx x.npz --report",
-        "run a.onnx x.npz -o",
-    ]:
-        assert _native.main(["halfwise", *line.split(), "weights"]) == 2
-    np.testing.assert_array_equal(halfwise.Session("a.onnx", "f32").run(None, FEEDS)[0], FEEDS["x"] / 2)
-
-
 def test_no_report_replaces_the_new_weights(folder):
     save_with_data(model("y = MatMul(x, w)"), "a.onnx")
     assert _native.main(["halfwise", "convert", "a.onnx", "-o", "b.onnx", "--report", "b.onnx.data"]) == 2
@@ -146,13 +134,14 @@ def test_a_data_file_stays_while_the_source_in_another_folder_needs_it(folder):
 
 def test_a_data_file_stays_while_a_model_that_cannot_be_read_may_need_it(folder):
     save_with_data(model("y = MatMul(x, w)"), "a.onnx")
+    save_with_data(model("y = MatMul(x, w)"), "source.onnx")
     shutil.copy("a.onnx", "other.onnx")
     with (folder / "other.onnx").open("ab") as file:
         file.write(b"\xff")
-    halfwise.convert("a.onnx", "a.onnx")
+    halfwise.convert("source.onnx", "a.onnx")
     assert (folder / "a.onnx.data").exists()
-    halfwise.convert("a.onnx", "a.onnx")
-    assert sorted(path.name for path in folder.glob("*.data")) == ["a.onnx.2.data", "a.onnx.data"]
+    halfwise.convert("source.onnx", "a.onnx")
+    assert sorted(path.name for path in folder.glob("a.*.data")) == ["a.onnx.2.data", "a.onnx.data"]
 
 
 def test_only_the_files_that_are_read_are_protected(folder):
@@ -161,7 +150,7 @@ def test_only_the_files_that_are_read_are_protected(folder):
     (folder / "in").mkdir()
     (folder / "in" / "link.npz").symlink_to("../x.npz")
     assert _native.main(["halfwise", "run", "a.onnx", "in", "-o", "x.npz"]) == 2
-    with pytest.raises(ValueError, match="samples are read from this file"):
+    with pytest.raises(ValueError, match="it is a sample"):
         halfwise.convert("a.onnx", "x.npz", "in")
     for _ in range(2):
         assert _native.main(["halfwise", "run", "a.onnx", "in", "-o", "in/saved"]) == 0

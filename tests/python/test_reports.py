@@ -193,14 +193,6 @@ def test_the_exit_status_follows_the_report(files, line, status, outcome):
     assert (done.returncode, json.loads(done.stdout)["status"]) == (status, outcome)
 
 
-@pytest.mark.parametrize(
-    "options", ["-o x.npz --calibration x.npz", "-o out.onnx --report wide.onnx", "-o a --report a"]
-)
-def test_nothing_in_use_is_overwritten(files, options):
-    done = command(files, f"convert wide.onnx {options}")
-    assert (done.returncode, "also used by this run" in done.stderr) == (2, True)
-
-
 def test_the_command_has_the_guard_too(files):
     repaired, raised = (
         command(files, f"run wide.onnx x.npz --guard {guard}") for guard in ("repair", "raise")

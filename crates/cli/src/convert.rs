@@ -1,26 +1,27 @@
 //! `halfwise convert` and `halfwise compare`
 
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use halfwise::{CompareOptions, ConvertOptions, ProgressHandler, Report, Samples, Status, data};
+use halfwise::{CompareOptions, ConvertOptions, FilesInUse, ProgressHandler, Report, Samples, Status, data};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::args::{Common, Compare, Convert, Judging};
-use crate::{Failure, Result, target, terminal};
+use crate::{Failure, Result, terminal};
 
 pub fn convert(args: &Convert, common: &Common) -> Result<()> {
-    let inputs = data::files(&args.calibration)?;
-    // The result may replace its source, since it appears whole or not at all.
-    target::check(&args.output, &inputs)?;
-    args.judging.check_report(inputs.iter().chain([&args.model, &args.output]))?;
+    // What can be refused before a download is refused first.
+    let files = FilesInUse::default().with("a sample", data::files(&args.calibration)?);
+    files.check_target(&args.output)?;
+    let files = files.with("the converted model", [&args.output]);
+    args.judging.check_report(&files)?;
     if let Some(report) = args.judging.report.as_ref().filter(|it| it.extension() == Some("data".as_ref())) {
         let cause = "the new weights may need a name that ends in .data";
         return Err(Failure::new(format!("cannot write {}: {cause}", report.display())));
     }
     let model = terminal::open_model(&args.model, &args.judging.limits)?;
-    args.judging.check_report(model.files())?;
+    args.judging.check_report(&files.with_model("the source model", &model))?;
     let mut options = ConvertOptions::default();
     options.calibration = (!args.calibration.is_empty()).then(|| args.judging.samples(&args.calibration));
     (options.to, options.tolerance, options.half_io) = (args.to, args.judging.tolerance, args.half_io);
@@ -36,10 +37,13 @@ pub fn convert(args: &Convert, common: &Common) -> Result<()> {
 }
 
 pub fn compare(args: &Compare, common: &Common) -> Result<()> {
-    args.judging.check_report(data::files(&args.inputs)?.iter().chain([&args.reference, &args.candidate]))?;
+    let files = FilesInUse::default().with("a sample", data::files(&args.inputs)?);
+    args.judging.check_report(&files)?;
     let open = |name| terminal::open_model(name, &args.judging.limits);
     let (reference, candidate) = (open(&args.reference)?, open(&args.candidate)?);
-    args.judging.check_report([reference.files(), candidate.files()].concat())?;
+    let files =
+        files.with_model("the reference model", &reference).with_model("the candidate model", &candidate);
+    args.judging.check_report(&files)?;
     let mut options = CompareOptions::default();
     (options.tolerance, options.threads, options.progress) =
         (args.judging.tolerance, common.threads, Some(progress()));
@@ -55,8 +59,8 @@ pub fn compare(args: &Compare, common: &Common) -> Result<()> {
 }
 
 impl Judging {
-    fn check_report(&self, others: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
-        self.report.as_deref().map_or(Ok(()), |path| target::check(path, others))
+    fn check_report(&self, files: &FilesInUse) -> Result<()> {
+        Ok(self.report.iter().try_for_each(|path| files.check_page(path))?)
     }
 
     fn samples(&self, files: &[PathBuf]) -> Samples<'static> {
@@ -64,14 +68,13 @@ impl Judging {
     }
 
     fn show(&self, report: &Report, common: &Common) -> Result<()> {
-        if let Some(path) = &self.report {
-            report.save_html(path)?;
-        }
+        // If the page cannot be written, the findings are still printed.
+        let saved = self.report.iter().try_for_each(|path| report.save_html(path));
         match common.json {
             true => terminal::print_json(report)?,
             false => report.to_string().lines().try_for_each(terminal::print_line)?,
         }
-        Ok(())
+        Ok(saved?)
     }
 }
 

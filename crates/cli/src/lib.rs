@@ -8,7 +8,6 @@ mod convert;
 mod failure;
 mod info;
 mod run;
-mod target;
 mod terminal;
 
 use std::ffi::OsString;

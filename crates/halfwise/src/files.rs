@@ -1,7 +1,11 @@
 //! Reading text and writing files whole.
 
-use std::path::Path;
+use std::iter::successors;
+use std::path::{self, Path, PathBuf};
 use std::{fs, io};
+
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
 
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     decode_text(&fs::read(path)?)
@@ -25,7 +29,18 @@ pub(crate) fn write_atomically(
     draft.commit()
 }
 
-/// Whether both exist, and lead to one place.
+/// Whether both lead to one file, by any path or link, or will once it is written.
 pub(crate) fn is_same_file(a: &Path, b: &Path) -> bool {
-    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+    // The library opens both, and opening a pipe would wait for its writer.
+    if a.is_file() && b.is_file() {
+        return same_file::is_same_file(a, b).unwrap_or(false);
+    }
+    destination(a).is_some_and(|a| Some(a) == destination(b))
+}
+
+/// The real path of a file that need not exist, if its folder does.
+fn destination(path: &Path) -> Option<PathBuf> {
+    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    let last = successors(path::absolute(path).ok(), follow).take(MOST_LINKS).last()?;
+    Some(last.parent()?.canonicalize().ok()?.join(last.file_name()?))
 }

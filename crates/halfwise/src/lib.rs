@@ -21,6 +21,7 @@ pub mod ops;
 mod render;
 mod scalar;
 mod session;
+mod target;
 mod tensor;
 mod value;
 
@@ -39,6 +40,9 @@ pub use interrupt::interruptible;
 pub use model::{Download, Model, ModelBuilder, Summary};
 pub use scalar::{Number, cast};
 pub use session::{Accumulate, Device, Guard, Hardware, Precision, Session, SessionBuilder, Step};
+// For the command and the Python package, which write files too.
+#[doc(hidden)]
+pub use target::FilesInUse;
 pub use tensor::{Tensor, TensorView, TensorViewMut};
 pub use value::{Dim, Value, ValueInfo, ValueRef};
 

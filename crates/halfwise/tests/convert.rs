@@ -1,5 +1,6 @@
 //! What only the Rust interface of a conversion offers. The Python tests judge the results.
 
+use std::fs;
 use std::ops::ControlFlow;
 
 use halfwise::{ConvertOptions, ErrorKind, Model, ProgressHandler, Samples, Status, Tensor, convert};
@@ -48,6 +49,21 @@ fn progress_may_stop_the_work_at_every_stage() {
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     }
     assert_eq!(convert(&product(), &target, calibrated()).unwrap().status, Status::Verified);
+}
+
+#[test]
+fn neither_the_result_nor_the_page_replaces_the_source() {
+    let folder = tempfile::tempdir().unwrap();
+    let [source, link, target] = ["source", "link", "target"].map(|name| folder.path().join(name));
+    convert(&product(), &source, ConvertOptions::default()).unwrap();
+    fs::hard_link(&source, &link).unwrap();
+    let (model, bytes) = (Model::open(&source).unwrap(), fs::read(&source).unwrap());
+    let report = convert(&model, target, calibrated()).unwrap();
+    for error in [convert(&model, &link, calibrated()).unwrap_err(), report.save_html(&link).unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::Value);
+        assert!(error.to_string().contains("it is the source model"), "{error}");
+    }
+    assert_eq!(fs::read(&link).unwrap(), bytes);
 }
 
 #[test]

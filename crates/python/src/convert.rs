@@ -1,12 +1,11 @@
 //! Converting and comparing models.
 
-use std::io::{self, Write};
+use std::ffi::OsString;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use atomic_write_file::AtomicWriteFile;
 use halfwise::data::PhotoOptions;
-use halfwise::{CompareOptions, ConvertOptions, DType, ProgressHandler, Samples, Tensor};
+use halfwise::{CompareOptions, ConvertOptions, DType, FilesInUse, ProgressHandler, Samples, Tensor};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyIterator;
@@ -17,19 +16,19 @@ use crate::interrupt::{Callbacks, detached};
 use crate::model::Source;
 use crate::ops::ThreadCount;
 
-/// A report as JSON, as text and as a page. Python keeps those, so that it can pickle one.
-type Report = [String; 3];
+/// A report as JSON, as text and as a page, and the files that the page must not replace. Python keeps
+/// those, so that it can pickle one.
+type Report = ([String; 3], Vec<(OsString, String)>);
 
 fn rendered(report: &halfwise::Report) -> Report {
-    [serde_json::to_string(report).expect("a report is plain data"), report.to_string(), report.to_html()]
+    let json = serde_json::to_string(report).expect("a report is plain data");
+    let files = report.files.0.iter().map(|(path, role)| (path.into(), role.clone()));
+    ([json, report.to_string(), report.to_html()], files.collect())
 }
 
-/// Writes a file that appears whole or not at all.
 #[pyfunction]
-pub fn write_text(path: PathBuf, text: &str) -> io::Result<()> {
-    let written = AtomicWriteFile::open(&path)
-        .and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.commit()));
-    written.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+pub fn write_page(path: PathBuf, page: &str, files_in_use: Vec<(PathBuf, String)>) -> Result<()> {
+    Ok(FilesInUse(files_in_use).write_page(&path, page)?)
 }
 
 /// Paths and how to prepare the photos among them, or an iterator over lists of named arrays.

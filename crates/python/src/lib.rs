@@ -22,7 +22,7 @@ mod _native {
     #[pymodule_export]
     use crate::array::check_dtype;
     #[pymodule_export]
-    use crate::convert::{compare, convert, write_text};
+    use crate::convert::{compare, convert, write_page};
     #[pymodule_export]
     use crate::cuda::{CudaOutput, CudaStream, CudaTensor};
     #[pymodule_export]

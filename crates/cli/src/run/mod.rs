@@ -15,7 +15,7 @@ use serde::Serialize;
 use tensors::Preview;
 
 use crate::args::{Common, Run};
-use crate::{Failure, Result, target, terminal};
+use crate::{Failure, Result, terminal};
 
 /// What is printed for one input, or for one row of it.
 #[derive(Serialize)]
@@ -41,18 +41,10 @@ enum Answer {
 
 pub fn run(args: &Run, common: &Common) -> Result<()> {
     let (job, options) = (&args.job, args.job.photo.options());
-    if let Some(path) = &args.output {
-        target::check(path, data::files(&job.inputs)?.iter().chain([&job.model]).chain(&args.labels))?;
-        if path.extension().is_some_and(|extension| extension == "npy") {
-            return Err(Failure::new(format!(
-                "cannot write {}: the outputs are saved as .npz",
-                path.display()
-            )));
-        }
-    }
+    save::check_target(args, None)?;
     let mut ranker = Ranker::new(args)?;
     let model = terminal::open_model(&job.model, &job.limits)?;
-    args.output.iter().try_for_each(|path| target::check(path, model.files()))?;
+    save::check_target(args, Some(&model))?;
     let files = data::samples(&model, &job.inputs, &options)?;
     let session = job.builder(common).build(&model)?;
     let seeded = job.inputs.is_empty().then(|| seeded(&session, args)).transpose()?;

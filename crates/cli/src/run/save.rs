@@ -2,10 +2,24 @@
 
 use std::path::Path;
 
-use halfwise::{Tensor, data};
+use halfwise::{FilesInUse, Model, Tensor, data};
 
 use super::tensors::Named;
+use crate::args::Run;
 use crate::{Failure, Result};
+
+/// Refuses a bad `-o` before the work. It can be asked before the model is downloaded, and again after.
+pub fn check_target(args: &Run, model: Option<&Model>) -> Result<()> {
+    let Some(path) = &args.output else { return Ok(()) };
+    let files = model.iter().fold(FilesInUse::default(), |files, model| files.with_model("the model", model));
+    let files =
+        files.with("an input", data::files(&args.job.inputs)?).with("the list of labels", &args.labels);
+    files.check_target(path)?;
+    if path.extension().is_some_and(|extension| extension == "npy") {
+        return Err(Failure::new(format!("cannot write {}: the outputs are saved as .npz", path.display())));
+    }
+    Ok(())
+}
 
 /// Saves the outputs of one or more runs, joined along their first axis.
 pub fn save(path: &Path, runs: &[Named]) -> Result<()> {

@@ -57,7 +57,7 @@ fn wrong_arguments_get_one_line() {
         ("run m.onnx cat.jpg", "not an image"),
         ("run m.onnx x.npz --precision f8", "f16, bf16, f32, exact"),
         ("run m.onnx x.npz --top 0", "--top"),
-        ("run m.onnx x.npz -o x.npz", "also used by this run"),
+        ("run m.onnx x.npz -o x.npz", "it is an input"),
         ("run m.onnx x.npz -o absent/y.npz", "folder does not exist"),
         ("bench m.onnx --batch 2", "the batch cannot be 2"),
         ("info --threads 0", "thread count"),

@@ -99,6 +99,10 @@ fn an_onnx_file_comes_with_its_external_data() {
     sandbox.write_npz("x.npz", "x", &[1, 1024], &[3f32; 1024]);
     sandbox.succeeds("run hf:a/b/onnx/model.onnx x.npz -o y.npz");
     assert_eq!((sandbox.read_npz("y.npz", "y").1, server.requests().len()), (vec![6.0; 1024], 2));
+    for file in ["model.onnx", "model.onnx.data"] {
+        let command = format!("convert hf:a/b/onnx/model.onnx -o cache/halfwise/a/b/onnx/{file}");
+        sandbox.fails(&command, &["it is part of the source model"]);
+    }
 }
 
 #[test]

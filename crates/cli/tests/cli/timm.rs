@@ -87,15 +87,16 @@ fn no_file_that_is_read_is_written() {
     Tiny::resnet18(1).write(&sandbox, "net");
     sandbox.write("labels", "one");
     sandbox.write_npz("net/in.npz", "image", &[3, 64, 64], &noise("image", 3 * 64 * 64));
-    for command in [
-        "run net cat.jpg -o net/model.safetensors",
-        "run net cat.jpg --labels labels -o labels",
-        "run net . -o cat.jpg",
-        "compare net net net --report net/in.npz",
+    for (command, cause) in [
+        ("run net cat.jpg -o net/model.safetensors", "it is part of the model"),
+        ("run net cat.jpg --labels labels -o labels", "it is the list of labels"),
+        ("run net . -o cat.jpg", "it is an input"),
+        ("compare net net net --report net/in.npz", "it is a sample"),
+        ("convert net -o net/config.json", "it is part of the source model"),
+        ("convert net -o a.onnx --report net/model.safetensors", "it is part of the source model"),
     ] {
-        sandbox.fails(command, &["also used by this run"]);
+        sandbox.fails(command, &[cause]);
     }
-    sandbox.fails("convert net -o net/config.json", &["the source needs this file"]);
     sandbox.fails("run net cat.jpg -o out.npy", &["saved as .npz"]);
     sandbox.fails("run . cat.jpg", &["no config.json", "name its file"]);
 }

@@ -24,7 +24,7 @@ pub use self::diagnose::{other_kind, stand_in};
 use self::external::DataFiles;
 pub use self::locations::external_files;
 use self::proto::ModelProto;
-pub use self::save::{check_writable, save, save_sparing};
+pub use self::save::{save, save_sparing};
 use crate::{Error, Model, limits, map_file, validate};
 
 /// Reads and [`validate`]s a model. Its weights are slices of the mapped files.

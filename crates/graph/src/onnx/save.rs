@@ -19,51 +19,46 @@ const SMALLEST_EXTERNAL_INDICES: usize = 16 << 20;
 /// Lets other runtimes map each tensor.
 const EXTERNAL_ALIGNMENT: usize = 4096;
 
-/// Writes `model` to `path`, which may be the file it came from.
+/// Writes `model` to `path`. If that fails, the file that was there stays whole.
 ///
 /// The weights go to `<path>.data` if the model asks for that or is over 2 GB. Two files cannot
 /// be replaced at once, so if that name is taken the next free `<path>.N.data` is used. Once the new
 /// model is in place, the old one's data file goes, unless another model in the folder may need it.
 pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<(), Error> {
-    save_sparing(model, path.as_ref(), Vec::new())
+    save_sparing(model, path.as_ref(), Vec::new()).map(drop)
 }
 
-/// As [`save`], but what the models among `others` need stays too, in whichever folder they are.
-pub fn save_sparing(model: &Model, path: &Path, others: Vec<PathBuf>) -> Result<(), Error> {
-    write_files(model, path, others).map_err(|error| error.within(path.display()))
+/// As [`save`], but the files among `others` stay, and so does what the models among them need.
+/// Returns the files that were written.
+pub fn save_sparing(model: &Model, path: &Path, others: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
+    write_files(model, path, others).map_err(|error| error.within(format!("cannot write {}", path.display())))
 }
 
-/// Fails if [`save`] could not even begin, so that long work need not be done in vain.
-pub fn check_writable(path: &Path) -> Result<(), Error> {
-    let attempt = check_replaceable(path).and_then(|()| Ok(draft(path).map(drop)?));
-    attempt.map_err(|error| error.within(path.display()))
-}
-
-fn check_replaceable(path: &Path) -> Result<(), Error> {
-    match fs::metadata(path) {
-        Ok(found) if !found.is_file() => Err(Error::new("it is a folder, a pipe or a device, not a file")),
-        _ => Ok(()),
-    }
-}
-
-fn write_files(model: &Model, path: &Path, others: Vec<PathBuf>) -> Result<(), Error> {
-    check_replaceable(path)?;
+fn write_files(model: &Model, path: &Path, others: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
+    let mut file = draft(path)?;
     let mut proto = write::model(model);
     let is_split = model.external_data || proto.try_encoded_len().is_err();
-    let data = if is_split { move_out_weights(&mut proto, path)? } else { None };
+    let location = free_data_name(path);
+    let in_data_file = |error: Error| error.within(format!("its data file {location}"));
+    let data = is_split.then(|| move_out_weights(&mut proto, folder_of(path), &location));
+    let data = data.transpose().map_err(in_data_file)?.flatten();
 
     // A rope shares the weights' bytes, so the file is never built in memory.
     let mut rope = Rope::new();
     proto.try_encode(&mut rope).map_err(|_| too_large())?;
-    let mut file = draft(path)?;
     rope.into_segments().iter().try_for_each(|segment| stream(file.as_file_mut(), segment))?;
     file.as_file().sync_all()?;
 
     let old_data = own_data_files(path);
-    data.into_iter().chain([file]).try_for_each(Draft::commit)?;
+    let mut written = vec![path.to_owned()];
+    if let Some(data) = data {
+        data.commit().map_err(|error| in_data_file(error.into()))?;
+        written.push(folder_of(path).join(&location));
+    }
+    file.commit()?;
     // The model is saved. At worst a file that nothing needs is left beside it.
     _ = remove_unneeded(old_data, folder_of(path), others);
-    Ok(())
+    Ok(written)
 }
 
 /// The data files that the model at `path` needs.
@@ -86,6 +81,7 @@ fn own_data_files(path: &Path) -> Vec<PathBuf> {
 }
 
 fn remove_unneeded(mut files: Vec<PathBuf>, folder: &Path, mut others: Vec<PathBuf>) -> io::Result<()> {
+    files.retain(|file| !others.iter().any(|other| is_one_file(file, other)));
     if files.is_empty() {
         return Ok(());
     }
@@ -98,10 +94,14 @@ fn remove_unneeded(mut files: Vec<PathBuf>, folder: &Path, mut others: Vec<PathB
             files.retain(|file| !may_name(&other, file));
         }
         for needed in needs.unwrap_or_default() {
-            files.retain(|file| file.canonicalize().ok() != needed.canonicalize().ok());
+            files.retain(|file| !is_one_file(file, &needed));
         }
     }
     files.iter().try_for_each(fs::remove_file)
+}
+
+fn is_one_file(a: &Path, b: &Path) -> bool {
+    a.canonicalize().ok() == b.canonicalize().ok()
 }
 
 /// Whether a model that cannot be parsed here might still need `file`.
@@ -111,9 +111,8 @@ fn may_name(model: &Path, file: &Path) -> bool {
 }
 
 /// Returns the data file, unless every tensor is small.
-fn move_out_weights(proto: &mut ModelProto, path: &Path) -> Result<Option<Draft>, Error> {
-    let location = free_data_name(path);
-    let mut file = draft(&folder_of(path).join(&location))?;
+fn move_out_weights(proto: &mut ModelProto, folder: &Path, location: &str) -> Result<Option<Draft>, Error> {
+    let mut file = draft(&folder.join(location))?;
     let mut end = 0usize;
     proto.for_each_tensor(&mut |tensor| {
         let holds_indices = tensor.data_type == Some(ElemType::Plain(DType::I64).code());
@@ -122,7 +121,7 @@ fn move_out_weights(proto: &mut ModelProto, path: &Path) -> Result<Option<Draft>
             let offset = end.next_multiple_of(EXTERNAL_ALIGNMENT);
             stream(file.as_file_mut(), &[0; EXTERNAL_ALIGNMENT][..offset - end])?;
             stream(file.as_file_mut(), &bytes)?;
-            point_to(tensor, &location, offset, bytes.len());
+            point_to(tensor, location, offset, bytes.len());
             end = offset + bytes.len();
         }
         Ok(())

@@ -4,7 +4,7 @@ use halfwise_graph::{self as graph, Constant, Graph, Model, Node, Type, Types, i
 
 use super::prepare::Read;
 use super::{OutputCheck, Report, Size, Status};
-use crate::{DType, Result};
+use crate::{DType, FilesInUse, Result};
 
 impl Report {
     /// A report without measurements or layers. The result comes as stored and with its functions inlined.
@@ -29,6 +29,7 @@ impl Report {
             layers: Vec::new(),
             culprit: None,
             notes: Vec::new(),
+            files: FilesInUse::default(),
         })
     }
 }

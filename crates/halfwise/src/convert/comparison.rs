@@ -35,6 +35,7 @@ fn measure(reference: &Model, candidate: &Model, inputs: Samples, options: Compa
         nodes.iter().filter_map(|it| it.output).find(|it| it.is_half()).map_or(DType::F16, DType::from_inner);
     let tolerance = tolerance(options.tolerance, half)?;
     let (cpu, mut reporter) = (Cpu::new(options.threads)?, Reporter(options.progress));
+    let files = inputs.files_in_use()?;
     let samples = StoredSamples::new(inputs, reference, &cpu, &mut reporter)?;
 
     let defined: HashSet<_> = after.inlined.graph.definitions().collect();
@@ -54,6 +55,8 @@ fn measure(reference: &Model, candidate: &Model, inputs: Samples, options: Compa
     })?;
 
     let mut report = Report::unverified(half, tolerance, &before, &after.stored, &after.inlined)?;
+    report.files =
+        files.with_model("the reference model", reference).with_model("the candidate model", candidate);
     measured.fill(&mut report);
     report.culprit = measured.culprit(tolerance)?;
     let is_culprit = |name: &str| report.culprit.as_ref().is_some_and(|culprit| culprit.name == name);

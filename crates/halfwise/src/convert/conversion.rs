@@ -14,8 +14,8 @@ use super::prepare::Read;
 use super::reference::{Reference, Trial};
 use super::run::{Failure, Mode, Pass, Runner};
 use super::samples::StoredSamples;
-use super::{ConvertOptions, Layer, Report, prepare};
-use crate::{DType, Error, ErrorKind, Model, Result};
+use super::{ConvertOptions, Layer, Report, Samples, prepare};
+use crate::{DType, Error, ErrorKind, FilesInUse, Model, Result};
 
 /// A repair aims at this share of the tolerance, so that a rough estimate still lands inside it.
 const AIM: f64 = 0.8;
@@ -24,6 +24,7 @@ const LEAST_EXCESS: f64 = 0.3;
 const MOST_EXCESS: f64 = 0.85;
 
 /// Writes `source` in mixed precision to the ONNX file `target`, which appears whole or not at all.
+/// A target that is one of the source's files or a sample, by any path or link, is refused.
 ///
 /// If the tolerance cannot be met, nothing is written, and the error is of the kind
 /// [`Tolerance`](crate::ErrorKind::Tolerance) and has a [`report`](Error::report).
@@ -48,7 +49,7 @@ pub fn convert(source: &Model, target: impl AsRef<Path>, options: ConvertOptions
 fn plan_and_write(source: &Model, target: &Path, mut options: ConvertOptions) -> Result<Report> {
     let half = options.to;
     let tolerance = tolerance(options.tolerance, half)?;
-    check_target(source, target, &options)?;
+    let files = check_request(source, target, &options)?;
     let (cpu, mut reporter) = (Cpu::new(options.threads)?, Reporter(options.progress.take()));
     let before = Read::new(source)?;
     let samples = options
@@ -77,31 +78,30 @@ fn plan_and_write(source: &Model, target: &Path, mut options: ConvertOptions) ->
     let converted = measured.as_ref().map_or_else(|| plan.apply(), |it| Ok(it.candidate.clone()))?;
 
     let mut report =
-        Report { notes, ..Report::unverified(half, tolerance, &before, &converted, &converted)? };
+        Report { notes, files, ..Report::unverified(half, tolerance, &before, &converted, &converted)? };
     describe(&mut report, &plan, &model, measured.as_ref());
     if let Some(measured) = measured.filter(|it| it.trial.failures().next().is_some()) {
         report.culprit = measured.culprit(tolerance)?;
         return Err(missed(report, &measured.trial, &options));
     }
     reporter.tell("writing", 0, None)?;
-    onnx::save_sparing(&converted, target, source.files())?;
+    let written = onnx::save_sparing(&converted, target, source.files())?;
+    report.files = report.files.with("the converted model", written);
     Ok(report)
 }
 
-fn check_target(source: &Model, target: &Path, options: &ConvertOptions) -> Result<()> {
+/// Refuses what can be refused before the long work. Returns the files that will be read.
+fn check_request(source: &Model, target: &Path, options: &ConvertOptions) -> Result<FilesInUse> {
     let half = options.to;
     if !half.inner().is_half() {
         return Err(Error::wrong_value(format!(
             "a model can be converted to float16 or bfloat16, not to {half}"
         )));
     }
-    if source.is_partly_in(target) {
-        return Err(Error::wrong_value("the source needs this file").context(target.display()));
-    }
-    if options.calibration.as_ref().map_or(Ok(false), |samples| samples.are_read_from(target))? {
-        return Err(Error::wrong_value("samples are read from this file").context(target.display()));
-    }
-    Ok(onnx::check_writable(target)?)
+    source.check_target(target)?;
+    let samples = options.calibration.as_ref().map(Samples::files_in_use).transpose()?.unwrap_or_default();
+    samples.check_target(target)?;
+    Ok(samples.with_model("the source model", source))
 }
 
 /// The model to plan for, and what to plan.

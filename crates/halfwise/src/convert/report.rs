@@ -1,10 +1,10 @@
-//! What a conversion or a comparison found. It is data only, and serialises as it stands.
+//! What a conversion or a comparison found. It is data only.
 
 use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use crate::DType;
+use crate::{DType, FilesInUse};
 
 /// What [`convert`](crate::convert()) or [`compare`](crate::compare) found.
 ///
@@ -38,6 +38,10 @@ pub struct Report {
     pub culprit: Option<Culprit>,
     /// What else the user should know, such as that the opset was raised. Each is a sentence.
     pub notes: Vec<String>,
+    /// What was read and written, and so must not be replaced by the page.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub files: FilesInUse,
 }
 
 impl Report {

@@ -11,8 +11,7 @@ use super::options::Reporter;
 use super::outputs::as_f64;
 use super::spool::{Named, Spool};
 use crate::data::{self, PhotoOptions, Sample};
-use crate::files::is_same_file;
-use crate::{Error, Model, Result, Tensor};
+use crate::{Error, FilesInUse, Model, Result, Tensor};
 
 type Arrays = Vec<(String, Tensor)>;
 
@@ -35,10 +34,10 @@ impl<'a> Samples<'a> {
         Self(Origin::Arrays(Box::new(samples.into_iter())))
     }
 
-    /// Whether `path` is one of the files that will be read.
-    pub(super) fn are_read_from(&self, path: &Path) -> Result<bool> {
-        let Origin::Files(paths, _) = &self.0 else { return Ok(false) };
-        Ok(data::files(paths)?.iter().any(|file| is_same_file(file, path)))
+    /// The files that will be read.
+    pub(super) fn files_in_use(&self) -> Result<FilesInUse> {
+        let Origin::Files(paths, _) = &self.0 else { return Ok(FilesInUse::default()) };
+        Ok(FilesInUse::default().with("a sample", data::files(paths)?))
     }
 }
 

@@ -9,6 +9,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::npy_header::{self, Header, broken};
 use crate::files::write_atomically;
+use crate::target::write_failure;
 use crate::{Error, Result, Tensor, TensorView, bf16};
 
 pub(super) const NPZ_MAGIC: &[u8] = b"PK";
@@ -82,7 +83,7 @@ pub fn write_npz<'a>(
         }
         archive.finish()?.flush()
     });
-    written.map_err(|error| Error::io(path, &error))
+    written.map_err(|error| write_failure(path, &error))
 }
 
 fn write_array(writer: &mut dyn Write, tensor: TensorView) -> io::Result<()> {

@@ -20,7 +20,6 @@ use source::{Source, Stamp};
 pub use summary::Summary;
 pub(crate) use timm::Config;
 
-use crate::files::is_same_file;
 use crate::{Error, ErrorKind, Limits, Result, ValueInfo};
 
 /// A model that has been found and checked, and can start any number of [`Session`](crate::Session)s.
@@ -133,12 +132,6 @@ impl Model {
     pub(crate) fn inlined(&self, mut graph: graph::Model) -> Result<graph::Model> {
         graph::inline_functions(&mut graph).map_err(|error| self.blame(error.into()))?;
         Ok(graph)
-    }
-
-    /// Whether `path` is one of the model's files, other than an ONNX file that stands for all of it.
-    pub(crate) fn is_partly_in(&self, path: &Path) -> bool {
-        let is_the_model = matches!(&self.0.source, Source::Onnx(file) if is_same_file(file, path));
-        !is_the_model && self.files().iter().any(|file| is_same_file(file, path))
     }
 
     /// That of a timm model, or of the one that this was converted from.

@@ -2,6 +2,7 @@
 
 mod chart;
 mod page;
+mod save;
 mod text;
 
 use crate::{OutputCheck, Report};

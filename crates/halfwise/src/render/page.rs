@@ -1,16 +1,12 @@
 //! The report as one web page, with no script and nothing to fetch.
 
-use std::io::Write;
-use std::path::Path;
-
 use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::{Value as Json, json};
 
 use super::chart::{HEIGHT, Scale, WIDTH, rounded};
 use super::{basis, outcome, weights};
-use crate::files::write_atomically;
-use crate::{DType, Error, Escaped, Layer, Range, Report, Result, Status, bf16, f16};
+use crate::{DType, Escaped, Layer, Range, Report, Status, bf16, f16};
 
 impl Report {
     /// A self-contained HTML page that draws each layer's range and the growth of the error.
@@ -19,13 +15,6 @@ impl Report {
         Environment::new()
             .render_named_str("page.html", include_str!("page.html"), Serde(Page::new(self).context()))
             .expect("the template is valid")
-    }
-
-    /// Writes [`to_html`](Self::to_html) to a file, which appears whole or not at all.
-    pub fn save_html(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        write_atomically(path, |file| file.write_all(self.to_html().as_bytes()))
-            .map_err(|error| Error::io(path, &error))
     }
 }
 
