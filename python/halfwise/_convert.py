@@ -42,6 +42,7 @@ def convert(
     force_half: Iterable[str] = (),
     half_io: bool = False,
     *,
+    require_verified: bool = False,
     threads: int | None = None,
     limits: Limits | None = None,
     photos: Photos | None = None,
@@ -55,6 +56,8 @@ def convert(
     `half_io` makes float32 inputs and outputs half precision too. `photos` says how image files are
     prepared, and `limits` bounds what the model may ask for.
 
+    With `require_verified`, any status but "verified" also writes nothing and raises `ToleranceError`.
+    A source that is already in half precision is measured against itself widened to float32.
     A `target` that is one of the source's files or a sample, by any path or link, raises `ValueError`.
     """
     options = {
@@ -63,6 +66,7 @@ def convert(
         "keep_f32": _patterns(keep_f32),
         "force_half": _patterns(force_half),
         "half_io": bool(half_io),
+        "require_verified": bool(require_verified),
         "threads": threads,
     }
     samples = None if calibration is None else _samples(calibration, photos or {})
@@ -85,7 +89,7 @@ def compare(
     """Run `candidate` with real half-precision rounding beside `reference`, and find where they part.
 
     `inputs` is like `convert`'s `calibration`. A missed tolerance raises nothing: see the report's `passed`
-    and `culprit`.
+    and `culprit`. A reference that is in half precision itself is widened to float32 first.
     """
     models = [as_source(reference, limits), as_source(candidate, limits)]
     return Report(*_native.compare(models, _samples(inputs, photos or {}), tolerance, threads))

@@ -24,7 +24,10 @@ class HalfOverflowError(RunError):
 
 
 class ToleranceError(Error):
-    """A conversion could not meet its tolerance, so nothing was written. `report` has what was measured."""
+    """A conversion missed its tolerance, or was required to be verified and is not.
+
+    Nothing was written. `report` has what was measured.
+    """
 
     def __init__(self, message: str, report: Report | None = None) -> None:
         super().__init__(message)

@@ -69,7 +69,8 @@ class Report:
     """What `convert` or `compare` found. Printing it gives what the command prints.
 
     Its attributes are the keys of `to_dict()`: `status`, `half`, `tolerance`, `samples`, `casts`, `notes`,
-    the `Size`s `before` and `after`, the `outputs`, the `layers` and the `culprit`. Only halfwise makes one.
+    the `Size`s `before` and `after`, the `outputs`, the `layers`, the `culprit`, and the `reference` that the
+    errors were measured against. Only halfwise makes one.
     """
 
     def __init__(self, rendered: list[str], files_in_use: Sequence[tuple[str, str]] = ()) -> None:
@@ -80,6 +81,7 @@ class Report:
         self.half: str = data["half"]
         self.tolerance: float = data["tolerance"]
         self.samples: int = data["samples"]
+        self.reference: Literal["original", "widened"] | None = data.get("reference")
         self.casts: int = data["casts"]
         self.notes: list[str] = data["notes"]
         self.before, self.after = Size(**data["before"]), Size(**data["after"])

@@ -10,6 +10,7 @@
 
 #![forbid(unsafe_code)]
 
+mod baseline;
 mod calibrate;
 mod class;
 mod contents;
@@ -24,10 +25,12 @@ mod plan;
 mod ports;
 mod reason;
 mod repair;
+mod restore;
 mod rewrite;
 mod rules;
 mod widen;
 
+pub use baseline::float32_baseline;
 pub use diagnose::{Counterparts, Culprit, Diagnosis, Fault, counterparts};
 pub use halfwise_graph::Error;
 use halfwise_graph::{DType, Graph, Model, Type, Types, infer_types};
@@ -36,6 +39,7 @@ pub use opset::{raise_opset, useful_opsets};
 pub use plan::{Decision, Plan, Request, Target, was_converted};
 pub use reason::Reason;
 pub use repair::Evidence;
+pub use restore::restore_float32;
 pub use widen::widen;
 
 /// Whether the model was written in half or mixed precision, so that a session keeps its types.

@@ -69,13 +69,9 @@ impl fmt::Display for Reason {
                     (if is_input { "reads a value that " } else { "" }, HalfRange::of(half).smallest_normal);
                 return write!(f, "{subject}falls to {size:.1e}; {half} loses bits below {end:.1e}");
             }
-            Self::Drift(share) if share < 0.01 => "adds to an error that was beyond the tolerance",
+            Self::Drift(share) if share < 0.01 => "adds to an error that was too large",
             Self::Drift(share) => {
-                return write!(
-                    f,
-                    "causes about {:.0}% of an error that was beyond the tolerance",
-                    100.0 * share
-                );
+                return write!(f, "causes about {:.0}% of an error that was too large", 100.0 * share);
             }
             Self::Fails(half) => return write!(f, "fails to run in {half}"),
             Self::Settled => "was left in float32 by an earlier conversion",

@@ -109,13 +109,16 @@ pub struct Convert {
     /// Make float32 inputs and outputs half precision too
     #[arg(long)]
     pub half_io: bool,
+    /// Write nothing and exit with 1 unless every output is verified
+    #[arg(long)]
+    pub require_verified: bool,
     #[command(flatten)]
     pub judging: Judging,
 }
 
 #[derive(Args)]
 pub struct Compare {
-    /// The float32 model
+    /// The float32 model. One in half precision is widened to float32
     pub reference: PathBuf,
     /// The same model as any tool converted it
     pub candidate: PathBuf,

@@ -25,6 +25,7 @@ pub fn convert(args: &Convert, common: &Common) -> Result<()> {
     let mut options = ConvertOptions::default();
     options.calibration = (!args.calibration.is_empty()).then(|| args.judging.samples(&args.calibration));
     (options.to, options.tolerance, options.half_io) = (args.to, args.judging.tolerance, args.half_io);
+    options.require_verified = args.require_verified;
     (options.keep_f32, options.force_half) = (args.keep_f32.clone(), args.force_half.clone());
     (options.threads, options.progress) = (common.threads, Some(progress()));
     match halfwise::convert(&model, &args.output, options) {

@@ -35,7 +35,7 @@ pub enum ErrorKind {
     Run,
     /// The GPU cannot be used, as when its driver or a library is missing.
     Device,
-    /// A conversion could not meet its tolerance, so nothing was written.
+    /// A conversion could not meet its tolerance, or was required to be verified and is not. Nothing was written.
     Tolerance,
     /// A float16 value overflowed, and the session's guard is [`Raise`](crate::Guard::Raise).
     Overflow,

@@ -26,8 +26,8 @@ mod tensor;
 mod value;
 
 pub use convert::{
-    CompareOptions, ConvertOptions, Culprit, Fault, Layer, OutputCheck, Progress, ProgressHandler, Range,
-    Report, Samples, Size, Status, compare, convert,
+    Baseline, CompareOptions, ConvertOptions, Culprit, Fault, Layer, OutputCheck, Progress, ProgressHandler,
+    Range, Report, Samples, Size, Status, compare, convert,
 };
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};

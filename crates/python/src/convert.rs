@@ -55,6 +55,7 @@ pub struct Options {
     keep_f32: Vec<String>,
     force_half: Vec<String>,
     half_io: bool,
+    require_verified: bool,
     threads: Option<ThreadCount>,
 }
 
@@ -78,6 +79,7 @@ pub fn convert(
         let mut options = ConvertOptions::default();
         (options.to, options.tolerance, options.half_io) = (to, given.tolerance, given.half_io);
         (options.keep_f32, options.force_half) = (given.keep_f32, given.force_half);
+        options.require_verified = given.require_verified;
         options.threads = given.threads.map(|count| count.0);
         options.calibration = calibration.as_ref().map(|inputs| inputs.samples(callbacks));
         options.progress = Some(progress(callbacks));

@@ -22,6 +22,7 @@ impl Report {
             half,
             tolerance,
             samples: 0,
+            reference: None,
             before: size(&before.stored, &before.inlined),
             after: size(stored, inlined),
             casts: typed_nodes(inlined)?.iter().filter(|it| it.changes_precision()).count(),
@@ -30,6 +31,7 @@ impl Report {
             culprit: None,
             notes: Vec::new(),
             files: FilesInUse::default(),
+            sides: ["result", "source"],
         })
     }
 }
@@ -63,6 +65,16 @@ pub struct TypedNode<'a> {
 }
 
 impl TypedNode<'_> {
+    /// The float type that it works in.
+    pub fn dtype(&self) -> Option<DType> {
+        self.output.or(self.input).map(DType::from_inner)
+    }
+
+    /// Whether it does more than store or round a value.
+    pub fn is_layer(&self) -> bool {
+        !self.node.is("Constant") && !self.changes_precision()
+    }
+
     pub fn changes_precision(&self) -> bool {
         let is_change =
             |(from, to): (graph::DType, graph::DType)| from != to && (from.is_half() || to.is_half());

@@ -1,7 +1,5 @@
 //! Diagnosing a model that any tool converted.
 
-use std::collections::HashSet;
-
 use halfwise_kernels::Cpu;
 
 use super::census::typed_nodes;
@@ -16,6 +14,7 @@ use crate::value::quoted_names;
 use crate::{DType, Error, Model, Result};
 
 /// Runs `candidate` with real half-precision rounding beside `reference`, and finds where they part.
+/// A reference that is in half precision itself is widened to float32 first.
 ///
 /// A missed tolerance is no error here: it is the report's [`status`](Report::status).
 pub fn compare(
@@ -38,9 +37,8 @@ fn measure(reference: &Model, candidate: &Model, inputs: Samples, options: Compa
     let files = inputs.files_in_use()?;
     let samples = StoredSamples::new(inputs, reference, &cpu, &mut reporter)?;
 
-    let defined: HashSet<_> = after.inlined.graph.definitions().collect();
     let runner = Runner { cpu, half: half.inner(), samples };
-    let expected = Reference::measure(runner, &before.inlined, &|name| defined.contains(name), &mut reporter);
+    let expected = Reference::measure(&runner, &before.inlined, &after.inlined, &mut reporter);
     let expected = expected.map_err(|failure| failure.into_error(reference))?;
     let mut measured = Measured::new(&expected, &before.inlined, after.inlined.clone());
     let pass = Pass {
@@ -57,15 +55,12 @@ fn measure(reference: &Model, candidate: &Model, inputs: Samples, options: Compa
     let mut report = Report::unverified(half, tolerance, &before, &after.stored, &after.inlined)?;
     report.files =
         files.with_model("the reference model", reference).with_model("the candidate model", candidate);
+    report.sides = ["candidate", "reference"];
     measured.fill(&mut report);
     report.culprit = measured.culprit(tolerance)?;
     let is_culprit = |name: &str| report.culprit.as_ref().is_some_and(|culprit| culprit.name == name);
-    let layers = nodes.iter().filter(|it| {
-        !(it.node.is("Constant") || it.changes_precision()) || is_culprit(it.node.display_name())
-    });
-    let layers = layers.filter_map(|it| {
-        Some(Layer::new(it.node, DType::from_inner(it.output.or(it.input)?), None, Some(&measured)))
-    });
+    let layers = nodes.iter().filter(|it| it.is_layer() || is_culprit(it.node.display_name()));
+    let layers = layers.filter_map(|it| Some(Layer::new(it.node, it.dtype()?, None, Some(&measured))));
     report.layers = layers.collect();
     Ok(report)
 }

@@ -6,7 +6,7 @@ use halfwise_amp::{self as amp, Counterparts, Diagnosis, counterparts};
 use halfwise_graph::{Model, Node};
 
 use super::reference::{Reference, Trial};
-use super::{Culprit, Fault, Layer, Range, Report, Status};
+use super::{Baseline, Culprit, Fault, Layer, Range, Report, Status};
 use crate::{DType, Result};
 
 /// How many of the nodes that cannot be run are named.
@@ -14,7 +14,7 @@ const REFUSALS_SHOWN: usize = 3;
 
 /// A candidate, and what running it showed.
 pub struct Measured<'a> {
-    pub reference: &'a Reference,
+    pub reference: &'a Reference<'a>,
     pub candidate: Model,
     pub counterparts: Counterparts,
     pub trial: Trial,
@@ -22,7 +22,7 @@ pub struct Measured<'a> {
 
 impl<'a> Measured<'a> {
     /// A candidate for `original` that has yet to be run.
-    pub fn new(reference: &'a Reference, original: &Model, candidate: Model) -> Self {
+    pub fn new(reference: &'a Reference<'a>, original: &Model, candidate: Model) -> Self {
         let counterparts = counterparts(&original.graph, &candidate.graph);
         Self { reference, candidate, counterparts, trial: Trial::default() }
     }
@@ -30,6 +30,14 @@ impl<'a> Measured<'a> {
     /// Fills in the status, the outputs' errors and what could not be run.
     pub fn fill(&self, report: &mut Report) {
         report.samples = self.reference.runner.samples.labels.len();
+        report.reference =
+            Some(if self.reference.is_widened { Baseline::Widened } else { Baseline::Original });
+        if self.reference.is_widened {
+            let [_, original] = report.sides;
+            report.notes.push(format!(
+                "The {original} is already in half precision, so the error leaves out what was lost in making it."
+            ));
+        }
         let checked: HashMap<_, _> = self.trial.outputs.iter().map(|it| (&it.name, it)).collect();
         for output in &mut report.outputs {
             *output = checked.get(&output.name).copied().unwrap_or(output).clone();
@@ -53,6 +61,7 @@ impl<'a> Measured<'a> {
             if self.reference.ranges.get(&output.name).is_some_and(|range| range.magnitude.not_finite > 0) {
                 let name = &output.name;
                 report.notes.push(match output.error {
+                    Some(0.0) => format!("Output \"{name}\" holds infinities or NaN even in float32."),
                     Some(_) => format!("Output \"{name}\" holds infinities or NaN even in float32. Its error is that of its other values."),
                     None => format!("Output \"{name}\" holds no finite value even in float32, so it has no error."),
                 });

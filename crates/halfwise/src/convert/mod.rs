@@ -3,6 +3,7 @@
 //! Choosing types is the job of `halfwise-amp`. Here the samples are stored, models are run on them,
 //! and what was found is put into a [`Report`].
 
+mod attempt;
 mod census;
 mod comparison;
 mod conversion;
@@ -17,9 +18,10 @@ mod report;
 mod run;
 mod samples;
 mod spool;
+mod verification;
 
 pub use comparison::compare;
 pub use conversion::convert;
 pub use options::{CompareOptions, ConvertOptions, Progress, ProgressHandler};
-pub use report::{Culprit, Fault, Layer, OutputCheck, Range, Report, Size, Status};
+pub use report::{Baseline, Culprit, Fault, Layer, OutputCheck, Range, Report, Size, Status};
 pub use samples::Samples;

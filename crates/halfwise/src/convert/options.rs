@@ -23,6 +23,9 @@ pub struct ConvertOptions<'a> {
     pub force_half: Vec<String>,
     /// Whether float32 inputs and outputs become half precision too.
     pub half_io: bool,
+    /// Whether any status but [`Verified`](crate::Status::Verified) counts as a missed tolerance, so that
+    /// nothing is written.
+    pub require_verified: bool,
     /// The number of threads. The default is every core that the process may use.
     pub threads: Option<usize>,
     /// Told how the work advances.
@@ -38,6 +41,7 @@ impl Default for ConvertOptions<'_> {
             keep_f32: Vec::new(),
             force_half: Vec::new(),
             half_io: false,
+            require_verified: false,
             threads: None,
             progress: None,
         }

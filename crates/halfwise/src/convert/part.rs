@@ -1,9 +1,9 @@
 //! The part of a model that can be run here.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use halfwise_engine::unsupported;
-use halfwise_graph::{Attribute, Graph, Model, Node, ValueInfo};
+use halfwise_graph::{Attribute, DType, ElemType, Graph, Model, Node, ValueInfo};
 
 /// The nodes that the engine has no operator for, or for something inside, by index and with the cause.
 pub fn without_operator(model: &Model) -> Vec<(usize, String)> {
@@ -22,10 +22,13 @@ pub fn checkable_values(graph: &Graph, refused: &HashSet<usize>) -> Vec<String> 
     let inputs: HashSet<_> = graph.inputs.iter().map(|input| &*input.name).collect();
     let stored: HashSet<_> = graph.initializers.iter().map(|it| &*it.name).collect();
     let live = live_nodes(graph, graph.outputs.iter().map(|output| &*output.name));
+    // A widened model rounds what it gives to an unknown operator. The value to check is the one before that.
+    let unrounded: HashMap<_, _> = graph.nodes.iter().filter_map(rounding).collect();
     for (index, node) in graph.nodes.iter().enumerate().filter(|(index, _)| live[*index]) {
         if refused.contains(&index) || node.reads().any(|name| unknown.contains(name)) {
             unknown.extend(node.writes());
-            frontier.extend(node.reads().filter(|name| computed.contains(name)));
+            let reads = node.reads().map(|name| unrounded.get(name).copied().unwrap_or(name));
+            frontier.extend(reads.filter(|name| computed.contains(name)));
         } else if node
             .reads()
             .any(|name| computed.contains(name) || inputs.contains(name) && !stored.contains(name))
@@ -36,6 +39,12 @@ pub fn checkable_values(graph: &Graph, refused: &HashSet<usize>) -> Vec<String> 
     let outputs = graph.outputs.iter().map(|output| &*output.name).filter(|name| !unknown.contains(name));
     let mut seen = HashSet::new();
     outputs.chain(frontier).filter(|name| seen.insert(*name)).map(str::to_owned).collect()
+}
+
+/// The output and the input of a cast to half precision.
+fn rounding(node: &Node) -> Option<(&str, &str)> {
+    let casts_to = |half| node.is("Cast") && node.int("to") == Some(ElemType::Plain(half).code().into());
+    node.writes().next().zip(node.input(0)).filter(|_| casts_to(DType::F16) || casts_to(DType::BF16))
 }
 
 fn live_nodes<'a>(graph: &'a Graph, outputs: impl Iterator<Item = &'a str>) -> Vec<bool> {

@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use halfwise_amp::{raise_opset, useful_opsets, was_converted};
+use halfwise_amp::{has_half_values, raise_opset, restore_float32, useful_opsets, was_converted};
 use halfwise_graph::{DType, Error, Model, Node, inline_functions};
+use halfwise_kernels::Cpu;
 
 use crate::Result;
 
@@ -13,6 +14,7 @@ pub struct Read {
     pub inlined: Model,
     /// The nodes that called functions, at any depth.
     pub calls: Vec<Node>,
+    pub has_half_values: bool,
 }
 
 impl Read {
@@ -21,7 +23,8 @@ impl Read {
         let mut inlined = stored.clone();
         let calls = inline_functions(&mut inlined).map_err(blame)?;
         check_arities(&inlined).map_err(blame)?;
-        Ok(Self { stored, inlined, calls })
+        let has_half_values = has_half_values(&inlined).map_err(blame)?;
+        Ok(Self { stored, inlined, calls, has_half_values })
     }
 }
 
@@ -44,6 +47,21 @@ pub fn defaults(model: &Model, fed: &HashSet<String>) -> HashSet<String> {
     names.filter(|name| inputs.contains(name) && (!lists_all || fed.contains(*name))).cloned().collect()
 }
 
+/// A half-precision model in float32, but for its inputs, its outputs and the `defaults`.
+pub fn restored(model: &Model, defaults: &HashSet<String>, cpu: &Cpu) -> Result<Model, Error> {
+    let mut model = model.clone();
+    // A weight that is listed as an input would keep its type.
+    unlist_weights(&mut model, defaults);
+    restore_float32(model, cpu)
+}
+
+/// Leaves only the `defaults` among the inputs, which the format allows from IR 4 on.
+fn unlist_weights(model: &mut Model, defaults: &HashSet<String>) {
+    let weights: HashSet<_> = model.graph.initializers.iter().map(|it| &it.name).collect();
+    model.graph.inputs.retain(|it| !weights.contains(&it.name) || defaults.contains(&it.name));
+    model.ir_version = model.ir_version.max(4);
+}
+
 /// The model at the highest opset that is of use and keeps its meaning.
 pub fn with_useful_opset(
     model: &Model,
@@ -59,8 +77,7 @@ pub fn with_useful_opset(
                 notes.push(format!("The opset was raised from {current} to {opset}, which has {gain}."));
                 // From IR 4 on, a runtime could not treat them as constants.
                 if model.ir_version < 4 {
-                    let weights: HashSet<_> = model.graph.initializers.iter().map(|it| &it.name).collect();
-                    raised.graph.inputs.retain(|it| !weights.contains(&it.name) || defaults.contains(&it.name));
+                    unlist_weights(&mut raised, defaults);
                 }
                 return raised;
             }

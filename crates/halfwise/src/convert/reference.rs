@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use halfwise_amp::{Counterparts, Errors, Ranges, Sketches, sketch_error};
+use halfwise_amp::{Counterparts, Errors, Ranges, Sketches, float32_baseline, has_half_values, sketch_error};
 use halfwise_graph::{Model, Tensor};
+use halfwise_kernels::Cpu;
 
 use super::OutputCheck;
 use super::options::Reporter;
-use super::outputs::Tally;
+use super::outputs::{Tally, as_f64};
 use super::part::{checkable_values, without_operator};
 use super::run::{Failure, Mode, Pass, Runner};
 use super::spool::{Named, Spool};
@@ -16,8 +17,10 @@ use crate::Result;
 /// Each refusal costs a loading of the model, so later ones take the rest of their operator's nodes along.
 const SINGLE_REFUSALS: usize = 8;
 
-pub struct Reference {
-    pub runner: Runner,
+pub struct Reference<'a> {
+    pub runner: &'a Runner,
+    /// Whether it stands for a model with half-precision values.
+    pub is_widened: bool,
     /// The values that a candidate is held to: the outputs or, short of them, the last that can be computed.
     pub checked: Vec<String>,
     /// Why nodes could not be run.
@@ -43,6 +46,13 @@ impl Trial {
         self.outputs.iter().filter(|output| output.failure.is_some())
     }
 
+    /// The values that fail, or have an error above `goal`.
+    pub fn beyond(&self, goal: f64) -> impl Iterator<Item = &OutputCheck> {
+        self.outputs
+            .iter()
+            .filter(move |it| it.failure.is_some() || it.error.is_some_and(|error| error > goal))
+    }
+
     pub fn failed(&self) -> Vec<String> {
         self.failures().map(|output| output.name.clone()).collect()
     }
@@ -53,19 +63,24 @@ impl Trial {
     }
 }
 
-impl Reference {
-    /// Runs as much of `model` as the engine can. Only values that `is_wanted` are checked.
+impl<'a> Reference<'a> {
+    /// Runs as much of `model` as the engine can, in float32. Only values that `candidate` has too are checked.
     pub fn measure(
-        runner: Runner,
+        runner: &'a Runner,
         model: &Model,
-        is_wanted: &dyn Fn(&str) -> bool,
+        candidate: &Model,
         reporter: &mut Reporter,
     ) -> Result<Self, Failure> {
+        let unfit = |error| Failure::Engine(error, None);
+        let is_widened = has_half_values(model).map_err(unfit)?;
+        let widened = is_widened.then(|| float32_baseline(model.clone())).transpose().map_err(unfit)?;
+        let model = widened.as_ref().unwrap_or(model);
+        let shared: HashSet<_> = candidate.graph.definitions().collect();
         let (mut refused, mut refusals): (HashSet<_>, Vec<_>) = without_operator(model).into_iter().unzip();
         let mut attempts = 0;
         loop {
             let mut checked = checkable_values(&model.graph, &refused);
-            checked.retain(|name| is_wanted(name));
+            checked.retain(|name| shared.contains(name.as_str()));
             let mut results = Spool::new()?;
             let mut keep = |outputs: Named, sketches: Sketches| {
                 let sketches: Named =
@@ -74,7 +89,7 @@ impl Reference {
             };
             let pass = Pass { model, outputs: &checked, mode: Mode::Exact, stage: "measuring float32" };
             let failure = match runner.run(pass, reporter, &mut keep) {
-                Ok(ranges) => return Ok(Self { runner, checked, refusals, ranges, results }),
+                Ok(ranges) => return Ok(Self { runner, is_widened, checked, refusals, ranges, results }),
                 Err(failure) => failure,
             };
             match (failure.node_in(&model.graph).filter(|index| !refused.contains(index)), &failure) {
@@ -103,7 +118,7 @@ impl Reference {
     ) -> Result<Trial, Failure> {
         let mut results = self.results.replay()?;
         let mut tallies: Vec<_> = self.checked.iter().map(|_| Tally::default()).collect();
-        let mut errors = Errors::new();
+        let (mut errors, mut differing) = (Errors::new(), HashSet::new());
         let ranges = self.runner.run(pass, reporter, &mut |actual, sketches| {
             let (expected, originals) = (results.record()?, results.record()?);
             let [expected, actual] = [&expected, &actual].map(by_name);
@@ -111,6 +126,9 @@ impl Reference {
                 let [expected, actual] =
                     [&expected, &actual].map(|it| it.get(name).map_or(&[][..], Vec::as_slice));
                 tally.add(&self.runner.cpu, expected, actual);
+                if !tally.has_compared() && !are_alike(&self.runner.cpu, expected, actual) {
+                    differing.insert(name);
+                }
             }
             let originals: HashMap<_, _> = originals.into_iter().collect();
             for (name, sketch) in sketches {
@@ -126,10 +144,20 @@ impl Reference {
             Ok(())
         })?;
         let has_compared = tallies.iter().any(Tally::has_compared);
-        let outputs =
-            self.checked.iter().zip(tallies).map(|(name, tally)| tally.verdict(name, tolerance)).collect();
+        let verdict = |(name, tally): (&String, Tally)| {
+            let check = tally.verdict(name, tolerance);
+            // A value with no finite element, such as a full mask, is measured too if every element matches.
+            OutputCheck { error: check.error.or((!differing.contains(name)).then_some(0.0)), ..check }
+        };
+        let outputs = self.checked.iter().zip(tallies).map(verdict).collect();
         Ok(Trial { outputs, has_compared, ranges, errors })
     }
+}
+
+/// Whether the elements are equal, or NaN in the same places.
+fn are_alike(cpu: &Cpu, expected: &[&Tensor], actual: &[&Tensor]) -> bool {
+    let mut pairs = expected.iter().zip(actual).flat_map(|(a, b)| as_f64(cpu, a).zip(as_f64(cpu, b)));
+    pairs.all(|(a, b)| a == b || a.is_nan() && b.is_nan())
 }
 
 fn by_name(tensors: &Named) -> HashMap<&String, Vec<&Tensor>> {

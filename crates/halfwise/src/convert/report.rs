@@ -24,6 +24,8 @@ pub struct Report {
     pub tolerance: f64,
     /// The number of samples that were run.
     pub samples: usize,
+    /// What the errors were measured against, if samples were run.
+    pub reference: Option<Baseline>,
     /// The size of the source, or of the reference.
     pub before: Size,
     /// The size of the converted model, or of the candidate.
@@ -42,6 +44,9 @@ pub struct Report {
     #[doc(hidden)]
     #[serde(skip)]
     pub files: FilesInUse,
+    /// What the model that was measured is called, and then the one that it was measured against.
+    #[serde(skip)]
+    pub(crate) sides: [&'static str; 2],
 }
 
 impl Report {
@@ -58,7 +63,7 @@ impl Report {
 pub enum Status {
     /// Every output was computed, and is within the tolerance.
     Verified,
-    /// Some nodes cannot be run here, or an output has no finite value. The rest is within the tolerance.
+    /// Some nodes cannot be run here, or an output has no value to compare with. The rest is within the tolerance.
     PartlyVerified,
     /// There were no samples, no node could be run, or there was no finite value to compare with.
     Unverified,
@@ -75,6 +80,17 @@ impl fmt::Display for Status {
             Self::ToleranceMissed => "tolerance missed",
         })
     }
+}
+
+/// What a model was measured against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Baseline {
+    /// The source, or the reference of a comparison, as it is. It has no half-precision values.
+    Original,
+    /// That model widened to float32, because it is already in half precision, in whole or in part.
+    Widened,
 }
 
 /// The size of a model.

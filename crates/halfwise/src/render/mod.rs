@@ -5,7 +5,7 @@ mod page;
 mod save;
 mod text;
 
-use crate::{OutputCheck, Report};
+use crate::{Baseline, OutputCheck, Report};
 
 /// Such as `102.0 MB → 51.1 MB (50%)`.
 fn weights(report: &Report) -> String {
@@ -22,6 +22,15 @@ fn basis(report: &Report) -> String {
         1 => format!("1 sample, tolerance {:.1e}", report.tolerance),
         samples => format!("{samples} samples, tolerance {:.1e}", report.tolerance),
     }
+}
+
+/// What was compared with what, if anything was.
+fn compared(report: &Report) -> Option<String> {
+    let [measured, original] = report.sides;
+    report.reference.map(|reference| match reference {
+        Baseline::Original => format!("the {measured} with the float32 {original}"),
+        Baseline::Widened => format!("the {measured} with the half-precision {original}, widened to float32"),
+    })
 }
 
 /// Words that follow an output's name.

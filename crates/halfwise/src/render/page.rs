@@ -5,7 +5,7 @@ use minijinja::value::Serde;
 use serde_json::{Value as Json, json};
 
 use super::chart::{HEIGHT, Scale, WIDTH, rounded};
-use super::{basis, outcome, weights};
+use super::{basis, compared, outcome, weights};
 use crate::{DType, Escaped, Layer, Range, Report, Status, bf16, f16};
 
 impl Report {
@@ -54,6 +54,7 @@ impl<'a> Page<'a> {
             "status": report.status.to_string(),
             "fails": report.status == Status::ToleranceMissed,
             "basis": basis(report),
+            "compared": compared(report),
             "half": report.half.to_string(),
             "weights": weights(report),
             "casts": report.casts,

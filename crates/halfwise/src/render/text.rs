@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{basis, outcome, weights};
+use super::{basis, compared, outcome, weights};
 use crate::{Escaped, Layer, Report};
 
 /// A line for each node kept in float32, and then the summary, where a long list cannot scroll it
@@ -20,6 +20,7 @@ impl fmt::Display for Report {
             format!("{in_half} of {} in {}, with {} casts", self.layers.len(), self.half, self.casts),
         ));
         lines.push(("weights", weights(self)));
+        lines.extend(compared(self).map(|text| ("compared", text)));
         lines.extend(
             self.outputs.iter().map(|output| ("output", format!("\"{}\" {}", output.name, outcome(output)))),
         );
