@@ -3,6 +3,7 @@
 mod chart;
 mod page;
 mod save;
+mod screen;
 mod text;
 
 use crate::{Baseline, OutputCheck, Report};
