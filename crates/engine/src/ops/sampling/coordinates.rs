@@ -3,11 +3,9 @@
 use halfwise_kernels::resample::{Tap, Taps};
 
 use super::cubic;
+use super::fraction::Fraction;
 use crate::Result;
 use crate::operator::Loader;
-
-/// Up to this length float32 tells positions apart, halves included.
-const FLOAT32_LEN: usize = 1 << 22;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -52,9 +50,29 @@ pub struct Interpolation {
 pub struct Stretch {
     pub input: usize,
     pub output: usize,
-    pub scale: f64,
+    pub scale: Fraction,
     /// The part of the input that is cropped, as shares of its length.
-    pub roi: [f64; 2],
+    pub roi: [Fraction; 2],
+}
+
+impl Stretch {
+    pub fn changes(&self) -> bool {
+        self.input != self.output || self.scale.value() != 1.0 || self.roi.map(Fraction::value) != [0.0, 1.0]
+    }
+
+    /// Where a crop looks for an output, as a share of the input's length, unless that is outside it.
+    fn cropped_share(&self, index: usize) -> Option<Fraction> {
+        let [start, end] = self.roi;
+        let (x, steps) = if self.output == 1 { (1.0, 2.0) } else { (index as f64, (self.output - 1) as f64) };
+        let top = start.top * end.bottom * (steps - x) + end.top * start.bottom * x;
+        let share = Fraction::new(top, start.bottom * end.bottom * steps);
+        // Every share of a single pixel is that pixel.
+        if self.input == 1 {
+            Some(Fraction::ZERO)
+        } else {
+            (0.0..=1.0).contains(&share.value()).then_some(share)
+        }
+    }
 }
 
 impl Interpolation {
@@ -106,42 +124,41 @@ impl Interpolation {
 
     /// The output positions that fall outside the input, and so take the extrapolation value.
     pub fn outside(&self, stretch: Stretch) -> Vec<usize> {
-        let inside = 0.0..=(stretch.input - 1) as f64;
         let candidates = 0..if self.crops() { stretch.output } else { 0 };
-        candidates.filter(|&index| !inside.contains(&self.position(stretch, index))).collect()
+        candidates.filter(|&index| stretch.cropped_share(index).is_none()).collect()
     }
 
     pub fn taps(&self, stretch: Stretch) -> Taps {
         let mut taps = Taps::default();
         for position in (0..stretch.output).map(|index| self.position(stretch, index)) {
-            // Only a crop can look far outside, and what it finds there is replaced.
-            let position = if self.crops() { position.max(0.0).min(stretch.input as f64) } else { position };
             match self.mode {
-                Mode::Nearest => taps.push([(self.nearest(stretch, position), 1.0)]),
+                Mode::Nearest => taps.push([(self.nearest(stretch, position.value()), 1.0)]),
                 Mode::Linear | Mode::Cubic => taps.push(self.neighbours(stretch, position)),
             }
         }
         taps
     }
 
-    fn position(&self, Stretch { input, output, scale, roi }: Stretch, index: usize) -> f64 {
-        // Which pixel is nearest can turn on the last bit, and other engines work in float32.
-        let in_float32 = self.mode == Mode::Nearest && input.max(output) <= FLOAT32_LEN;
-        let round = |value: f64| if in_float32 { f64::from(value as f32) } else { value };
-        let (x, last, scale) = (index as f64, (input - 1) as f64, round(scale));
-        let centre = round((x + 0.5) / scale);
+    /// ONNX's formulas, each over one denominator: which pixel is nearest can turn on the last bit.
+    fn position(&self, stretch: Stretch, index: usize) -> Fraction {
+        let Stretch { input, output, scale: Fraction { top, bottom }, .. } = stretch;
+        let x = index as f64;
+        // Lengths in the input are counted in units of `1 / (2 * top)` pixels.
+        let (centre, half_pixel) = ((2.0 * x + 1.0) * bottom, top);
+        let in_units = |length| Fraction::new(length, 2.0 * top);
         match self.transform {
-            Transform::PytorchHalfPixel | Transform::AlignCorners if output == 1 => 0.0,
-            Transform::HalfPixel | Transform::PytorchHalfPixel => centre - 0.5,
+            Transform::PytorchHalfPixel | Transform::AlignCorners if output == 1 => Fraction::ZERO,
+            Transform::HalfPixel | Transform::PytorchHalfPixel => in_units(centre - half_pixel),
             Transform::HalfPixelSymmetric => {
-                round((input as f64 - output as f64 / scale) / 2.0 + centre) - 0.5
+                let offset = input as f64 * top - output as f64 * bottom;
+                in_units(offset + centre - half_pixel)
             }
-            Transform::TfHalfPixelForNearest => centre,
-            Transform::AlignCorners => x * last / (output - 1) as f64,
-            Transform::Asymmetric => round(x / scale),
+            Transform::TfHalfPixelForNearest => in_units(centre),
+            Transform::AlignCorners => Fraction::new(x, (output - 1) as f64).times(input - 1),
+            Transform::Asymmetric => Fraction::new(x * bottom, top),
+            // What is read for a position outside is replaced.
             Transform::CropAndResize => {
-                let share = if output == 1 { 0.5 } else { x / (output - 1) as f64 };
-                round((roi[0] * (1.0 - share) + roi[1] * share) * last)
+                stretch.cropped_share(index).unwrap_or(Fraction::ZERO).times(input - 1)
             }
         }
     }
@@ -150,7 +167,7 @@ impl Interpolation {
         let rounded = match self.rounding {
             Rounding::HalfDown => (position - 0.5).ceil(),
             Rounding::HalfUp => (position + 0.5).floor(),
-            Rounding::Legacy if stretch.scale < 1.0 => position.ceil(),
+            Rounding::Legacy if stretch.scale.value() < 1.0 => position.ceil(),
             Rounding::Floor | Rounding::Legacy => position.floor(),
             Rounding::Ceil => position.ceil(),
         };
@@ -158,12 +175,16 @@ impl Interpolation {
     }
 
     /// The pixels under the filter, with those beyond an edge standing for the edge.
-    fn neighbours(&self, stretch: Stretch, position: f64) -> Vec<Tap> {
-        let squeeze = if self.antialias { stretch.scale.min(1.0) } else { 1.0 };
-        let reach = if self.mode == Mode::Cubic { 2.0 } else { 1.0 } / squeeze;
+    fn neighbours(&self, stretch: Stretch, position: Fraction) -> Vec<Tap> {
+        let squeeze =
+            if self.antialias && stretch.scale.value() < 1.0 { stretch.scale } else { Fraction::ONE };
+        let reach = if self.mode == Mode::Cubic { 2.0 } else { 1.0 } / squeeze.value();
         let (mut taps, last) = (Vec::<Tap>::new(), stretch.input as i64 - 1);
-        for pixel in (position - reach).ceil() as i64..=(position + reach).floor() as i64 {
-            let (distance, index) = ((pixel as f64 - position) * squeeze, pixel.clamp(0, last) as usize);
+        for pixel in (position.value() - reach).ceil() as i64..=(position.value() + reach).floor() as i64 {
+            // Dividing last leaves no weight on a pixel at a zero of the filter, so an infinity there is not read.
+            let offset = pixel as f64 * position.bottom - position.top;
+            let distance = offset * squeeze.top / (position.bottom * squeeze.bottom);
+            let index = pixel.clamp(0, last) as usize;
             let weight = match self.mode {
                 _ if self.exclude_outside && index as i64 != pixel => 0.0,
                 Mode::Cubic => cubic(distance, self.cubic_slope),

@@ -1,6 +1,7 @@
 //! Operators that read an image between its pixels.
 
 mod coordinates;
+mod fraction;
 pub mod grid;
 pub mod resize;
 pub mod roi;

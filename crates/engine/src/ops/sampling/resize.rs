@@ -1,19 +1,22 @@
 //! Resize and Upsample.
 
+use std::cmp::Ordering;
+
 use halfwise_graph::{Tensor, limits};
 use halfwise_kernels::resample::Separable;
 use halfwise_kernels::{Slice, SliceMut, cast, with_bits};
 
 use super::as_floats;
 use super::coordinates::{Interpolation, Stretch};
+use super::fraction::Fraction;
 use crate::Result;
 use crate::operator::{Loader, Operator, Planned, Setting, Site, distinct_axes};
 
 /// Each position along a resized axis takes a row in a table, so a mistaken size must not get that far.
 const MAX_LEN: usize = 1 << 24;
 
-/// How the sizes that are asked for become one scale, if they do.
-type AspectPolicy = Option<fn(f64, f64) -> f64>;
+/// If the sizes that are asked for become one scale: how that compares with the other axes' scales.
+type AspectPolicy = Option<Ordering>;
 
 struct Resizing {
     interpolation: Interpolation,
@@ -43,7 +46,7 @@ pub fn resize(node: &mut Loader) -> Result<Operator> {
         return upsample(node);
     }
     let policies: [(_, AspectPolicy); 3] =
-        [("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))];
+        [("stretch", None), ("not_larger", Some(Ordering::Less)), ("not_smaller", Some(Ordering::Greater))];
     let resizing = Resizing {
         interpolation: Interpolation::read(node)?,
         axes: node.ints("axes")?,
@@ -60,19 +63,18 @@ impl Resizing {
     fn plan(&self, site: &Site) -> Result<Planned> {
         let (input, stretches) = (site.input(0), self.stretches(site)?);
         let shape: Vec<usize> = stretches.iter().map(|stretch| stretch.output).collect();
-        let changes = |it: &Stretch| it.input != it.output || it.scale != 1.0 || it.roi != [0.0, 1.0];
-        if !stretches.iter().any(changes) {
+        if !stretches.iter().any(Stretch::changes) {
             return Ok(Planned::alias(&shape).in_layout(input.layout, [0]));
         }
         if shape.contains(&0) {
             return Ok(Planned::known(Tensor::zeros(input.dtype, &shape)?));
         }
-        let fits = stretches.iter().all(|it| !changes(it) || it.output <= MAX_LEN);
+        let fits = stretches.iter().all(|it| !it.changes() || it.output <= MAX_LEN);
         ensure!(fits && input.len() > 0, "the input {:?} cannot be resized to {shape:?}", input.shape);
         limits::tensor_bytes(input.dtype, &shape)?;
 
         let stored = input.layout.arrange(&stretches);
-        let tables = stored.iter().map(|it| (it.input, changes(it).then(|| self.interpolation.taps(*it))));
+        let tables = stored.iter().map(|it| (it.input, it.changes().then(|| self.interpolation.taps(*it))));
         let separable = Separable::new(tables.collect());
         let outside: Vec<_> = stored.iter().map(|it| (it.output, self.interpolation.outside(*it))).collect();
         let mut extrapolation = Tensor::zeros(input.dtype, &[])?;
@@ -110,33 +112,48 @@ impl Resizing {
         ensure!(roi.len() == 2 * axes.len(), "roi {roi:?} must have {} values", 2 * axes.len());
         let mut stretches: Vec<Stretch> = shape
             .iter()
-            .map(|&len| Stretch { input: len, output: len, scale: 1.0, roi: [0.0, 1.0] })
+            .map(|&len| Stretch {
+                input: len,
+                output: len,
+                scale: Fraction::ONE,
+                roi: [Fraction::ZERO, Fraction::ONE],
+            })
             .collect();
         for (index, (&axis, (output, scale))) in axes.iter().zip(resized).enumerate() {
-            let roi = [roi[index], roi[axes.len() + index]];
+            let roi = [roi[index], roi[axes.len() + index]].map(Fraction::meant_by);
             stretches[axis] = Stretch { input: shape[axis], output, scale, roi };
         }
         Ok(stretches)
     }
 
     /// Each axis's new length and scale.
-    fn by_sizes(&self, lens: &[usize], sizes: &[i64]) -> Result<Vec<(usize, f64)>> {
+    fn by_sizes(&self, lens: &[usize], sizes: &[i64]) -> Result<Vec<(usize, Fraction)>> {
         ensure!(
             sizes.len() == lens.len() && sizes.iter().all(|&size| size >= 0),
             "sizes {sizes:?} must be {} values that are not negative",
             lens.len()
         );
-        let scale = |len: usize, size: i64| if len as i64 == size { 1.0 } else { size as f64 / len as f64 };
+        let scale = |len: usize, size: i64| match len as i64 == size {
+            true => Fraction::ONE,
+            false => Fraction::new(size as f64, len as f64),
+        };
         let resized = lens.iter().zip(sizes).map(|(&len, &size)| (size as usize, scale(len, size)));
-        Ok(match self.aspect.and_then(|choose| resized.clone().map(|(_, scale)| scale).reduce(choose)) {
-            Some(scale) => lens.iter().map(|&len| ((scale * len as f64).round() as usize, scale)).collect(),
+        let common = |wanted| {
+            let choose =
+                |a: Fraction, b: Fraction| if a.value().total_cmp(&b.value()) == wanted { a } else { b };
+            resized.clone().map(|(_, scale)| scale).reduce(choose)
+        };
+        Ok(match self.aspect.and_then(common) {
+            Some(scale) => {
+                lens.iter().map(|&len| (scale.times(len).value().round() as usize, scale)).collect()
+            }
             None => resized.collect(),
         })
     }
 }
 
 /// Each axis's new length and scale.
-fn by_scales(lens: &[usize], scales: &[f32]) -> Result<Vec<(usize, f64)>> {
+fn by_scales(lens: &[usize], scales: &[f32]) -> Result<Vec<(usize, Fraction)>> {
     ensure!(
         scales.len() == lens.len() && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()),
         "scales {scales:?} must be {} positive values",
@@ -144,10 +161,15 @@ fn by_scales(lens: &[usize], scales: &[f32]) -> Result<Vec<(usize, f64)>> {
     );
     // Rounding the product to float32 makes 10 × 0.7 the 7 that was meant, although 0.7 is stored short.
     let resized = |len: usize, scale: f64| match len as f64 * scale {
-        product if product < f64::from(1 << f32::MANTISSA_DIGITS) => (product as f32 as usize, scale),
-        product => (product as usize, scale),
+        product if product < f64::from(1 << f32::MANTISSA_DIGITS) => product as f32 as usize,
+        product => product as usize,
     };
-    Ok(lens.iter().zip(scales).map(|(&len, &scale)| resized(len, scale.into())).collect())
+    let scales = scales.iter().map(|&scale| f64::from(scale));
+    Ok(lens
+        .iter()
+        .zip(scales)
+        .map(|(&len, scale)| (resized(len, scale), Fraction::meant_by(scale)))
+        .collect())
 }
 
 /// Overwrites the listed positions of each axis, given with its length in the order of memory.
