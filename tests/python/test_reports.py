@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -122,6 +123,18 @@ def test_a_report_survives_pickling_as_a_process_pool_needs(files):
     assert (files / "copy.html").read_text() == (files / "report.html").read_text()
     with pytest.raises(FileNotFoundError, match="nowhere"):
         copy.save_html(files / "nowhere" / "report.html")
+
+
+def test_a_report_that_version_0_1_0_pickled_opens_whole(files):
+    """The bytes are that version's error for the example model with `force_half="*"`."""
+    pickled = Path(__file__).parent / "fixtures" / "tolerance_error_0.1.0.pickle"
+    report = pickle.loads(pickled.read_bytes()).report
+    assert (report.status, report.reference, report.culprit.name) == ("tolerance_missed", None, "energy")
+    assert (len(report.layers), report.to_dict()["casts"], len(str(report).splitlines())) == (7, 2, 5)
+    pickle.loads(pickle.dumps(report)).save_html(files / "page.html")
+    assert "energy" in Page(files / "page.html").text
+    with pytest.raises(ValueError, match="it is an ONNX model"):
+        report.save_html(files / "wide.onnx")
 
 
 @pytest.mark.parametrize("x", [np.zeros((0, 32), np.float32), np.full((4, 32), np.inf, np.float32)])

@@ -50,7 +50,6 @@ ALIASES = {
     "absolute": os.path.abspath,
     "up and down": "sub/../{}".format,
     "linked folder": "here/here/{}".format,
-    "trailing slash": "{}/".format,
     "symbolic link": linked(os.symlink),
     "hard link": linked(os.link),
 }
@@ -87,7 +86,7 @@ def test_python_refuses_before_it_reads_a_sample(name, alias):
 def test_a_source_that_is_a_link_is_protected_at_both_ends():
     Path("link.onnx").symlink_to("a.onnx")
     before = contents()
-    for target in ["link.onnx", "link.onnx/", "a.onnx"]:
+    for target in ["link.onnx", "link.onnx/", "a.onnx", "a.onnx/", "a.weights/."]:
         with pytest.raises((ValueError, NotADirectoryError), match="cannot write"):
             halfwise.convert("link.onnx", target)
     assert contents() == before
@@ -151,7 +150,7 @@ def test_only_a_file_is_replaced():
     ("line", "file"),
     [
         ("convert whole.onnx -o old", "old"),
-        ("convert a.onnx -o old", "old: its data file old.data"),
+        ("convert a.onnx -o old", 'old: its data file old.data: tensor "w"'),
         ("convert tiny.onnx -o sub/new --report old", "old"),
         ("run a.onnx x.npz -o old", "old"),
     ],
@@ -168,4 +167,4 @@ def test_a_failed_write_is_named_and_leaves_the_old_file(line, file):
         text=True,
     )
     assert (done.returncode, contents()) == (2, before)
-    assert f"error: cannot write {file}: File too large" in done.stderr
+    assert done.stderr.startswith(f"error: cannot write {file}: File too large")

@@ -1,7 +1,7 @@
 //! NumPy's `.npy` and `.npz` files.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use zip::write::SimpleFileOptions;
@@ -76,12 +76,13 @@ pub fn write_npz<'a>(
     let path = path.as_ref();
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     let written = write_atomically(path, |file| {
-        let mut archive = ZipWriter::new(BufWriter::new(file));
+        // It is built in memory, because after a failed write the library prints to standard error.
+        let mut archive = ZipWriter::new(io::Cursor::new(Vec::new()));
         for (name, tensor) in tensors {
             archive.start_file(format!("{name}.npy"), options)?;
             write_array(&mut archive, tensor)?;
         }
-        archive.finish()?.flush()
+        file.write_all(archive.finish()?.get_ref())
     });
     written.map_err(|error| write_failure(path, &error))
 }
