@@ -27,9 +27,10 @@ def floats(*values):
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("mode", MODES, ids=str)
 def test_resize(transform, mode):
+    # ONNX Runtime rounds positions, so ties are left to test_resize_exactly.py.
     targets = [
         ("_ target", floats(1, 1, 2, 3)),
-        ("_ target", floats(1, 1, 0.7, 1.6)),
+        ("_ target", floats(1, 1, 0.7, 1.7)),
         ("_ _ target", np.array([2, 9, 23, 4])),
         ("_ _ target", np.array([2, 9, 1, 18])),
     ]
