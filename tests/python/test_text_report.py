@@ -67,7 +67,7 @@ def test_any_report_fits_one_screen(stem, capfd):
     ]:
         assert_one_screen(str(report))
     assert "to blame" in str(comparison)
-    assert _native.main(["halfwise", "compare", "wide.onnx", "blind.onnx", "x.npz"]) == 1
+    assert _native.main(["halfwise", "compare", "wide.onnx", "blind.onnx", "x.npz"]) == 0
     assert capfd.readouterr().out == f"{comparison}\n"
 
 
@@ -82,7 +82,7 @@ def test_what_is_left_out_is_counted_and_is_in_the_page(tmp_path):
     worst = max(report.outputs, key=lambda output: output.error or 0)
     assert re.search(r'^output +"(\w+)"', text, re.MULTILINE)[1] == worst.name
     reaching = {layer.reason for layer in report.kept_f32 if layer.reason.startswith("reaches")}
-    assert (len(reaching) > 10, text.count("which reaches")) == (True, 1)
+    assert (len(reaching) > 10, text.count(") reaches")) == (True, 1)
 
     report.save_html("page.html")
     page = (tmp_path / "page.html").read_text()

@@ -71,7 +71,7 @@ impl Report {
             let (example, reason) = (node(&first.name, &first.op_type), reason(first));
             let text = match count {
                 1 => format!("{example} {reason}"),
-                _ => format!("{count} nodes like {example}, which {reason}"),
+                _ => format!("{count} nodes, for example: {example} {reason}"),
             };
             Entry { count, ..Entry::new("float32", &text) }
         };
