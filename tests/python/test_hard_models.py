@@ -42,6 +42,20 @@ def test_a_hard_model_converts_to_bfloat16(name, tmp_path):
     assert_close(session(str(source), optimise=False).run(None, unseen), actual, 8e-2)
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_a_hard_model_goes_from_float16_to_bfloat16(name, tmp_path):
+    source, calibration, unseen = build(name, tmp_path)
+    first, second = tmp_path / "f16.onnx", tmp_path / "bf16.onnx"
+    halfwise.convert(source, first, calibration)
+    report = halfwise.convert(first, second, calibration, to="bf16")
+    assert (report.status, report.reference) == ("verified", "widened")
+    onnx.checker.check_model(second, full_check=True)
+    assert "float16" not in {layer.dtype for layer in report.layers}
+    assert weight_bytes(onnx.load(second)) <= 0.65 * weight_bytes(onnx.load(source))
+    actual = halfwise.Session(second, precision="exact").run(None, unseen)
+    assert_close(session(str(source), optimise=False).run(None, unseen), actual, 8e-2)
+
+
 def random_step(net, values, depth):
     """Add a few nodes that make a matrix from earlier ones, at any scale."""
     rng = net.rng

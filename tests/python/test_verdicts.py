@@ -109,7 +109,10 @@ def test_a_half_source_that_overflows_is_blamed_and_repaired():
 def test_an_output_that_overflows_its_own_type_is_no_reference():
     feeds = {"x": np.full(8, 300, np.float16)}
     proto = model([node("Mul", "x x")], feeds)
+    proto.graph.output[0].type.CopyFrom(proto.graph.input[0].type)
     assert halfwise.compare(proto, proto, feeds).culprit.fault == "overflows"
+    with pytest.raises(halfwise.ToleranceError, match="with the source's half-precision outputs"):
+        halfwise.convert(proto, "new.onnx", feeds)
 
 
 def test_a_half_node_can_be_asked_back_to_float32():
@@ -128,7 +131,7 @@ def test_an_unknown_operator_in_a_half_source_keeps_its_types(to):
     types = {it.name: it.type.tensor_type.elem_type for it in graph.value_info}
     types |= {it.name: it.data_type for it in graph.initializer}
     (mystery,) = (it for it in graph.node if it.domain)
-    assert {types[name] for name in [*mystery.input, *mystery.output]} == {TensorProto.FLOAT16}
+    assert {types[name] for name in mystery.input} == {TensorProto.FLOAT16}
 
 
 @pytest.mark.parametrize(

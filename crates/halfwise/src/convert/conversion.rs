@@ -53,7 +53,7 @@ fn plan_and_write(source: &Model, target: &Path, mut options: ConvertOptions) ->
         Job { source, before: &before, options: &options, tolerance, cpu: &cpu, runner: runner.as_ref() };
     let Attempt { converted, report, failure, .. } = best_attempt(&job, &mut reporter)?;
     let mut report = Report { files, ..report };
-    if let Some(cause) = rejection(&report, failure, &options) {
+    if let Some(cause) = rejection(&report, failure, &job) {
         let mut error = Error::new(ErrorKind::Tolerance, format!("{cause}; nothing was written"));
         error.report = Some(Box::new(report));
         return Err(error);
@@ -106,15 +106,20 @@ fn best_attempt(job: &Job, reporter: &mut Reporter) -> Result<Attempt> {
 }
 
 /// Why the result must not be written, if it must not.
-fn rejection(report: &Report, failure: Option<String>, options: &ConvertOptions) -> Option<String> {
+fn rejection(report: &Report, failure: Option<String>, job: &Job) -> Option<String> {
+    let Job { options, before, .. } = job;
     let Some(failure) = failure else {
         let cause = if report.samples == 0 { "there are no samples" } else { "the report's notes say why" };
         return (options.require_verified && report.status != Status::Verified)
             .then(|| format!("a verified result is required, but it is {}: {cause}", report.status));
     };
+    let mut output_types = before.stored.graph.outputs.iter().filter_map(|output| output.ty?.dtype());
     let limit = match (options.force_half.is_empty(), options.half_io) {
         (false, _) => format!("with the nodes that are forced to {}", report.half),
         (true, true) => format!("with {} inputs and outputs", report.half),
+        (true, false) if output_types.any(|it| it.is_half()) => {
+            "with the source's half-precision outputs".into()
+        }
         (true, false) => format!("with even one product in {}", report.half),
     };
     Some(format!("the tolerance cannot be met {limit}: {failure}"))
