@@ -8,7 +8,7 @@ use halfwise::data::PhotoOptions;
 use halfwise::{Accumulate, DType, Device, Guard, Precision, Session, SessionBuilder};
 
 const MODEL_HELP: &str = "An .onnx file, a folder with timm's config.json and model.safetensors, \
-                          hf:OWNER/REPO or hf:OWNER/REPO/PATH.onnx";
+                          hf:OWNER/REPO[@REVISION] or hf:OWNER/REPO[@REVISION]/PATH.onnx";
 const INPUT_HELP: &str = "An image, a .npy file, a .npz file keyed by input name, or a folder of them";
 
 /// Half precision for neural networks that is safe and really faster

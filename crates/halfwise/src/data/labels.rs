@@ -7,7 +7,7 @@ use halfwise_graph::map_file;
 use serde::Deserialize;
 
 use crate::files::{decode_text, read_text};
-use crate::model::Repository;
+use crate::model::{Contents, Repository};
 use crate::{Error, Model, Result};
 
 pub(crate) const IMAGENET_CLASSES: usize = 1000;
@@ -38,11 +38,15 @@ pub fn labels(model: &Model, classes: usize) -> Result<Option<Vec<String>>> {
 }
 
 fn imagenet_labels(may_download: bool) -> Result<Option<Vec<String>>> {
-    let repository = Repository::new("microsoft/resnet-50")?;
-    if !may_download && !repository.path("config.json").is_file() {
-        return Ok(None);
-    }
-    let path = repository.fetch("config.json", &mut |_| (), &|file| id2label(&file).map(drop))?;
+    const FILE: &str = "config.json";
+    let repository = Repository::new("microsoft/resnet-50", None)?;
+    let contents = Contents::File(FILE, |file| id2label(&file).map(drop));
+    let folder = if may_download {
+        Some(repository.fetch(contents, &mut |_| ())?)
+    } else {
+        repository.cached(contents)
+    };
+    let Some(path) = folder.map(|folder| folder.join(FILE)) else { return Ok(None) };
     id2label(&map_file(&path)?).map(Some).map_err(|cause| Error::wrong_value(cause).context(path.display()))
 }
 

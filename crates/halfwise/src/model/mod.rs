@@ -15,7 +15,7 @@ pub use builder::ModelBuilder;
 use halfwise_graph::{self as graph, limits};
 use halfwise_kernels::halt;
 pub use hub::Download;
-pub(crate) use hub::Repository;
+pub(crate) use hub::{Contents, Repository};
 use source::{Source, Stamp};
 pub use summary::Summary;
 pub(crate) use timm::Config;
@@ -48,7 +48,8 @@ impl Model {
     /// - `hf:OWNER/REPO`, such a folder on the Hugging Face hub;
     /// - `hf:OWNER/REPO/PATH.onnx`, an ONNX file there.
     ///
-    /// Only `hf:` uses the network, and only for files that are not yet cached.
+    /// `@REVISION` after `REPO` names a branch, a tag or a commit. Only `hf:` uses the network: for files
+    /// that are not yet cached, and to ask where a named branch or tag is now.
     pub fn open(name: impl AsRef<Path>) -> Result<Self> {
         Self::builder().open(name)
     }

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use halfwise_graph::{self as graph, Bytes, map_file, onnx};
 
-use super::hub::{Download, Repository};
+use super::hub::{self, Download};
 use super::timm::{self, CONFIG_FILE, Config, WEIGHTS_FILE};
 use crate::{Error, Result};
 
@@ -41,18 +41,7 @@ impl Source {
 
     /// `name` is what follows `hf:`.
     pub fn download(name: &str, progress: &mut dyn FnMut(Download)) -> Result<Self> {
-        let parts: Vec<_> = name.trim_end_matches('/').splitn(3, '/').collect();
-        let path = match parts[..] {
-            [_, _] => download_timm(&Repository::new(&parts.join("/"))?, progress)?,
-            [_, _, file] if file.to_lowercase().ends_with(".onnx") => {
-                download_onnx(&Repository::new(&parts[..2].join("/"))?, file, progress)?
-            }
-            _ => {
-                let forms = "hf:OWNER/REPO or hf:OWNER/REPO/PATH.onnx";
-                return Err(Error::wrong_value(format!("hf:{name} is not of the form {forms}")));
-            }
-        };
-        Self::local(&path)
+        Self::local(&hub::download(name, progress)?)
     }
 
     pub fn read(&self) -> Result<graph::Model> {
@@ -88,28 +77,6 @@ impl Source {
         };
         Ok(files.into_iter().map(|path| Stamp { state: Stamp::state(&path), path }).collect())
     }
-}
-
-fn download_timm(repository: &Repository, progress: &mut dyn FnMut(Download)) -> Result<PathBuf> {
-    let config = repository.fetch(CONFIG_FILE, progress, &timm::check_config)?;
-    // An architecture that will be refused is not worth its weights.
-    Config::read(&config)?;
-    repository.fetch(WEIGHTS_FILE, progress, &timm::check_weights)?;
-    Ok(repository.path(""))
-}
-
-fn download_onnx(repository: &Repository, file: &str, progress: &mut dyn FnMut(Download)) -> Result<PathBuf> {
-    let is_model = |bytes| onnx::external_files(&bytes).map(drop).map_err(|error| error.to_string());
-    let path = repository.fetch(file, progress, &is_model)?;
-    let folder = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
-    for (data, needed) in external_files(&path)? {
-        let is_whole = |bytes: Bytes| match bytes.len() as u64 {
-            len if len < needed => Err(format!("it has {len} bytes, but the model needs {needed}")),
-            _ => Ok(()),
-        };
-        repository.fetch(&format!("{folder}{}", data.trim_start_matches("./")), progress, &is_whole)?;
-    }
-    Ok(path)
 }
 
 fn external_files(model: &Path) -> Result<BTreeMap<String, u64>> {

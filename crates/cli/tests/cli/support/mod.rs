@@ -1,5 +1,7 @@
 //! A scratch folder to run the command in, and small files to give it.
 
+pub mod hub;
+pub mod proxy;
 pub mod server;
 pub mod timm;
 
@@ -57,7 +59,9 @@ impl Sandbox {
         let mut command = Command::new(env!("CARGO_BIN_EXE_halfwise"));
         for (name, _) in std::env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
-            if upper.starts_with("HF_") || upper.ends_with("_PROXY") {
+            if ["HF_", "HUGGING", "TRANSFORMERS_", "XDG_"].iter().any(|it| upper.starts_with(it))
+                || upper.ends_with("_PROXY")
+            {
                 command.env_remove(name);
             }
         }
