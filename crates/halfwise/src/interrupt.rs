@@ -6,8 +6,9 @@ use halfwise_kernels::halt;
 ///
 /// They call `should_stop` on this thread, between pieces of work that mostly take microseconds to
 /// milliseconds, so it must be quick. Once it says yes, though it may be asked again, they fail with
-/// [`Interrupted`](crate::ErrorKind::Interrupted). No file is left half written, and a session stays
-/// usable. Stopping unwinds the stack inside halfwise, so it needs Cargo's default `panic = "unwind"`.
+/// [`Interrupted`](crate::ErrorKind::Interrupted). No file is left half written under its own name, and
+/// a session stays usable. Stopping unwinds the stack inside halfwise, so it needs Cargo's default
+/// `panic = "unwind"`.
 ///
 /// ```
 /// use std::time::{Duration, Instant};

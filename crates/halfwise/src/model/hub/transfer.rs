@@ -160,3 +160,18 @@ fn erase(file: &mut File) -> Result<()> {
 fn unwritable(error: io::Error) -> Error {
     Error::new(ErrorKind::Io(error.kind()), format!("cannot write to the cache: {error}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn progress_starts_at_zero_and_grows_through_a_resume_and_a_restart() {
+        let mut reports = Vec::new();
+        let mut meter = Meter { progress: &mut |it| reports.push(it.received), file: "a", furthest: None };
+        for received in [40, 50, 50, 0, 30, 60] {
+            meter.report(received, Some(60));
+        }
+        assert_eq!(reports, [0, 40, 50, 60]);
+    }
+}
