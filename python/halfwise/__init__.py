@@ -8,6 +8,8 @@ from halfwise._errors import (
     HalfOverflowError,
     ModelError,
     OverflowWarning,
+    PrecisionError,
+    PrecisionWarning,
     RunError,
     ToleranceError,
 )
@@ -26,6 +28,8 @@ __all__ = [
     "OutputCheck",
     "OverflowWarning",
     "Photos",
+    "PrecisionError",
+    "PrecisionWarning",
     "Range",
     "Report",
     "RunError",

@@ -19,7 +19,11 @@ class RunError(Error):
     """The model failed while running."""
 
 
-class HalfOverflowError(RunError):
+class PrecisionError(RunError):
+    """A result was beyond the tolerance, and the session's guard is "raise"."""
+
+
+class HalfOverflowError(PrecisionError):
     """A float16 value overflowed, and the session's guard is "raise"."""
 
 
@@ -34,5 +38,9 @@ class ToleranceError(Error):
         self.report = report
 
 
-class OverflowWarning(RuntimeWarning):
+class PrecisionWarning(RuntimeWarning):
+    """A result was beyond the tolerance, or could not be checked. The message says what was done."""
+
+
+class OverflowWarning(PrecisionWarning):
     """A float16 value overflowed. The message names the node, and says what was done."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ import numpy as np
 from halfwise import _native
 from halfwise._arrays import Array, Input, Out, as_array, dense
 from halfwise._cuda import Call, is_cuda
-from halfwise._errors import OverflowWarning
+from halfwise._errors import OverflowWarning, PrecisionWarning
 from halfwise._model import Limits, Model, as_source
 from halfwise._outputs import check_out, deliver, deliver_with
+from halfwise._report import Report
 
 Precision: TypeAlias = Literal["f16", "bf16", "f32", "exact"]
 Guard: TypeAlias = Literal["repair", "raise", "off"]
@@ -45,8 +47,10 @@ class Session:
 
     `device` is "cpu", or an NVIDIA GPU as "cuda" or "cuda:N".
 
-    `guard` says what an overflow does in "f16": "repair" moves the nodes concerned to float32, runs again and
-    gives one `OverflowWarning`; "raise" raises `HalfOverflowError`; "off" checks nothing.
+    Every run is watched for overflow, and some are checked against float32: each row of each output must be
+    within `tolerance`, by default 5e-3 for float16 and 4e-2 for bfloat16. `guard` says what a fault does:
+    "repair" returns the float32 result, moves the nodes to blame to float32 and gives a `PrecisionWarning`;
+    "raise" raises `PrecisionError`; "off" watches and checks nothing.
 
     `accumulate="f16"` lets products be summed in float16 for short runs, which is faster and less accurate.
     It has an effect only in "f16", on ARM CPUs that compute in that type.
@@ -63,10 +67,11 @@ class Session:
         guard: Guard = "repair",
         accumulate: Accumulate = "f32",
         *,
+        tolerance: float | None = None,
         limits: Limits | None = None,
     ) -> None:
         source = as_source(model, limits)
-        self._native = _native.Session(source, precision, str(device), threads, guard, accumulate)
+        self._native = _native.Session(source, precision, str(device), threads, guard, accumulate, tolerance)
         # Unpickling opens the model again, so every argument must be here.
         self._arguments: dict[str, Any] = {
             "model": source.origin,
@@ -75,6 +80,7 @@ class Session:
             "threads": threads,
             "guard": guard,
             "accumulate": accumulate,
+            "tolerance": tolerance,
             "limits": source.limits,
         }
         self._inputs, self._optional_inputs, self._outputs = self._native.declarations()
@@ -97,8 +103,15 @@ class Session:
 
     @property
     def promoted(self) -> list[str]:
-        """The names of the nodes that the overflow guard has moved to float32."""
+        """The names of the nodes that the guard has moved to float32, after an overflow or a check."""
         return self._native.promoted()
+
+    def save(self, path: str | os.PathLike[str]) -> Report:
+        """Write the model with the types that it has now, verified on the inputs of a few checked runs.
+
+        A session that opens the file starts where this one is. If no run was checked, the file is unverified.
+        """
+        return Report(*self._native.save(os.fsdecode(path)))
 
     def get_inputs(self) -> list[ValueInfo]:
         """The inputs that must be fed."""
@@ -141,8 +154,8 @@ class Session:
                 self._run(names, input_feed) if call is None else self._run_with(call, names, input_feed)
             )
         finally:
-            if warning := self._native.take_warning():
-                warnings.warn(warning, OverflowWarning, stacklevel=2)
+            for message, is_overflow in self._native.take_warnings():
+                warnings.warn(message, OverflowWarning if is_overflow else PrecisionWarning, stacklevel=2)
         if out is not None:
             check_out(out, len(outputs))
         if call is not None:

@@ -15,6 +15,7 @@ import onnx
 import pytest
 
 import halfwise
+from default_cases import TOLERANCE, Net, distance, scaler_folded_into_the_weights
 from hard_models import CASES
 from judge import assert_close
 from models import assert_same, model, node, normal
@@ -77,7 +78,7 @@ def test_a_hard_model_runs_as_well_as_on_the_cpu(name, tmp_path):
     source, feeds, _ = build(name, tmp_path)
     expected = halfwise.Session(source, "f32").run(None, feeds)
     sessions = [halfwise.Session(source, device=device) for device in ("cpu", "cuda")]
-    with warnings.catch_warnings(action="ignore", category=halfwise.OverflowWarning):
+    with warnings.catch_warnings(action="ignore", category=halfwise.PrecisionWarning):
         on_cpu, on_cuda = sessions[0].run(None, feeds), sessions[1].run(None, on_gpu(feeds))
     assert sessions[1].promoted == sessions[0].promoted
     for exact, near, tensor in zip(expected, on_cpu, on_cuda, strict=True):
@@ -86,10 +87,12 @@ def test_a_hard_model_runs_as_well_as_on_the_cpu(name, tmp_path):
 
 
 def test_the_guard_repairs_and_raises(device_folder):
-    feeds = {"x": np.full((2, 8), 300, np.float32)}
+    feeds = {"x": np.full((2, 256), 300, np.float32)}
     nodes = [node("MatMul", "x w", "p", name="big"), node("MatMul", "p v", name="small")]
     proto = model(
-        nodes, feeds, {"w": np.full((8, 8), 300, np.float32), "v": np.full((8, 8), 2**-10, np.float32)}
+        nodes,
+        feeds,
+        {"w": np.full((256, 256), 300 / 32, np.float32), "v": np.full((256, 256), 2**-15 * 4, np.float32)},
     )
     with pytest.raises(halfwise.HalfOverflowError, match="big"):
         halfwise.Session(proto, device="cuda", guard="raise").run(None, on_gpu(feeds))
@@ -98,11 +101,28 @@ def test_the_guard_repairs_and_raises(device_folder):
     session, x = halfwise.Session(proto, device="cuda"), OnGpu(feeds["x"])
     with pytest.warns(halfwise.OverflowWarning, match="big"):
         session.run(None, {"x": x}, out=[x])
-    assert ("big" in session.promoted, x.array[0, 0]) == (True, 5625)
+    assert ("big" in session.promoted, x.array[0, 0]) == (True, 22500)
     count = ctypes.CDLL(device_folder / "device.so").test_device_count
+    session.run(None, {"x": x})
     before = count(b"graphs")
     session.run(None, {"x": x})
     assert count(b"graphs") == before + 1
+
+
+@pytest.mark.parametrize("place", [dict, on_gpu])
+def test_unlike_inputs_are_checked_and_a_miss_is_repaired(place):
+    case = scaler_folded_into_the_weights(Net())
+    raw = {"x": case.runs[0]["x"][:2]}
+    session, expected = (
+        halfwise.Session(case.model, device="cuda"),
+        halfwise.Session(case.model, "f32").run(None, raw),
+    )
+    for step in range(5):
+        session.run(None, place({"x": np.roll(raw["x"], step) - 990}))
+    with pytest.warns(halfwise.PrecisionWarning, match="beyond the tolerance"):
+        results = [session.run(None, place(raw))[0] for _ in range(2)]
+    first, second = (distance(getattr(it, "array", it), expected[0]) for it in results)
+    assert (first < 1e-6, 1e-5 < second < TOLERANCE, session.promoted) == (True, True, ["Gemm_0"])
 
 
 def test_wrong_tensors_are_refused():

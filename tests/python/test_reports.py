@@ -18,13 +18,13 @@ import halfwise
 from models import model, node
 
 NASTY = '<img src=x onerror="alert(1)">\x1b[2J'
-FEEDS = {"x": np.random.default_rng(0).standard_normal((4, 32)).astype(np.float32)}
+FEEDS = {"x": np.random.default_rng(0).standard_normal((4, 256)).astype(np.float32)}
 
 
 def network(dtype=np.float32):
     """Three products, of which the second reaches a million."""
     weights = {
-        name: (gain * np.eye(32)).astype(dtype) for name, gain in [("a", 900), ("b", 700), ("c", 1e-3)]
+        name: (gain * np.eye(256)).astype(dtype) for name, gain in [("a", 900), ("b", 700), ("c", 1e-3)]
     }
     nodes = [
         node("Cast", "x", "h0", to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))),
@@ -137,7 +137,7 @@ def test_a_report_that_version_0_1_0_pickled_opens_whole(files):
         report.save_html(files / "wide.onnx")
 
 
-@pytest.mark.parametrize("x", [np.zeros((0, 32), np.float32), np.full((4, 32), np.inf, np.float32)])
+@pytest.mark.parametrize("x", [np.zeros((0, 256), np.float32), np.full((4, 256), np.inf, np.float32)])
 def test_samples_that_give_nothing_to_compare_verify_nothing(files, x):
     np.savez(files / "x.npz", x=x)
     for report in [

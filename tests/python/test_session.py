@@ -181,7 +181,7 @@ def test_a_copy_needs_no_file(path):
 
 def test_a_pickle_keeps_every_option(monkeypatch):
     options = {"precision": "bf16", "device": "cpu", "threads": 1, "guard": "raise", "accumulate": "f16"}
-    options |= {"limits": {"rank": 5}}
+    options |= {"tolerance": 0.1, "limits": {"rank": 5}}
     assert {"model", *options} == set(inspect.signature(halfwise.Session).parameters)
     opened, native = [], _native.Session
     monkeypatch.setattr(_native, "Session", lambda *arguments: opened.append(arguments) or native(*arguments))

@@ -91,3 +91,8 @@ impl Class {
         matches!(self, Self::Bounded | Self::Norm | Self::Periodic)
     }
 }
+
+/// Whether a node does more than store, convert or measure a value. The others take whatever type suits.
+pub fn computes(node: &Node) -> bool {
+    !["Cast", "CastLike", "Constant", "Identity", "Shape", "Size"].iter().any(|op_type| node.is(op_type))
+}

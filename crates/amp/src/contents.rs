@@ -37,7 +37,7 @@ impl HalfRange {
     }
 }
 
-/// A summary of a float32 constant.
+/// A summary of a constant in float32 or half precision.
 #[derive(Clone, Copy, Debug)]
 pub struct Contents {
     pub len: usize,
@@ -56,7 +56,7 @@ impl Contents {
             Constant::Sparse(sparse) => (&sparse.values, &sparse.shape[..]),
             Constant::Opaque { .. } => return None,
         };
-        if tensor.dtype() != DType::F32 {
+        if !tensor.dtype().is_vectorised() {
             return None;
         }
         let mut magnitude = Magnitude::default();

@@ -33,6 +33,10 @@ pub struct Value<'a> {
     pub is_constant: bool,
     /// Whether it is a size, a position or a count, or made from these and constants alone.
     pub is_count: bool,
+    /// Whether it follows from the model's inputs without a product or a norm, and so is in the user's units.
+    pub is_raw: bool,
+    /// The shape of the largest stored constant that it is made from, if it is constant.
+    pub stored_shape: Option<Vec<usize>>,
     /// The stored constant that its elements come from.
     pub contents: Option<Contents>,
     /// The float32 constant that it is, if that may be stored in another type.
@@ -48,6 +52,16 @@ impl Value<'_> {
     /// Whether it is an activation rather than something known beforehand or counted.
     pub fn is_activation(&self) -> bool {
         !self.is_constant && !self.is_count && self.contents.is_none()
+    }
+
+    pub fn stored_len(&self) -> Option<usize> {
+        self.stored_shape
+            .as_ref()
+            .map(|shape| shape.iter().fold(1, |len, &axis| usize::saturating_mul(len, axis)))
+    }
+
+    fn is_float32(&self) -> bool {
+        self.ty == Some(DType::F32.into())
     }
 }
 
@@ -92,6 +106,7 @@ pub struct Scope<'a> {
 /// The steps are in running order.
 pub struct Flow<'a> {
     pub cpu: Cpu,
+    pub target: Target,
     pub steps: Vec<Step<'a>>,
     pub values: Vec<Value<'a>>,
     pub main: Scope<'a>,
@@ -115,7 +130,13 @@ impl<'a> Flow<'a> {
     fn build(model: &'a Model, request: &Request, reads_weights: bool) -> Result<Self, Error> {
         let cpu = request.cpu.clone().map_or_else(|| Cpu::new(Some(1)), Ok);
         let cpu = cpu.map_err(|error| Error::new(error.to_string()))?;
-        let flow = Flow { cpu, steps: Vec::new(), values: vec![Value::default()], main: Scope::default() };
+        let flow = Flow {
+            cpu,
+            target: request.target,
+            steps: Vec::new(),
+            values: vec![Value::default()],
+            main: Scope::default(),
+        };
         // Old opsets have no cast to bfloat16, and the oldest name types in another way.
         let cast = model.opsets.get("").and_then(|&opset| schema("", "Cast", opset));
         let can_cast = request.target == Target::Session
@@ -145,16 +166,22 @@ impl<'a> Builder<'a, '_> {
     ) -> (Scope<'a>, Vec<ValueId>) {
         self.scopes.push(Scope::default());
         let mut given: Vec<_> = graph.inputs.iter().map(|input| self.define(&input.name, types)).collect();
-        if let Some((node, arguments)) = caller {
-            self.link(node, arguments, &given);
+        match caller {
+            Some((node, arguments)) => self.link(node, arguments, &given),
+            None => given.iter().for_each(|&id| {
+                let value = &mut self.flow.values[id];
+                value.is_raw = value.ty != Some(DType::Bool.into());
+            }),
         }
         for initializer in &graph.initializers {
             let id = self.define(&initializer.name, types);
             let is_constant = caller.is_some() || !self.request.defaults.contains(&initializer.name);
             let contents = self.scan(&initializer.value);
             let value = &mut self.flow.values[id];
-            (value.is_constant, value.contents) = (is_constant, contents);
-            value.stored = contents.filter(|_| is_constant).map(|_| initializer.value.clone());
+            (value.is_constant, value.is_raw, value.contents) = (is_constant, false, contents);
+            value.stored_shape = initializer.value.shape().map(<[usize]>::to_vec);
+            value.stored =
+                contents.filter(|_| is_constant && value.is_float32()).map(|_| initializer.value.clone());
             given.push(id);
         }
         given.sort_unstable();
@@ -174,10 +201,7 @@ impl<'a> Builder<'a, '_> {
         let leaving: HashSet<_> = outputs.iter().collect();
         for &id in given.iter().chain(outputs) {
             let (value, is_given) = (&mut self.flow.values[id], given.binary_search(&id).is_ok());
-            if value.ty == Some(DType::F32.into())
-                && !value.is_output
-                && !(is_given && value.contents.is_some())
-            {
+            if value.is_float32() && !value.is_output && !(is_given && value.contents.is_some()) {
                 (value.arrives_half, value.leaves_half) = (is_given, leaving.contains(&id));
             }
         }
@@ -223,6 +247,7 @@ impl<'a> Builder<'a, '_> {
             let ports =
                 Ports::fixed(&[&self.flow.values[source]], &[self.flow.values[target].ty], Reason::Container);
             let (inputs, outputs) = (vec![source], vec![target]);
+            self.flow.values[target].is_raw |= target != ABSENT && self.flow.values[source].is_raw;
             self.push(Step {
                 node,
                 class: Class::Arithmetic,
@@ -270,11 +295,32 @@ impl<'a> Builder<'a, '_> {
         let is_constant =
             step.bodies.is_empty() && step.inputs.iter().all(|&id| id == ABSENT || values[id].is_constant);
         let (is_count, contents) = (self.yields_counts(step), self.contents(step));
+        let is_raw = self.yields_raw_values(step);
+        let largest = step.inputs.iter().map(|&id| &values[id]).max_by_key(|value| value.stored_len());
+        let own = step.node.constant_value();
+        let stored_shape = own.as_ref().and_then(Constant::shape).map(<[usize]>::to_vec);
+        let stored_shape = stored_shape.or_else(|| largest.filter(|_| is_constant)?.stored_shape.clone());
         for &id in step.outputs.iter().filter(|&&id| id != ABSENT) {
             let value = &mut self.flow.values[id];
             (value.is_constant, value.is_count, value.contents) = (is_constant, is_count, contents);
-            value.stored = contents.and_then(|_| step.node.constant_value());
+            value.is_raw |= is_raw;
+            value.stored_shape.clone_from(&stored_shape);
+            value.stored = contents.filter(|_| value.is_float32()).and_then(|_| own.clone());
         }
+    }
+
+    fn yields_raw_values(&self, step: &Step) -> bool {
+        let values = &self.flow.values;
+        if step.node.is("Cast") || step.node.is("CastLike") {
+            return step.inputs.first().is_some_and(|&id| values[id].is_raw);
+        }
+        // Arithmetic in float64 or on integers has no operands that could change type.
+        let own_type = step.outputs.first().and_then(|&id| values[id].ty);
+        let sources = || step.inputs.iter().map(|&id| &values[id]).filter(|value| value.ty == own_type);
+        !(step.class.tames() || step.class == Class::Product)
+            && step.bodies.is_empty()
+            && sources().any(|value| value.is_raw)
+            && sources().all(|value| value.is_raw || !value.is_activation())
     }
 
     fn yields_counts(&self, step: &Step) -> bool {
@@ -298,7 +344,9 @@ impl<'a> Builder<'a, '_> {
         let constant = match node.attributes.get("value") {
             Some(Attribute::Tensor(value)) if node.is("ConstantOfShape") => value.clone(),
             None if node.is("ConstantOfShape") => Tensor::scalar(0f32).into(),
-            _ if step.class == Class::Move && (node.is("CastLike") || step.operands().count() == 1) => {
+            _ if step.class == Class::Move
+                && (node.is("Cast") || node.is("CastLike") || step.operands().count() == 1) =>
+            {
                 return self.flow.values[*step.inputs.first()?].contents;
             }
             _ => node.constant_value()?,

@@ -30,11 +30,14 @@ mod rewrite;
 mod rules;
 mod widen;
 
+use std::collections::HashSet;
+
 pub use baseline::float32_baseline;
+pub use class::computes;
 pub use diagnose::{Counterparts, Culprit, Diagnosis, Fault, counterparts};
 pub use halfwise_graph::Error;
 use halfwise_graph::{DType, Graph, Model, Type, Types, infer_types};
-pub use measure::{Distance, Errors, Range, Ranges, Recorder, Sketches, sketch_error};
+pub use measure::{AS_IF_INFINITE, Distance, Errors, Range, Ranges, Recorder, Sketches, sketch_error};
 pub use opset::{raise_opset, useful_opsets};
 pub use plan::{Decision, Plan, Request, Target, was_converted};
 pub use reason::Reason;
@@ -42,16 +45,19 @@ pub use repair::Evidence;
 pub use restore::restore_float32;
 pub use widen::widen;
 
-/// Whether the model was written in half or mixed precision, so that a session keeps its types.
-pub fn has_half_values(model: &Model) -> Result<bool, Error> {
-    fn search(graph: &Graph, types: &Types) -> bool {
-        let mut nodes = graph.nodes.iter().enumerate();
-        graph.definitions().any(|name| is_half(types.get(name)))
-            || nodes.any(|(index, node)| {
-                node.subgraphs().any(|(name, body)| search(body, types.subgraph(index, name)))
-            })
+/// The half types that the model has values of, as it does if it was written in mixed precision.
+pub fn half_types(model: &Model) -> Result<HashSet<DType>, Error> {
+    fn search(graph: &Graph, types: &Types, found: &mut HashSet<DType>) {
+        found.extend(
+            graph.definitions().filter_map(|name| types.get(name)?.dtype()).filter(|it| it.is_half()),
+        );
+        for (index, node) in graph.nodes.iter().enumerate() {
+            node.subgraphs().for_each(|(name, body)| search(body, types.subgraph(index, name), found));
+        }
     }
-    Ok(search(&model.graph, &infer_types(model)?))
+    let mut found = HashSet::new();
+    search(&model.graph, &infer_types(model)?, &mut found);
+    Ok(found)
 }
 
 fn is_half(ty: Option<Type>) -> bool {

@@ -18,7 +18,7 @@ const SKETCH_LEN: usize = 1024;
 const LATE_SKETCH_LEN: usize = 128;
 const EARLY_SAMPLES: usize = 8;
 /// From here on a value stands for infinity, as in an attention mask, and its size means nothing.
-pub(crate) const AS_IF_INFINITE: f32 = 1e30;
+pub const AS_IF_INFINITE: f32 = 1e30;
 
 /// What was seen of each floating-point value, by name.
 pub type Ranges = HashMap<String, Range>;
@@ -176,6 +176,13 @@ impl Distance {
         } else if expected.is_finite() {
             self.lost += 1;
         }
+    }
+
+    /// Takes in the numbers of `other`.
+    pub fn merge(&mut self, other: Self) {
+        self.squared += other.squared;
+        self.squared_norm += other.squared_norm;
+        self.lost += other.lost;
     }
 
     pub fn relative(&self) -> f64 {

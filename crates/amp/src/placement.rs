@@ -8,11 +8,18 @@ use crate::{Decision, Reason, Target};
 
 /// A table of this many elements is worth halving even if it is only copied from.
 const LARGE_TABLE: usize = 1 << 14;
+/// In a session, a product with fewer weights takes the type of its neighbours. A filter over images
+/// needs far fewer, since it gains by the bytes of its activations.
+const SIZEABLE_LAYER: usize = 1 << 14;
+const SIZEABLE_FILTER: usize = 1 << 8;
+/// A model with fewer weights stays in a core's cache even in float32.
+const SIZEABLE_MODEL: usize = 1 << 16;
 
-pub fn decide(flow: &Flow, pins: &[Option<Reason>], is_forced: &[bool], target: Target) -> Vec<Decision> {
+pub fn decide(flow: &Flow, pins: &[Option<Reason>], is_forced: &[bool]) -> Vec<Decision> {
+    let is_sizeable = flow.target == Target::File || !is_small(flow);
     let member = |id: StepId| match pins[id] {
         Some(_) => Member::Float32,
-        None if is_forced[id] || gains(flow, &flow.steps[id]) => Member::Half,
+        None if is_forced[id] || is_sizeable && gains(flow, &flow.steps[id]) => Member::Half,
         None => Member::Free(id),
     };
     let members: Vec<_> = (0..flow.steps.len()).map(member).collect();
@@ -25,7 +32,7 @@ pub fn decide(flow: &Flow, pins: &[Option<Reason>], is_forced: &[bool], target: 
         };
     }
     for (id, step) in flow.steps.iter().enumerate().rev().filter(|(id, _)| pins[*id].is_none()) {
-        is_half[id] |= target == Target::File && arranges_half_weight(flow, step, &is_half);
+        is_half[id] |= flow.target == Target::File && arranges_half_weight(flow, step, &is_half);
     }
     let decision = |(is_half, pin): (bool, &Option<Reason>)| match is_half {
         true => Decision::Half,
@@ -39,10 +46,29 @@ pub fn gains(flow: &Flow, step: &Step) -> bool {
     let is_large_table =
         |value: &Value| value.is_constant && value.contents.is_some_and(|it| it.len >= LARGE_TABLE);
     match step.class {
-        Class::Product => true,
+        Class::Product => flow.target == Target::File || !has_few_weights(flow, step),
         Class::Move => step.operands().any(|id| is_large_table(&flow.values[id])),
         _ => false,
     }
+}
+
+fn has_few_weights(flow: &Flow, step: &Step) -> bool {
+    let weights = step.inputs.iter().take(2).map(|&id| &flow.values[id]).max_by_key(|it| it.stored_len());
+    let is_filter = |value: &Value| value.stored_shape.as_ref().is_some_and(|shape| shape.len() > 3);
+    // A recurrent layer's weights are in two inputs, and attention has none.
+    let all: Option<usize> =
+        step.operands().filter_map(|id| flow.values[id].stored_len()).reduce(usize::saturating_add);
+    weights
+        .filter(|it| it.stored_shape.is_some())
+        .zip(all)
+        .is_some_and(|(weights, len)| len < if is_filter(weights) { SIZEABLE_FILTER } else { SIZEABLE_LAYER })
+}
+
+/// The size of a model whose products have no stored weights is not known.
+fn is_small(flow: &Flow) -> bool {
+    let steps = flow.steps.iter().filter(|step| step.class == Class::Product || gains(flow, step));
+    let weights = steps.flat_map(Step::operands).filter_map(|id| flow.values[id].stored_len());
+    weights.reduce(usize::saturating_add).is_some_and(|len| len < SIZEABLE_MODEL)
 }
 
 /// Those who make and use a value. It takes one cast unless they all have the same type.

@@ -29,8 +29,8 @@ pub struct Request {
     pub target: Target,
     /// Nodes that must stay in float32.
     pub keep_f32: HashSet<String>,
-    /// Nodes seen to overflow. They stay in float32, and so does whatever carries their results on.
-    pub overflowed: HashSet<String>,
+    /// If given, so must every other node that [computes](crate::computes) at run time.
+    pub only_half: Option<HashSet<String>>,
     /// Other nodes that go to half precision wherever their schemas allow.
     pub force_half: HashSet<String>,
     /// Initializers that are only the defaults of inputs, and so keep their types.
@@ -43,8 +43,8 @@ pub struct Request {
 
 impl Request {
     pub fn new(half: DType, target: Target) -> Self {
-        let [keep_f32, overflowed, force_half, defaults] = Default::default();
-        Self { half, target, keep_f32, overflowed, force_half, defaults, half_io: false, cpu: None }
+        let [keep_f32, force_half, defaults] = Default::default();
+        Self { half, target, keep_f32, only_half: None, force_half, defaults, half_io: false, cpu: None }
     }
 }
 
@@ -85,6 +85,10 @@ impl<'a> Plan<'a> {
     /// Plans again, knowing the ranges of the float32 model's values.
     pub fn calibrate(&mut self, ranges: &Ranges, tolerance: f64) {
         self.findings = Findings::of(&self.flow, ranges, self.request.half, tolerance);
+        // A session has seen too few inputs to relax a rule.
+        if self.request.target == Target::Session {
+            self.findings.fits.fill(false);
+        }
         self.decide();
     }
 
@@ -118,7 +122,7 @@ impl<'a> Plan<'a> {
                 _ => self.findings.pins[id].or(*pin).or(settled.then_some(Reason::Settled)),
             };
         }
-        self.decisions = placement::decide(&self.flow, &pins, &self.is_forced, self.request.target);
+        self.decisions = placement::decide(&self.flow, &pins, &self.is_forced);
     }
 
     /// The nodes that compute with float32 values, in running order.

@@ -96,6 +96,11 @@ impl Ports {
             ("Add" | "Mul", [first, _], [role @ Role::Data, Role::Data]) if is_operand(first) => {
                 *role = Role::Operand
             }
+            // A mask is made of the lowest float, which half precision would turn into an infinity.
+            ("Attention" | "MultiHeadAttention", _, roles) => {
+                let mask = roles.get_mut(if node.domain.is_empty() { 3 } else { 5 });
+                mask.into_iter().filter(|role| **role == Role::Data).for_each(|role| *role = Role::Parameter);
+            }
             (_, _, roles) => {
                 let parameters = roles.iter_mut().zip(inputs).skip(first_parameter(node));
                 parameters

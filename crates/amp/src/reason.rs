@@ -10,7 +10,6 @@ use crate::contents::HalfRange;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reason {
     Requested,
-    Overflowed,
     UnknownOperator,
     NoHalfForm(DType),
     Container,
@@ -24,7 +23,9 @@ pub enum Reason {
     },
     ExtremeVariance(f32),
     ShapeArithmetic,
+    RawInput,
     Centring,
+    Cancelling,
     Power,
     LongSum,
     ExpOrLog,
@@ -53,7 +54,6 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match *self {
             Self::Requested => "was asked to stay in float32",
-            Self::Overflowed => "handles values that were seen to overflow",
             Self::UnknownOperator => "is an unknown operator, whose types are left alone",
             Self::NoHalfForm(half) => return write!(f, "has no {half} form at this opset"),
             Self::Container => "passes on sequences or the values of a subgraph",
@@ -90,6 +90,8 @@ impl fmt::Display for Reason {
                 );
             }
             Self::ShapeArithmetic => "computes with sizes, positions or counts, which must stay exact",
+            Self::RawInput => "handles an input that may have yet to be centred and scaled",
+            Self::Cancelling => "leads to a difference, which may cancel the leading bits",
             Self::Centring => "subtracts a mean, which cancels the leading bits",
             Self::Power => {
                 "handles squares or other powers, as in a written-out norm, which overflow or vanish"

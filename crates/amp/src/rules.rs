@@ -2,10 +2,13 @@
 //!
 //! A forward pass follows values that may leave the range until something brings them back. A
 //! backward pass follows the need for more bits up to the product or norm that made the value.
+//!
+//! A session's rules are stricter than a file's, since it has had no samples to measure: see
+//! [`Rules::is_strict`].
 
 use halfwise_graph::DType;
 
-use crate::class::Class;
+use crate::class::{Class, computes};
 use crate::contents::HalfRange;
 use crate::flow::{Flow, Step, StepId, ValueId};
 use crate::ports::Role;
@@ -60,6 +63,11 @@ struct Rules<'a> {
 }
 
 impl Rules<'_> {
+    /// Whether raw inputs stay unrounded, and the source of a value that needs its bits stays in float32 too.
+    fn is_strict(&self) -> bool {
+        self.request.target == Target::Session
+    }
+
     fn pin(&mut self, step: StepId, reason: Option<Reason>) {
         self.pins[step] = self.pins[step].or(reason);
     }
@@ -71,15 +79,14 @@ impl Rules<'_> {
     }
 
     fn follow_range(&mut self, id: StepId, step: &Step) {
-        let name = step.node.display_name();
-        let overflowed = self.request.overflowed.contains(name).then_some(Hazard::Huge(Reason::Overflowed));
-        let raised = overflowed.or(own_hazard(step));
+        let raised = own_hazard(step);
         let (met, stored) = (self.met_hazard(step), self.constant_hazard(step));
-        self.pin(id, self.request.keep_f32.contains(name).then_some(Reason::Requested));
+        self.pin(id, self.is_barred(step).then_some(Reason::Requested));
         self.pin(id, step.ports.obstacle.filter(|&obstacle| obstacle != Reason::NoGain));
         self.pin(id, raised.or(stored).or(met).map(Hazard::reason));
         self.pin(id, self.handles_counts(step).then_some(Reason::ShapeArithmetic));
         self.pin(id, self.rounds_statistics(step).then_some(Reason::Parameters));
+        self.pin(id, self.handles_raw_input(step).then_some(Reason::RawInput));
         self.pin_centring(id, step);
         self.pin_extreme_variance(id, step);
 
@@ -90,6 +97,13 @@ impl Rules<'_> {
             let eased = hazard.map(Hazard::reason).filter(|&it| it == Reason::ExpOrLog && self.fits[output]);
             self.hazards[output] = eased.map(Hazard::Unscaled).or(hazard).or(self.hazards[output]);
         }
+    }
+
+    fn is_barred(&self, step: &Step) -> bool {
+        let (name, is_folded) =
+            (step.node.display_name(), step.outputs.iter().all(|&id| self.flow.values[id].is_constant));
+        let is_left_out = self.request.only_half.as_ref().is_some_and(|only| !only.contains(name));
+        self.request.keep_f32.contains(name) || is_left_out && computes(step.node) && !is_folded
     }
 
     /// The worst hazard among the operands that is a reason to pin this step.
@@ -123,7 +137,9 @@ impl Rules<'_> {
         let (half, node) = (self.request.half, step.node);
         let contents = |id: ValueId| self.flow.values[id].contents;
         let operands = || step.operands().filter_map(contents);
-        if let Some(largest) = operands().map(|it| it.largest).find(|&it| self.limits.is_huge(it)) {
+        let bias = step.inputs.get(2).filter(|_| step.class == Class::Product);
+        let summed = operands().chain(bias.and_then(|&id| contents(id)));
+        if let Some(largest) = summed.map(|it| it.largest).find(|&it| self.limits.is_huge(it)) {
             return Some(Hazard::Huge(Reason::HugeConstant { largest, half }));
         }
         let is_tiny = |&magnitude: &f32| self.limits.is_tiny(magnitude);
@@ -160,6 +176,12 @@ impl Rules<'_> {
             .any(|id| self.flow.values[id].is_count && !(is_layer && self.fits[id]))
     }
 
+    fn handles_raw_input(&self, step: &Step) -> bool {
+        self.is_strict()
+            && step.class != Class::Product
+            && step.operands().any(|id| self.flow.values[id].is_raw)
+    }
+
     fn rounds_statistics(&self, step: &Step) -> bool {
         self.request.target == Target::File
             && step.node.is("BatchNormalization")
@@ -194,15 +216,18 @@ impl Rules<'_> {
     }
 
     fn follow_need(&mut self, id: StepId, step: &Step) {
-        let is_source = matches!(step.class, Class::Product | Class::Norm);
-        let inherited = step.outputs.iter().find_map(|&id| self.needs[id]).filter(|_| !is_source);
-        let own = own_need(step);
+        // A batch norm only scales and shifts what the product before it made.
+        let is_source = matches!(step.class, Class::Product | Class::Norm)
+            && !(self.is_strict() && step.node.is("BatchNormalization"));
+        let inherited = step.outputs.iter().find_map(|&id| self.needs[id]);
+        let inherited = inherited.filter(|_| !is_source || self.is_strict());
+        let own = own_need(step).or(self.may_cancel(step).then_some(Reason::Cancelling));
         self.pin(id, own.or(inherited).or(step.ports.obstacle));
 
         // Going on through a residual sum would take the whole network with it.
         let is_residual =
             step.node.is("Add") && step.inputs.iter().all(|&id| self.flow.values[id].is_activation());
-        let need = own.or(inherited.filter(|_| !is_residual));
+        let need = own.or(inherited.filter(|_| !is_residual && !is_source));
         for (&input, role) in step.inputs.iter().zip(&step.ports.roles) {
             let need = match role {
                 Role::Parameter => Some(Reason::Position),
@@ -212,6 +237,17 @@ impl Rules<'_> {
             };
             self.needs[input] = self.needs[input].or(need);
         }
+    }
+
+    /// A difference of two activations, other than that of a value and its own mean or maximum.
+    fn may_cancel(&self, step: &Step) -> bool {
+        let (values, &[left, right]) = (&self.flow.values, &step.inputs[..]) else { return false };
+        let producer = values[right].producer.map(|id| &self.flow.steps[id]);
+        self.is_strict()
+            && step.node.is("Sub")
+            && [left, right].iter().all(|&id| values[id].is_activation())
+            && !producer
+                .is_some_and(|it| it.inputs.first() == Some(&left) && it.node.op_type.starts_with("Reduce"))
     }
 }
 

@@ -164,9 +164,12 @@ pub struct Job {
     /// Where to compute: cpu, or an NVIDIA GPU as cuda or cuda:N
     #[arg(long, default_value_t)]
     pub device: Device,
-    /// What a float16 overflow does: repair, raise or off
+    /// What an overflow or a miss of the tolerance does: repair, raise or off
     #[arg(long, default_value_t)]
     pub guard: Guard,
+    /// The largest relative error of a row in a checked run [default: 5e-3 for f16, 4e-2 for bf16]
+    #[arg(long, value_name = "ERROR")]
+    pub tolerance: Option<f64>,
     /// The type to sum products in: f32, or f16, which is faster and less accurate on ARM CPUs that have it
     #[arg(long, default_value_t)]
     pub accumulate: Accumulate,
@@ -183,6 +186,7 @@ impl Job {
             .precision(self.precision)
             .device(self.device)
             .guard(self.guard)
+            .tolerance(self.tolerance)
             .accumulate(self.accumulate)
     }
 }

@@ -55,6 +55,19 @@ impl DeviceTensor {
         &self.shape
     }
 
+    /// Evenly spaced elements of it, at most `most` to a row. Neighbours along the last axis are parted last.
+    pub fn thinned(&self, most: usize) -> Self {
+        let (mut thinned, rank) = (self.clone(), self.shape.len());
+        let first = usize::from(rank > 1);
+        while thinned.shape[first..].iter().product::<usize>() > most {
+            let outer = (first..rank - 1).filter(|&axis| thinned.shape[axis] > 1);
+            let axis = outer.max_by_key(|&axis| thinned.shape[axis]).unwrap_or(rank - 1);
+            thinned.shape[axis] = thinned.shape[axis].div_ceil(2);
+            thinned.strides[axis] *= 2;
+        }
+        thinned
+    }
+
     /// Its elements in row-major order, once it is known to be on `gpu`.
     pub(crate) fn on(&self, gpu: &Gpu) -> Result<Array> {
         self.seen_as(gpu, &self.shape, &(0..self.shape.len()).collect::<Vec<_>>())

@@ -29,6 +29,7 @@ macro_rules! ensure {
 }
 
 pub mod backend;
+mod noise;
 mod operator;
 mod ops;
 mod plan;
@@ -36,6 +37,7 @@ mod program;
 mod value;
 
 pub use halfwise_graph::Error;
+pub use noise::Noise;
 pub use ops::unsupported;
 pub use plan::{Sighting, StepProfile, Watch};
 pub use program::{Observed, Observer, Options, Program};

@@ -32,6 +32,14 @@ impl Value {
         }
     }
 
+    /// The tensor, or those of the sequence.
+    pub fn tensors(&self) -> &[Tensor] {
+        match self {
+            Self::Tensor(tensor) => std::slice::from_ref(tensor),
+            Self::Sequence(sequence) => &sequence.tensors,
+        }
+    }
+
     pub(crate) fn into_tensor(self) -> Result<Tensor> {
         match self {
             Self::Tensor(tensor) => Ok(tensor),

@@ -32,6 +32,15 @@ impl Constant {
         }
     }
 
+    /// Its shape, unless it is opaque.
+    pub fn shape(&self) -> Option<&[usize]> {
+        match self {
+            Self::Dense(tensor) => Some(tensor.shape()),
+            Self::Sparse(sparse) => Some(&sparse.shape),
+            Self::Opaque { .. } => None,
+        }
+    }
+
     /// The tensor to compute with. A dense one is shared, not copied.
     pub fn to_dense(&self) -> Result<Tensor, Error> {
         match self {

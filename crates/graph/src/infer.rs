@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 
+use halfwise_kernels::fork;
+
 use crate::{Attribute, DType, ElemType, Error, Graph, Model, Node, Param, Schema, Type, ValueInfo};
 
 /// The types of the values that one graph can see.
@@ -23,7 +25,10 @@ impl Types {
     /// The types inside a subgraph of the node at `node_index`. None are known if there is no such graph.
     pub fn subgraph(&self, node_index: usize, attribute: &str) -> &Types {
         static NONE: LazyLock<Types> = LazyLock::new(Types::default);
-        self.subgraphs.get(&node_index).and_then(|graphs| graphs.get(attribute)).unwrap_or(&NONE)
+        self.subgraphs
+            .get(&node_index)
+            .and_then(|graphs| graphs.get(attribute))
+            .unwrap_or_else(|| fork::force(&NONE))
     }
 
     /// Lets this graph and those inside it see the scope around them.

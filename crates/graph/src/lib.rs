@@ -30,7 +30,7 @@ pub use graph::{Extra, Function, Graph, Initializer, Model, ValueInfo};
 pub use halfwise_kernels::{Bool, DType, Element};
 pub use infer::{Types, infer_types, type_attribute};
 pub use inline::inline_functions;
-pub use mapping::{map_file, map_open, release_pages};
+pub use mapping::{OpenFiles, map_file, map_open, release_pages};
 pub use names::Names;
 pub use node::{Attribute, Node};
 pub use schema::{Param, Schema, TypeSet, schema};

@@ -1,20 +1,18 @@
 //! Files as shared bytes that cost memory only while they are being read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
-use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use halfwise_kernels::fork::Lock;
 use memmap2::Mmap;
 
 use crate::Error;
 
 /// The live maps by address. `Bytes` hides its owner, and only a file's pages may be discarded.
-fn maps() -> MutexGuard<'static, BTreeMap<usize, Arc<Mmap>>> {
-    static MAPS: Mutex<BTreeMap<usize, Arc<Mmap>>> = Mutex::new(BTreeMap::new());
-    MAPS.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static MAPS: Lock<BTreeMap<usize, Arc<Mmap>>> = Lock::new(BTreeMap::new());
 
 struct Mapping(Arc<Mmap>);
 
@@ -26,7 +24,7 @@ impl AsRef<[u8]> for Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        maps().remove(&self.0.as_ptr().addr());
+        MAPS.with(|maps| maps.remove(&self.0.as_ptr().addr()));
     }
 }
 
@@ -50,30 +48,37 @@ fn map(path: &Path) -> Result<Bytes, Error> {
 /// Like [`map_file`], for a file that is open for reading.
 pub fn map_open(file: &File) -> Result<Bytes, Error> {
     // SAFETY: the map is read-only. No program can stop another from changing the file, so maps are
-    // held only while a model is prepared, and halfwise itself replaces files by renaming.
+    // held only while a model is prepared or checked, and halfwise itself replaces files by renaming.
     let map = Arc::new(unsafe { Mmap::map(file) }?);
-    maps().insert(map.as_ptr().addr(), Arc::clone(&map));
+    MAPS.with(|maps| maps.insert(map.as_ptr().addr(), Arc::clone(&map)));
     Ok(Bytes::from_owner(Mapping(map)))
+}
+
+/// Files that are held open, by the paths that they had then.
+#[derive(Debug, Default)]
+pub struct OpenFiles(pub HashMap<PathBuf, File>);
+
+impl OpenFiles {
+    /// Like [`map_file`], if `path` is among them.
+    pub fn map(&self, path: &Path) -> Option<Result<Bytes, Error>> {
+        self.0.get(path).map(|file| map_open(file).map_err(|error| error.within(path.display())))
+    }
 }
 
 /// Lets the system take back the pages under `bytes`, if they come from [`map_file`]. They stay
 /// readable.
 pub fn release_pages(bytes: &[u8]) {
     let address = bytes.as_ptr().addr();
-    let Some((offset, map)) = maps()
-        .range(..=address)
-        .next_back()
-        .filter(|(start, map)| !bytes.is_empty() && address + bytes.len() <= *start + map.len())
-        .map(|(start, map)| (address - start, Arc::clone(map)))
-    else {
+    let nearest = MAPS.with(|maps| maps.range(..=address).next_back().map(|(_, map)| Arc::clone(map)));
+    let Some(map) = nearest.filter(|_| !bytes.is_empty()) else { return };
+    let offset = address - map.as_ptr().addr();
+    if offset + bytes.len() > map.len() {
         return;
-    };
+    }
     // SAFETY: the range lies in a read-only map of a file, so the next read brings back the same bytes.
     // If the advice is refused, the pages merely stay.
     #[cfg(unix)]
     let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, bytes.len()) };
-    #[cfg(not(unix))]
-    let _ = (offset, map);
 }
 
 #[cfg(test)]

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
+use halfwise_kernels::fork;
+
 use crate::{ElemType, Model, Node, Type};
 
 /// The signature of one version of an operator.
@@ -47,7 +49,7 @@ pub fn schema(domain: &str, op_type: &str, opset: i64) -> Option<&'static Schema
         }
         table
     });
-    let mut versions = TABLE.get(op_type)?.iter();
+    let mut versions = fork::force(&TABLE).get(op_type)?.iter();
     versions
         .rfind(|(its_domain, schema)| *its_domain == domain && schema.since_version <= opset)
         .map(|it| &it.1)

@@ -39,6 +39,8 @@ pub enum ErrorKind {
     Tolerance,
     /// A float16 value overflowed, and the session's guard is [`Raise`](crate::Guard::Raise).
     Overflow,
+    /// A checked result was beyond the tolerance, and the session's guard is [`Raise`](crate::Guard::Raise).
+    Precision,
     /// The caller stopped the work, through [`interruptible`](crate::interruptible) or a
     /// [`ProgressHandler`](crate::ProgressHandler).
     Interrupted,
@@ -69,6 +71,10 @@ impl Error {
 
     pub(crate) fn bad_model(message: impl Display) -> Self {
         Self::new(ErrorKind::Model, message)
+    }
+
+    pub(crate) fn in_run(error: halfwise_graph::Error) -> Self {
+        Self::new(ErrorKind::Run, error)
     }
 
     pub(crate) fn on_device(error: halfwise_graph::Error) -> Self {

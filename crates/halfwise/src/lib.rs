@@ -24,6 +24,7 @@ mod session;
 mod target;
 mod tensor;
 mod value;
+mod verified;
 
 pub use convert::{
     Baseline, CompareOptions, ConvertOptions, Culprit, Fault, Layer, OutputCheck, Progress, ProgressHandler,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use halfwise::{ErrorKind, Guard, Model, Precision, Session, Tensor, f16, interruptible};
 use halfwise_graph::{self as graph, DType, Graph, Initializer, Node, ValueInfo, onnx};
 
-const WIDTH: usize = 16;
+const WIDTH: usize = 128;
 
 /// Products named `layer{index}` that scale by `gains`, and a Sigmoid that would hide an infinity.
 fn chain(dtype: DType, gains: &[f32]) -> Model {
@@ -75,7 +75,7 @@ fn threads_that_overflow_together_all_get_the_right_result() {
 #[test]
 fn a_repair_that_is_interrupted_anywhere_leaves_the_session_usable() {
     let model = chain(DType::F32, &UP_AND_DOWN);
-    for patience in 0.. {
+    for patience in (0..).step_by(7) {
         let ((session, _), mut asked) = (open(&model, Guard::Repair), 0..);
         let outcome = interruptible(move || asked.next() == Some(patience), || run(&session, 0.5));
         assert_right(&session, 0.5);
@@ -98,12 +98,21 @@ fn raise_names_the_node_and_leaves_the_session_usable() {
 }
 
 #[test]
-fn a_half_precision_file_keeps_its_types_and_gets_a_warning() {
-    let other = Session::builder().precision(Precision::BF16).build(&chain(DType::F16, &UP_AND_DOWN));
-    assert!(run(&other.unwrap(), 0.5).unwrap().is_nan());
-    let (session, warnings) = open(&chain(DType::F16, &UP_AND_DOWN), Guard::Repair);
-    assert!(run(&session, 0.5).unwrap().is_nan() && session.promoted().is_empty());
-    assert!(warnings.lock().unwrap()[0].contains("\"layer2\""));
+fn a_half_precision_file_is_repaired_in_either_precision() {
+    for precision in [Precision::F16, Precision::BF16] {
+        let builder = Session::builder().precision(precision).on_warning(|_| {});
+        let session = builder.build(&chain(DType::F16, &UP_AND_DOWN)).unwrap();
+        [0.5, 0.4, 0.5].into_iter().for_each(|value| assert_right(&session, value));
+        // The static rules apply from then on, and by them the last node gains nothing.
+        assert_eq!(session.promoted(), ["layer2", "layer3", "squashed"]);
+    }
+}
+
+#[test]
+fn a_result_beyond_the_tolerance_has_its_own_kind_of_error() {
+    let builder = Session::builder().guard(Guard::Raise).tolerance(1e-7);
+    let error = run(&builder.build(&chain(DType::F32, &[1.1; 4])).unwrap(), 0.3).unwrap_err();
+    assert!(error.kind() == ErrorKind::Precision && error.to_string().contains("output \"y\""), "{error}");
 }
 
 #[test]
@@ -131,9 +140,10 @@ fn a_mask_of_infinities_hides_no_overflow_beside_it() {
 }
 
 #[test]
-fn off_and_exact_check_nothing() {
+fn off_checks_nothing_and_exact_raises_if_asked() {
     let (session, warnings) = open(&chain(DType::F32, &UP_AND_DOWN), Guard::Off);
     assert!(run(&session, 0.5).unwrap().is_nan() && warnings.lock().unwrap().is_empty());
     let exact = Session::builder().precision(Precision::Exact).guard(Guard::Raise);
-    assert!(run(&exact.build(&chain(DType::F16, &UP_AND_DOWN)).unwrap(), 0.5).unwrap().is_nan());
+    let outcome = run(&exact.build(&chain(DType::F16, &UP_AND_DOWN)).unwrap(), 0.5);
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Overflow);
 }

@@ -91,7 +91,7 @@ fn the_file_is_needed_again_only_for_a_new_set_of_optional_inputs() {
 
     fs::write(&file, "").unwrap();
     assert_eq!(early.run(&feeds).unwrap()[0], Value::Tensor(rows(&[11.0, 22.0])));
-    assert_error(late.run(&feeds).unwrap_err(), ErrorKind::Io(io::ErrorKind::Other), "the file has changed");
+    assert_error(late.run(&feeds).unwrap_err(), ErrorKind::Io(io::ErrorKind::Other), "overwritten in place");
     assert_eq!(late.run(&feeds[..1]).unwrap()[0], Value::Tensor(rows(&[2.0, 1.0])));
 }
 

@@ -51,6 +51,15 @@ fn advise_huge_pages(bytes: &[u8]) {
 #[cfg(not(target_os = "linux"))]
 fn advise_huge_pages(_: &[u8]) {}
 
+/// Hands freed memory back to the system. glibc would keep tens of megabytes of it after a burst of use.
+pub fn return_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches only memory that the allocator holds as free.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 impl<T: Pod> Deref for AlignedVec<T> {
     type Target = [T];
 

@@ -4,9 +4,8 @@ use std::num::NonZero;
 use std::sync::{Arc, OnceLock};
 
 use crate::disjoint::Disjoint;
-use crate::halt;
 use crate::workers::Workers;
-use crate::{Isa, SliceMut, with_bits};
+use crate::{Isa, SliceMut, fork, halt, with_bits};
 
 /// More threads than this are a mistake, and starting them could exhaust the system.
 const MAX_THREADS: usize = 1024;
@@ -118,14 +117,14 @@ struct Pool(OnceLock<Box<ProcessWorkers>>);
 
 #[derive(Debug)]
 struct ProcessWorkers {
-    process: u32,
+    process: usize,
     workers: Workers,
     after_fork: Pool,
 }
 
 impl Pool {
     fn of_this_process(&self, threads: usize) -> &Workers {
-        let process = std::process::id();
+        let process = fork::generation();
         let start = || {
             Box::new(ProcessWorkers {
                 process,
@@ -133,7 +132,7 @@ impl Pool {
                 after_fork: Pool::default(),
             })
         };
-        let first = self.0.get_or_init(start);
+        let first = self.0.get().unwrap_or_else(|| fork::postponed(|| self.0.get_or_init(start)));
         if first.process == process { &first.workers } else { first.after_fork.of_this_process(threads) }
     }
 }

@@ -18,9 +18,9 @@ use crate::ops::ThreadCount;
 
 /// A report as JSON, as text and as a page, and the files that the page must not replace. Python keeps
 /// those, so that it can pickle one.
-type Report = ([String; 3], Vec<(OsString, String)>);
+pub type Report = ([String; 3], Vec<(OsString, String)>);
 
-fn rendered(report: &halfwise::Report) -> Report {
+pub fn rendered(report: &halfwise::Report) -> Report {
     let json = serde_json::to_string(report).expect("a report is plain data");
     let files = report.files.0.iter().map(|(path, role)| (path.into(), role.clone()));
     ([json, report.to_string(), report.to_html()], files.collect())

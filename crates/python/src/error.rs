@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 pyo3::import_exception!(halfwise, DeviceError);
 pyo3::import_exception!(halfwise, HalfOverflowError);
 pyo3::import_exception!(halfwise, ModelError);
+pyo3::import_exception!(halfwise, PrecisionError);
 pyo3::import_exception!(halfwise, RunError);
 
 /// Lets `?` take the errors of both halfwise and Python.
@@ -26,6 +27,7 @@ impl From<halfwise::Error> for Error {
             ErrorKind::Device => DeviceError::new_err(message),
             ErrorKind::Model => ModelError::new_err(message),
             ErrorKind::Overflow => HalfOverflowError::new_err(message),
+            ErrorKind::Precision => PrecisionError::new_err(message),
             _ => RunError::new_err(message),
         })
     }

@@ -1,15 +1,17 @@
 //! Running a model.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::cell::RefCell;
+use std::path::PathBuf;
 
 use halfwise::cuda::CudaSession;
-use halfwise::{Dim, Tensor, Value, ValueInfo, ValueRef};
+use halfwise::{Dim, ErrorKind, Tensor, Value, ValueInfo, ValueRef};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
 use crate::array::{Array, to_numpy};
+use crate::convert::{Report, rendered};
 use crate::cuda::{CudaOutput, CudaStream, CudaTensor};
 use crate::error::Result;
 use crate::interrupt::detached;
@@ -19,16 +21,20 @@ use crate::ops::ThreadCount;
 /// The name, the element type, whether it is a sequence, and the shape.
 type Declaration<'py> = (String, Option<&'static str>, bool, Vec<Bound<'py, PyAny>>);
 
+thread_local! {
+    /// The warnings of this thread's run until Python asks for them, each with whether it is of an overflow.
+    static WARNINGS: RefCell<Vec<(String, bool)>> = const { RefCell::new(Vec::new()) };
+}
+
 #[pyclass(frozen, module = "halfwise._native")]
 pub struct Session {
     inner: halfwise::Session,
-    /// The guard's warning, until Python asks for it.
-    warning: Arc<Mutex<Option<String>>>,
 }
 
 #[pymethods]
 impl Session {
     #[new]
+    #[expect(clippy::too_many_arguments)]
     fn new(
         py: Python,
         source: Source,
@@ -37,29 +43,36 @@ impl Session {
         threads: Option<ThreadCount>,
         guard: &str,
         accumulate: &str,
+        tolerance: Option<f64>,
     ) -> Result<Self> {
-        let warning = Arc::<Mutex<_>>::default();
-        let mailbox = Arc::clone(&warning);
         let builder = halfwise::Session::builder()
             .precision(precision.parse()?)
             .device(device.parse()?)
             .threads(threads.map(|count| count.0))
             .guard(guard.parse()?)
             .accumulate(accumulate.parse()?)
-            .on_warning(move |text| {
-                *mailbox.lock().unwrap_or_else(PoisonError::into_inner) = Some(text.to_owned())
+            .tolerance(tolerance)
+            .on_finding(|finding| {
+                WARNINGS.with_borrow_mut(|all| {
+                    all.push((finding.to_string(), finding.kind() == ErrorKind::Overflow))
+                })
             });
         // Checked first, so that a wrong thread count or a missing GPU costs no download.
         builder.hardware()?;
-        Ok(Self { inner: detached(py, |_| builder.build(&source.open()?))??, warning })
+        Ok(Self { inner: detached(py, |_| builder.build(&source.open()?))?? })
     }
 
     fn promoted(&self) -> Vec<String> {
         self.inner.promoted()
     }
 
-    fn take_warning(&self) -> Option<String> {
-        self.warning.lock().unwrap_or_else(PoisonError::into_inner).take()
+    fn save(&self, py: Python, target: PathBuf) -> Result<Report> {
+        Ok(rendered(&detached(py, |_| self.inner.save(target))??))
+    }
+
+    #[staticmethod]
+    fn take_warnings() -> Vec<(String, bool)> {
+        WARNINGS.take()
     }
 
     /// The inputs, the optional inputs and the outputs.

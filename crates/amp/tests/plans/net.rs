@@ -30,9 +30,11 @@ pub fn body(inputs: &[(&str, DType)], nodes: Vec<Node>, outputs: &[(&str, DType)
 /// A model with the inputs `x`, `ids` and `flag`, the output `y`, and those stock weights that it reads.
 pub fn net(nodes: Vec<Node>) -> Model {
     let stock = [
-        ("w", filled(&[4, 4], 0.5)),
-        ("faint", filled(&[4, 4], 1e-7)),
-        ("table", filled(&[256, 64], 0.5)),
+        ("w", filled(&[256, 256], 0.5)),
+        ("narrow", filled(&[256, 4], 0.5)),
+        ("filter", filled(&[32, 32, 3, 3], 0.5)),
+        ("faint", filled(&[256, 256], 1e-7)),
+        ("table", filled(&[1024, 64], 0.5)),
         ("b", filled(&[4], 0.5)),
         ("faint_b", filled(&[4], 1e-9)),
         ("two", Tensor::scalar(2f32)),

@@ -41,7 +41,7 @@ fn weights_are_shared_and_never_converted() {
 fn nothing_is_cast_for_no_gain() {
     assert_eq!(rewritten("a = Relu x; y = Add a x"), ["a = Relu x", "y = Add a x"]);
     assert_eq!(halved(&net(nodes("a = Mul x two; h = MatMul a w; y = Softmax h"))), "h");
-    assert_eq!(halved(&net(nodes("p q = Split x; c = MatMul p w; d = MatMul q w; y = Add c d"))), "p c d y");
+    assert_eq!(halved(&net(nodes("p q = Split x; c = MatMul p w; d = MatMul q w; y = Add c d"))), "c d y");
 }
 
 #[test]

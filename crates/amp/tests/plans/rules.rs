@@ -34,7 +34,7 @@ fn ordinary_arithmetic_between_products_is_half() {
 #[test]
 fn a_mask_is_followed_to_its_softmax() {
     for half in [F16, BF16] {
-        assert_pins(half, "k = Sub two x; m = Mul k lowest; s = Add h m; z = Softmax s", "m s z");
+        assert_pins(half, "k = Sub two x; m = Mul k lowest; s = Add h m; z = Softmax s", "k m s z");
         assert_pins(half, "l = Identity lowest; s = Where flag h l; z = Softmax s", "l s z");
     }
 }
@@ -72,9 +72,9 @@ fn written_out_norms_stay_whole() {
 
 #[test]
 fn exp_log_and_sums_stay_wide() {
-    assert_pins(F16, "e = Exp h; a = Add e two; l = Log a; z = Neg l", "e a l");
+    assert_pins(F16, "e = Exp h; a = Add e two; l = Log a; z = Neg l", "h e a l");
     assert_pins(F16, "e = Exp h; s = ReduceSum e; z = Div e s", "e s z");
-    assert_pins(F16, "s = Softmax h; z = Log s", "s z");
+    assert_pins(F16, "s = Softmax h; z = Log s", "h s z");
     assert_pins(F16, "s = ReduceSum h; z = Div s two", "s z");
 }
 
@@ -87,10 +87,10 @@ fn sizes_and_positions_stay_exact() {
 }
 
 #[test]
-fn the_need_for_bits_goes_back_to_a_product_or_a_residual_sum() {
-    assert_pins(F16, "s = Sigmoid h; v i = TopK s ids; z = Gather s i", "s v");
+fn the_need_for_bits_takes_in_a_product_or_a_residual_sum() {
+    assert_pins(F16, "s = Sigmoid h; v i = TopK s ids; z = Gather s i", "h s v");
     assert_pins(F16, "a = Tanh h; r = Add a h; i = ArgMax r; z = Gather a i", "r i");
-    assert_pins(F16, "g = Tanh h; z = GridSample h g", "g");
+    assert_pins(F16, "g = Tanh h; z = GridSample h g", "h g");
 }
 
 #[test]
@@ -113,11 +113,32 @@ fn hazards_cross_the_edge_of_a_subgraph() {
 }
 
 #[test]
-fn an_overflow_is_followed_until_it_is_normalised() {
-    let model =
-        between_products("r = Add h x; p = Pow r two; s = ReduceMean p; i = Reciprocal s; z = Mul r i");
-    let request = Request { overflowed: ["h".into()].into(), ..Request::new(F16, Target::Session) };
-    assert_eq!(names(pinned(&model, &request)), "h r p s i z");
+fn a_raw_input_is_not_rounded_before_the_first_product() {
+    let mut model =
+        net(nodes("c = Cast x; s = Sub c b; d = Div s two; h = MatMul d w; r = Add h c; y = MatMul r w"));
+    model.graph.nodes[0].attributes.insert("to".into(), F32.into());
+    for input in [F32, DType::F64, DType::U8] {
+        model.graph.inputs[0].ty = Some(input.into());
+        assert_eq!(halved(&model), "h y");
+    }
+}
+
+#[test]
+fn a_difference_of_activations_keeps_its_bits() {
+    assert_pins(F16, "g = MatMul x w; z = Sub h g", "h g z");
+    assert_pins(F16, "m = ReduceMax h; s = Sub h m; z = Sub s two", "");
+}
+
+#[test]
+fn what_is_too_small_to_gain_stays_in_float32() {
+    assert_eq!(halved(&net(nodes("a = MatMul x narrow; h = MatMul a w; y = MatMul h narrow"))), "h");
+    assert_eq!(halved(&between_products("z = MatMul h narrow")), "h z y");
+    assert_eq!(halved(&net(nodes("h = Conv x filter; y = Conv h filter"))), "");
+    assert_eq!(halved(&net(nodes("h = Conv x filter; y = MatMul h w"))), "h y");
+}
+
+#[test]
+fn a_node_may_be_asked_to_stay() {
     let request = Request { keep_f32: ["h".into()].into(), ..Request::new(F16, Target::Session) };
     assert_eq!(pinned(&between_products("z = Neg h"), &request), [("h".into(), Reason::Requested)]);
 }

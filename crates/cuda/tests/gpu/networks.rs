@@ -104,7 +104,7 @@ fn a_warm_run_is_one_graph_and_allocates_nothing() {
     on_each_gpu(|rig| {
         for listing in [resnet(), transformer()] {
             let loaded = rig.load(&listing);
-            let watched = || assert!(Watch::Overflow.during(|| loaded.run().unwrap()).1.is_empty());
+            let watched = || assert!(Watch::during(|| loaded.run().unwrap()).1.is_none());
             (0..2).for_each(|_| watched());
             let before = counts();
             watched();
@@ -178,12 +178,8 @@ fn the_watch_names_the_first_step_that_overflows() {
         for (listing, culprit) in cases {
             let loaded = rig.load(listing);
             for _ in 0..3 {
-                let (results, sightings) = Watch::Overflow.during(|| loaded.run().unwrap());
-                assert_eq!(
-                    sightings.iter().map(|it| it.op_type).collect::<Vec<_>>(),
-                    Vec::from_iter(culprit),
-                    "{listing}"
-                );
+                let (results, sighting) = Watch::during(|| loaded.run().unwrap());
+                assert_eq!(sighting.map(|it| it.op_type), culprit, "{listing}");
                 assert_eq!(results, loaded.run().unwrap());
             }
         }

@@ -12,7 +12,7 @@ use crate::Result;
 /// to their packed form with no copy in between.
 #[derive(Clone, Debug)]
 pub(crate) struct Constant {
-    /// Perhaps mapped and unaligned, and perhaps float32 although `dtype` is a half type.
+    /// Perhaps mapped and unaligned, and perhaps of another vector type than `dtype`.
     pub source: Tensor,
     pub dtype: DType,
     converted: Arc<OnceLock<Tensor>>,
@@ -25,13 +25,15 @@ impl Constant {
         Self { dtype: source.dtype(), source, converted: Arc::default(), packed: Arc::default() }
     }
 
-    /// This constant rounded to a half type, if that can be put off too.
-    pub fn narrowed(&self, dtype: DType) -> Option<Self> {
-        (self.dtype == DType::F32 && dtype.is_half()).then(|| Self {
-            dtype,
-            converted: Arc::default(),
-            ..self.clone()
-        })
+    /// Whether `source` has the very values of this constant.
+    pub fn is_unrounded(&self) -> bool {
+        self.dtype == self.source.dtype() || self.dtype == DType::F32
+    }
+
+    /// This constant in another vector type, if that can be put off too.
+    pub fn cast(&self, dtype: DType) -> Option<Self> {
+        let can_wait = self.dtype.is_vectorised() && dtype.is_vectorised() && self.is_unrounded();
+        can_wait.then(|| Self { dtype, converted: Arc::default(), ..self.clone() })
     }
 
     /// What `pack` makes of this constant. Nodes that give the same `key` share one copy, so weights
@@ -78,7 +80,7 @@ mod tests {
     #[test]
     fn packs_once_for_each_type_and_key() {
         let weights = Constant::new(Tensor::vector(&[1f32, 2.0]));
-        let half = || weights.narrowed(DType::F16).unwrap();
+        let half = || weights.cast(DType::F16).unwrap();
         assert_eq!(*weights.packed(false, || 1), 1);
         assert_eq!(*weights.clone().packed(false, || 2), 1);
         assert_eq!(*weights.packed(true, || 3), 3);

@@ -50,6 +50,14 @@ pub(crate) struct Product {
     pub work: Option<Box<Work>>,
 }
 
+impl Product {
+    /// Runs with `bias` in place of its own.
+    pub fn run(&self, io: &mut Io, bias: &[f32]) {
+        let residual = self.residual.map(|index| io.input(index));
+        (self.multiply)(io, Epilogue { scale: &self.scale, bias, residual, activation: self.activation });
+    }
+}
+
 impl Planned {
     fn new(shapes: Vec<Vec<usize>>, kernel: Kernel) -> Self {
         Self { shapes, kernel, layout: Layout::Plain, input_layouts: Vec::new(), flops: 0 }
@@ -153,10 +161,7 @@ impl Kernel {
         }
         match self {
             Self::Run(run, ..) => return run(io),
-            Self::Product(Product { multiply, scale, bias, residual, activation, .. }) => {
-                let residual = residual.map(|index| io.input(index));
-                multiply(io, Epilogue { scale, bias, residual, activation: *activation });
-            }
+            Self::Product(product) => product.run(io, &product.bias),
             Self::Alias | Self::Known(_) => unreachable!("planning makes no step of these"),
         }
         Ok(())

@@ -8,6 +8,9 @@ use halfwise_kernels::Cpu;
 use super::Constant;
 use crate::{Options, Result};
 
+/// A constant with fewer elements is kept in memory even by a streamed program.
+const SHORTEST_STREAMED: usize = 1 << 14;
+
 /// What is known around the nodes of one graph.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope<'a> {
@@ -16,6 +19,8 @@ pub(crate) struct Scope<'a> {
     pub types: &'a Types,
     pub constants: &'a HashMap<&'a str, Constant>,
     pub observer: Option<&'a crate::Observer>,
+    /// Whether large constants are read from their files at each run.
+    pub streams: bool,
 }
 
 /// A small input whose contents are needed to plan, such as a shape, some axes or a bound.
@@ -165,9 +170,20 @@ impl<'a> Loader<'a> {
         self.node.captures().into_iter().filter(|name| !self.scope.constants.contains_key(name)).collect()
     }
 
-    /// An input's value, if it is constant.
+    /// An input's value, if it is constant. One that is streamed counts as computed at run time.
     pub fn constant(&self, index: usize) -> Option<&'a Constant> {
-        self.scope.constants.get(self.node.input(index)?)
+        let name = self.node.input(index)?;
+        self.scope.constants.get(name).filter(|_| self.scope.streamed(name).is_none())
+    }
+
+    /// Takes a streamed constant that the operator can read in its file, if it is `suitable`.
+    pub fn take_streamed(
+        &mut self,
+        index: usize,
+        suitable: impl Fn(&Constant) -> bool,
+    ) -> Option<&'a Constant> {
+        let streamed = self.scope.streamed(self.node.input(index)?);
+        streamed.filter(|it| suitable(it)).inspect(|_| self.taken.push(index))
     }
 
     /// Like [`constant`](Self::constant), but from then on the input counts as left out.
@@ -200,7 +216,12 @@ impl<'a> Loader<'a> {
     }
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    /// The constant `name`, if it is to stay in its file.
+    pub fn streamed(&self, name: &str) -> Option<&'a Constant> {
+        self.constants.get(name).filter(|it| self.streams && it.source.len() >= SHORTEST_STREAMED)
+    }
+
     /// The type of a value, if the engine can hold it.
     pub fn type_of(&self, name: &str) -> Result<Type> {
         let Some(ty) = self.types.get(name) else { bail!("the type of \"{name}\" cannot be inferred") };

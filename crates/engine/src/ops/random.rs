@@ -1,9 +1,10 @@
 //! Random numbers. Each node has a generator of its own, which goes on from one run to the next.
 
-use std::sync::Mutex;
+use std::sync::Arc;
 
 use fastrand::Rng;
 use halfwise_graph::{Attribute, Bool, DType, Tensor};
+use halfwise_kernels::fork::Lock;
 use halfwise_kernels::{Cpu, halt};
 
 use super::eager::{Inputs, optional_scalar, tensor};
@@ -11,8 +12,8 @@ use super::generate::fill_with;
 use super::movement::{fill, lengths};
 use super::numeric::{copy, read};
 use super::reshape::identity;
-use crate::Result;
 use crate::operator::{Constant, Loader, Operator, Planned};
+use crate::{Noise, Result};
 
 pub fn uniform(node: &mut Loader) -> Result<Operator> {
     let [low, high] = [node.float("low")?.unwrap_or(0.0), node.float("high")?.unwrap_or(1.0)].map(f64::from);
@@ -124,14 +125,15 @@ fn random(
     // Type inference has read it.
     node.attribute("dtype");
     let dtype = node.output_dtype(0)?;
-    let generator = Mutex::new(match node.attribute("seed") {
+    let generator = Lock::new(match node.attribute("seed") {
         None => Rng::new(),
         Some(&Attribute::Int(seed)) => Rng::with_seed(seed as u64),
         Some(&Attribute::Float(seed)) => Rng::with_seed(seed.to_bits().into()),
         Some(_) => bail!("the attribute \"seed\" must be a number"),
     });
+    let name: Arc<str> = node.node.display_name().into();
     Operator::eager(move |cpu, inputs| {
-        let mut rng = generator.lock().expect("nothing panics under the lock").fork();
+        let mut rng = Rng::with_seed(Noise::seed(&name, || generator.with(Rng::fork).get_seed()));
         Ok(draw(cpu, inputs, dtype, &mut rng)?.into_iter().map(Into::into).collect())
     })
 }

@@ -128,7 +128,7 @@ impl Plan {
         for step in &self.steps {
             let start = profile.is_some().then(Instant::now);
             memory.run(cpu, step).map_err(|error| step.blame(error))?;
-            watch::inspect(cpu, step, &self.buffers, |id| memory.read(id));
+            watch::inspect(cpu, step, |id| memory.read(id));
             if let Some((profile, start)) = profile.as_deref_mut().zip(start) {
                 profile.push(self.profile(step, start.elapsed()));
             }

@@ -57,10 +57,7 @@ impl Plan {
                 .collect(),
         });
         outcome.map_err(|error| step.blame(error))?;
-        watch::inspect(cpu, step, &self.buffers, |id| {
-            let mut tensors = step.reads().zip(inputs).chain(step.writes().zip(&outputs));
-            tensors.find(|&(other, _)| other == id).expect("the buffer is the step's").1.data()
-        });
+        watch::inspect(cpu, step, |id| step.find(id, inputs, &outputs));
         Ok(outputs)
     }
 

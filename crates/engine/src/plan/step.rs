@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use halfwise_graph::{DType, Tensor};
+use halfwise_kernels::Slice;
 
 use crate::operator::{Kernel, Role};
 
@@ -66,6 +67,12 @@ impl Step {
 
     pub fn writes(&self) -> impl Iterator<Item = BufferId> {
         self.outputs.iter().flatten().copied()
+    }
+
+    /// The elements of one of its buffers, given what it read and what it wrote.
+    pub(super) fn find<'a>(&self, id: BufferId, read: &'a [Tensor], written: &'a [Tensor]) -> Slice<'a> {
+        let mut tensors = self.reads().zip(read).chain(self.writes().zip(written));
+        tensors.find(|&(other, _)| other == id).expect("the buffer is the step's").1.data()
     }
 }
 

@@ -14,10 +14,10 @@ use halfwise_kernels::strided::View;
 pub(super) use rows::Rows;
 
 use super::step::{Buffer, BufferId, Origin, Step, Steps};
-use super::watch;
+use super::watch::{self, Call};
 use crate::Result;
 use crate::operator::{Fact, Io, Kernel, Layout, Operator, Planned, Site};
-use crate::program::{Instruction, Operand, Register};
+use crate::program::{FETCH, Instruction, Operand, Register};
 
 /// A plan keeps a value that it could compute up to this size, and computes a larger one each run.
 const MAX_FOLDED_BYTES: usize = 1 << 20;
@@ -174,7 +174,9 @@ impl<'a> Trace<'a> {
         for (dtype, shape) in outputs().flatten() {
             bytes = bytes.saturating_add(limits::tensor_bytes(dtype, shape)?);
         }
-        let foldable = !dtypes.is_empty() && inputs.iter().flatten().all(|&id| self.known(id).is_some());
+        let is_fetched = source.operation == FETCH && !source.needed_to_plan;
+        let foldable =
+            !dtypes.is_empty() && !is_fetched && inputs.iter().flatten().all(|&id| self.known(id).is_some());
         match kernel {
             Kernel::Alias => return Ok(vec![inputs[0]]),
             Kernel::Known(tensor) => return Ok(vec![Some(self.constant(tensor))]),
@@ -192,15 +194,14 @@ impl<'a> Trace<'a> {
                 outputs: slices,
             })?;
             // An overflow is left to happen at run time, where a watch can see it.
-            let results = tensors.iter().flatten().map(Tensor::data);
-            if source.needed_to_plan
-                || !watch::overflowed(
-                    self.cpu,
-                    source.operation,
-                    known().flatten().map(Tensor::data),
-                    results,
-                )
-            {
+            let results = || tensors.iter().map(|tensor| tensor.as_ref().map(Tensor::data));
+            let overflows = || {
+                let inputs = known().map(|tensor| tensor.map(Tensor::data)).collect();
+                watch::is_spoilt(self.cpu, &kernel, source.operation, results().flatten())
+                    && Call { cpu: self.cpu, kernel: &kernel, inputs, outputs: results().collect() }
+                        .is_to_blame()
+            };
+            if source.needed_to_plan || !overflows() {
                 return Ok(tensors
                     .into_iter()
                     .map(|tensor| tensor.map(|tensor| self.constant(tensor)))

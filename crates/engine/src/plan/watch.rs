@@ -7,99 +7,79 @@ use std::sync::Arc;
 
 use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::activation::Activation;
-use halfwise_kernels::{Cpu, Slice, count_infinities};
+use halfwise_kernels::cast::cast;
+use halfwise_kernels::{Cpu, Slice, all_finite, f16, halt};
 
-use super::step::{Buffer, BufferId, Origin, Step};
-use crate::operator::{Kernel, Product};
+use super::step::{BufferId, Step};
+use crate::Result;
+use crate::operator::{Io, Kernel, Product};
 
-/// What to look for.
-#[derive(Clone, Copy, Debug)]
-pub enum Watch {
-    /// The first step that makes a float16 infinity of its own.
-    Overflow,
-    /// Every step that yields, or is fed from outside, a finite float32 value of at least this magnitude.
-    Reaching(f32),
-}
+/// A value below this stands for minus infinity, as float32's lowest does in a mask.
+const MASK_CEILING: f32 = -1e30;
 
-/// A step that was seen to do what a [`Watch`] looks for.
+/// Looks for the first step that makes a float16 infinity or NaN of its own.
+pub struct Watch;
+
+/// The step that a [`Watch`] found.
 #[derive(Clone, Debug)]
 pub struct Sighting {
     /// The first of the nodes that the step computes, and its operator.
     pub name: Arc<str>,
     pub op_type: &'static str,
-    /// The largest magnitude that it met.
-    pub magnitude: f32,
 }
 
 thread_local! {
-    static ACTIVE: RefCell<Option<(Watch, Vec<Sighting>)>> = const { RefCell::new(None) };
+    /// Whether a watch is on, and what it has seen.
+    static ACTIVE: RefCell<Option<Option<Sighting>>> = const { RefCell::new(None) };
 }
 
 impl Watch {
-    /// Watches every program that `work` runs. The sightings are in running order, one for each step.
-    pub fn during<R>(self, work: impl FnOnce() -> R) -> (R, Vec<Sighting>) {
+    /// Watches every program that `work` runs.
+    pub fn during<R>(work: impl FnOnce() -> R) -> (R, Option<Sighting>) {
         // Work that halts must end its watch too.
-        struct Restore(Option<(Watch, Vec<Sighting>)>);
+        struct Restore(Option<Option<Sighting>>);
         impl Drop for Restore {
             fn drop(&mut self) {
                 ACTIVE.set(self.0.take());
             }
         }
-        let _outer = Restore(ACTIVE.replace(Some((self, Vec::new()))));
-        (work(), ACTIVE.take().map(|(_, sightings)| sightings).unwrap_or_default())
+        let _outer = Restore(ACTIVE.replace(Some(None)));
+        (work(), ACTIVE.take().flatten())
     }
 
     /// Whether the calling thread has yet to see the overflow that it watches for.
     pub fn awaits_overflow() -> bool {
-        ACTIVE
-            .with_borrow(|active| matches!(active, Some((Self::Overflow, sightings)) if sightings.is_empty()))
+        ACTIVE.with_borrow(|active| matches!(active, Some(None)))
     }
 
     /// Tells the watch that `step` made a float16 infinity on another device, if only on its way to `outputs`.
     pub fn report(cpu: &Cpu, step: &Step, inputs: &[Tensor], outputs: &[Tensor]) {
-        let op_type = step.operations[0];
-        let is_its_own = inputs.iter().all(|it| count_infinities(cpu, it.data()) == 0)
-            || overflowed(cpu, op_type, inputs.iter().map(Tensor::data), outputs.iter().map(Tensor::data));
-        ACTIVE.with_borrow_mut(|active| {
-            if let Some((_, sightings)) = active.as_mut().filter(|_| is_its_own) {
-                sightings.push(Sighting { name: step.name.clone(), op_type, magnitude: f32::INFINITY });
-            }
-        });
+        if Call::of(cpu, step, |id| step.find(id, inputs, outputs)).is_to_blame() {
+            sight(step);
+        }
     }
 }
 
 /// Looks at a step that has just run, if a watch is on.
-pub(super) fn inspect<'a>(cpu: &Cpu, step: &Step, buffers: &[Buffer], read: impl Fn(BufferId) -> Slice<'a>) {
-    ACTIVE.with_borrow_mut(|active| {
-        let Some((watch, sightings)) = active else { return };
-        let magnitude = match *watch {
-            Watch::Overflow => {
-                let is_first = sightings.is_empty() && !is_clamped(&step.kernel);
-                let (inputs, outputs) = (step.reads().map(&read), step.writes().map(&read));
-                (is_first && overflowed(cpu, step.operations[0], inputs, outputs)).then_some(f32::INFINITY)
-            }
-            Watch::Reaching(limit) => {
-                let fed = step.reads().filter(|&id| matches!(buffers[id].origin, Origin::Input(_)));
-                let largest = fed.chain(step.writes()).map(|id| largest_finite(read(id))).fold(0.0, f32::max);
-                Some(largest).filter(|&largest| largest >= limit)
-            }
-        };
-        let Some(magnitude) = magnitude else { return };
-        match sightings.iter_mut().find(|seen| Arc::ptr_eq(&seen.name, &step.name)) {
-            Some(seen) => seen.magnitude = seen.magnitude.max(magnitude),
-            None => {
-                sightings.push(Sighting { name: step.name.clone(), op_type: step.operations[0], magnitude })
-            }
-        }
-    });
+pub(super) fn inspect<'a>(cpu: &'a Cpu, step: &'a Step, read: impl Fn(BufferId) -> Slice<'a>) {
+    if Watch::awaits_overflow()
+        && is_spoilt(cpu, &step.kernel, step.operations[0], step.writes().map(&read))
+        && Call::of(cpu, step, read).is_to_blame()
+    {
+        sight(step);
+    }
 }
 
-/// Whether an operator made float16 infinities that it was not given, as a mask gives them.
-pub(super) fn overflowed<'a>(
+fn sight(step: &Step) {
+    ACTIVE.set(Some(Some(Sighting { name: step.name.clone(), op_type: step.operations[0] })));
+}
+
+/// Whether a kernel that computes, rather than copies, has written a float16 infinity or NaN.
+pub(super) fn is_spoilt<'a>(
     cpu: &Cpu,
+    kernel: &Kernel,
     op_type: &str,
-    inputs: impl Iterator<Item = Slice<'a>>,
-    outputs: impl Iterator<Item = Slice<'a>>,
+    mut outputs: impl Iterator<Item = Slice<'a>>,
 ) -> bool {
     const ONLY_COPY: [&str; 12] = [
         "Concat",
@@ -115,27 +95,78 @@ pub(super) fn overflowed<'a>(
         "Tile",
         "Transpose",
     ];
-    if ONLY_COPY.contains(&op_type) {
-        return false;
+    let is_clamped = matches!(
+        kernel,
+        Kernel::Product(Product { activation: Some(Activation::Clip { min, max }), .. })
+            if f32::from(f16::MIN) <= *min && *max <= f16::MAX.into()
+    );
+    !is_clamped
+        && outputs.any(|output| {
+            output.dtype() == DType::F16 && !ONLY_COPY.contains(&op_type) && !all_finite(cpu, output)
+        })
+}
+
+/// A call of a kernel that has yielded an infinity or NaN.
+pub(super) struct Call<'a> {
+    pub cpu: &'a Cpu,
+    pub kernel: &'a Kernel,
+    pub inputs: Vec<Option<Slice<'a>>>,
+    pub outputs: Vec<Option<Slice<'a>>>,
+}
+
+impl<'a> Call<'a> {
+    fn of(cpu: &'a Cpu, step: &'a Step, read: impl Fn(BufferId) -> Slice<'a>) -> Self {
+        let [inputs, outputs] =
+            [&step.inputs, &step.outputs].map(|ids| ids.iter().map(|id| id.map(&read)).collect());
+        Self { cpu, kernel: &step.kernel, inputs, outputs }
     }
-    let halves = outputs.filter(|output| output.dtype() == DType::F16);
-    let (made, len) =
-        halves.fold((0, 0), |(made, len), it| (made + count_infinities(cpu, it), len + it.len()));
-    // Where an operator is not elementwise, one infinity may reach every result.
-    let is_elementwise = matches!(op_type, "Cast" | "Add" | "Sub" | "Mul" | "Div" | "Sum");
-    let reach = |input: Slice| if is_elementwise { len / input.len().max(1) } else { len };
-    made > 0
-        && made
-            > inputs
-                .map(|it| count_infinities(cpu, it).saturating_mul(reach(it).max(1)))
-                .fold(0, usize::saturating_add)
+
+    /// Whether it would have done so even if it had been given no infinity, NaN or mask.
+    pub fn is_to_blame(&self) -> bool {
+        self.fails_when_tamed().unwrap_or(true)
+    }
+
+    fn fails_when_tamed(&self) -> Result<bool> {
+        let cpu = self.cpu;
+        let tame = |given: Option<Slice>| given.map_or(Ok(None), |it| tamed(cpu, it));
+        let tamed_inputs = self.inputs.iter().map(|&it| tame(it)).collect::<Result<Vec<_>>>()?;
+        let product = if let Kernel::Product(product) = self.kernel { Some(product) } else { None };
+        let tamed_bias = tame(product.map(|it| it.bias[..].into()))?;
+        if tamed_inputs.iter().chain([&tamed_bias]).all(Option::is_none) {
+            return Ok(true);
+        }
+        let room =
+            |output: &Option<Slice>| output.map(|it| Tensor::zeros(it.dtype(), &[it.len()])).transpose();
+        let mut results = self.outputs.iter().map(room).collect::<std::result::Result<Vec<_>, _>>()?;
+        let inputs = tamed_inputs.iter().zip(&self.inputs);
+        let mut io = Io {
+            cpu,
+            inputs: inputs.map(|(tamed, &given)| tamed.as_ref().map(Tensor::data).or(given)).collect(),
+            outputs: results.iter_mut().map(|it| it.as_mut().map(Tensor::data_mut)).collect(),
+        };
+        match product.zip(tamed_bias) {
+            Some((product, bias)) => product.run(&mut io, bias.data().typed()),
+            None => self.kernel.run(&mut io)?,
+        }
+        drop(io);
+        Ok(results.iter().flatten().any(|it| it.dtype() == DType::F16 && !all_finite(cpu, it.data())))
+    }
 }
 
-fn is_clamped(kernel: &Kernel) -> bool {
-    matches!(kernel, Kernel::Product(Product { activation: Some(Activation::Clip { min, max }), .. }) if -65504.0 <= *min && *max <= 65504.0)
-}
-
-fn largest_finite(values: Slice) -> f32 {
-    let values: &[f32] = if values.dtype() == DType::F32 { values.typed() } else { &[] };
-    values.iter().map(|value| value.abs()).filter(|magnitude| magnitude.is_finite()).fold(0.0, f32::max)
+/// A copy with ones in place of the infinities, NaN and masks, if there are any.
+fn tamed(cpu: &Cpu, values: Slice) -> Result<Option<Tensor>> {
+    if !values.dtype().is_float() {
+        return Ok(None);
+    }
+    let mask = if values.dtype() == DType::F16 { f16::MIN.into() } else { f64::from(MASK_CEILING) };
+    let is_tame = |value: f64| mask < value && value < f64::INFINITY;
+    let mut wide = halt::filled(0f64, values.len());
+    cast(cpu, values, (&mut wide[..]).into(), false);
+    if wide.iter().all(|&value| is_tame(value)) {
+        return Ok(None);
+    }
+    wide.iter_mut().for_each(|value| *value = if is_tame(*value) { *value } else { 1.0 });
+    let mut copy = Tensor::zeros(values.dtype(), &[values.len()])?;
+    cast(cpu, wide[..].into(), copy.data_mut(), false);
+    Ok(Some(copy))
 }

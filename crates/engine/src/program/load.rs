@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use halfwise_graph::{DType, Dim, Graph, Node, Type, ValueInfo, limits};
 
+use super::fetch::fetch;
 use super::{Instruction, Operand, Program, Register, observe, stage};
 use crate::operator::{Constant, Fact, Loader, Operator, Scope};
 use crate::plan::Trace;
@@ -36,9 +37,8 @@ pub(crate) fn load<'a>(graph: &'a Graph, captures: &[&'a str], outer: Scope<'a>)
     let (mut instructions, mut registers) = (Vec::new(), inputs.len());
     instructions.extend(builder.probes(fed.iter().map(|input| &*input.name)));
     for (index, node) in nodes {
-        let instruction =
-            builder.add(index, node, &mut registers).map_err(|error| error.within(node.label()))?;
-        instructions.extend(instruction);
+        let added = builder.add(index, node, &mut registers).map_err(|error| error.within(node.label()))?;
+        instructions.extend(added);
         instructions.extend(builder.probes(node.writes()));
         builder.release_inputs(node);
     }
@@ -131,14 +131,15 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Makes an instruction of the node, unless its outputs turn out to be constant.
-    fn add(&mut self, index: usize, node: &'a Node, registers: &mut usize) -> Result<Option<Instruction>> {
+    /// Makes an instruction of the node, after those that fetch its weights, unless its outputs are constant.
+    fn add(&mut self, index: usize, node: &'a Node, registers: &mut usize) -> Result<Vec<Instruction>> {
         if let Some(constant) = self.without_computing(node)? {
             self.constants.extend(node.writes().next().map(|name| (name, constant)));
-            return Ok(None);
+            return Ok(Vec::new());
         }
-        let instruction = self.instruction(index, node, *registers)?;
-        *registers += node.outputs.len();
+        let mut fetches = Vec::new();
+        let instruction = self.instruction(index, node, *registers, &mut fetches)?;
+        *registers += node.outputs.len() + fetches.len();
         // A node that fails on constants may be in a branch that is never taken, so it fails when run.
         if instruction.reads().next().is_none()
             && let Ok(tensors) = Trace::evaluate(&self.outer.options.cpu, &instruction)
@@ -147,17 +148,20 @@ impl<'a> Builder<'a> {
                 node.writes().zip(&tensors).for_each(|(name, it)| observe::show_constant(observer, name, it));
             }
             self.constants.extend(node.writes().zip(tensors.into_iter().map(Constant::new)));
-            return Ok(None);
+            return Ok(Vec::new());
         }
         for (name, register) in node.writes().zip(instruction.writes()) {
             self.constants.remove(name);
             self.registers.insert(name, register);
         }
-        self.rehearsal.rehearse(&instruction);
-        Ok(Some(instruction))
+        // A streamed program packs nothing beforehand, and so needs no expected shapes.
+        if !self.outer.streams {
+            self.rehearsal.rehearse(&instruction);
+        }
+        Ok(fetches.into_iter().chain([instruction]).collect())
     }
 
-    /// The output of a node that only names a constant or rounds one.
+    /// The output of a node that only names a constant or casts one.
     fn without_computing(&self, node: &Node) -> Result<Option<Constant>> {
         if node.is("Constant") {
             let Some(value) = node.constant_value() else { bail!("it has no value") };
@@ -167,13 +171,19 @@ impl<'a> Builder<'a> {
         let target: Option<DType> = node.writes().next().and_then(|name| self.outer.types.get(name)?.dtype());
         Ok(match (input, target) {
             (Some(input), Some(target)) if node.is("Identity") || node.is("Cast") => {
-                if target == input.dtype { Some(input.clone()) } else { input.narrowed(target) }
+                if target == input.dtype { Some(input.clone()) } else { input.cast(target) }
             }
             _ => None,
         })
     }
 
-    fn instruction(&self, index: usize, node: &'a Node, first_register: Register) -> Result<Instruction> {
+    fn instruction(
+        &self,
+        index: usize,
+        node: &'a Node,
+        first_register: Register,
+        fetches: &mut Vec<Instruction>,
+    ) -> Result<Instruction> {
         let scope = Scope { constants: &self.constants, ..self.outer };
         let (op_type, load) = ops::find(node, scope.opsets)?;
         let expected = node.inputs.iter().map(|name| self.rehearsal.shape(*self.registers.get(&**name)?));
@@ -187,9 +197,14 @@ impl<'a> Builder<'a> {
             ensure!(fits, "\"{name}\" is a {ty}, but must be a tensor");
             Ok(ty)
         };
-        let input = |(index, name): (usize, &str)| match name.is_empty() || loader.taken.contains(&index) {
-            true => Ok(None),
-            false => self.operand(name).and_then(|operand| holdable(name).map(|_| Some(operand))),
+        let input = |(index, name): (usize, &str)| match scope.streamed(name) {
+            _ if name.is_empty() || loader.taken.contains(&index) => Ok(None),
+            Some(constant) => {
+                let register = first_register + node.outputs.len() + fetches.len();
+                fetches.push(fetch(name, constant, register));
+                Ok(Some(Operand::Register(register)))
+            }
+            None => self.operand(name).and_then(|operand| holdable(name).map(|_| Some(operand))),
         };
         let output = |(register, name): (Register, &String)| match name.is_empty() {
             true => Ok(None),

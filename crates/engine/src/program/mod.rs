@@ -1,15 +1,18 @@
 //! A loaded graph, ready to run.
 
+mod fetch;
 mod instruction;
 pub(crate) mod load;
 mod observe;
 mod stage;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+pub(crate) use fetch::FETCH;
 use halfwise_graph::{Model, Type, infer_types};
 use halfwise_kernels::Cpu;
+use halfwise_kernels::fork::Lock;
 pub(crate) use instruction::{Instruction, Operand, Register};
 pub use observe::{Observed, Observer};
 use stage::Stage;
@@ -37,7 +40,7 @@ pub struct Whole {
     pub outputs: Vec<usize>,
 }
 
-/// A graph with its weights packed. It depends on no file, and calls to it may overlap.
+/// A graph with its weights packed. Unless [streamed](Self::streamed), it depends on no file. Calls to it may overlap.
 pub struct Program {
     options: Options,
     /// The name and type of each input. They fill the first registers.
@@ -46,7 +49,7 @@ pub struct Program {
     registers: usize,
     stages: Vec<Stage>,
     /// One for each call that has ever overlapped with others.
-    workspaces: Mutex<Vec<Workspace>>,
+    workspaces: Lock<Vec<Workspace>>,
 }
 
 impl Program {
@@ -57,6 +60,16 @@ impl Program {
 
     /// Like [`new`](Self::new). An observer keeps steps from being fused.
     pub fn observed(model: Model, options: Options, observer: Option<&Observer>) -> Result<Self> {
+        Self::load(model, options, observer, false)
+    }
+
+    /// Like [`observed`](Self::observed), for the CPU and for few runs. Large weights stay in the model's
+    /// files and are read at each run, so that it needs the memory of one layer.
+    pub fn streamed(model: Model, cpu: &Cpu, fuse: bool, observer: Option<&Observer>) -> Result<Self> {
+        Self::load(model, Options { cpu: cpu.clone(), fuse, backend: None }, observer, true)
+    }
+
+    fn load(model: Model, options: Options, observer: Option<&Observer>, streams: bool) -> Result<Self> {
         let missing = unsupported(&model);
         ensure!(missing.is_empty(), "unsupported operators: {}", missing.join(", "));
         let types = infer_types(&model)?;
@@ -66,6 +79,7 @@ impl Program {
             types: &types,
             constants: &HashMap::new(),
             observer,
+            streams,
         };
         load::load(&model.graph, &[], scope)
     }
@@ -103,12 +117,11 @@ impl Program {
             ensure!(input.ty() == *ty, "input \"{name}\" is {}, but the graph takes {ty}", input.ty());
         }
         let mut registers = Registers { inputs, values: vec![None; self.registers] };
-        let spare = || self.workspaces.lock().expect("nothing panics under the lock");
-        let mut workspace = spare().pop().unwrap_or_default();
+        let mut workspace = self.workspaces.with(Vec::pop).unwrap_or_default();
         let outcome = self.stages.iter().try_for_each(|stage| {
             stage.run(&self.options, &mut registers, &mut workspace, profile.as_deref_mut())
         });
-        spare().push(workspace);
+        self.workspaces.with(|spare| spare.push(workspace));
         outcome.map(|()| self.outputs.iter().map(|output| registers.share(output)).collect())
     }
 }

@@ -3,10 +3,11 @@
 //! Most models are one stage. A detector, say, is planned up to its `NonMaxSuppression`, which
 //! runs by itself; what follows is planned for the number of boxes that came out.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use halfwise_graph::{DType, TensorView};
+use halfwise_kernels::fork::Lock;
 use smallvec::SmallVec;
 
 use super::{Instruction, Operand, Register, Registers, Whole};
@@ -25,7 +26,7 @@ pub(super) struct Stage {
     /// The registers that are read after this stage, and those that never are again.
     outputs: Vec<Register>,
     expiring: Vec<Register>,
-    plans: Mutex<Vec<Arc<Plan>>>,
+    plans: Lock<Vec<Arc<Plan>>>,
 }
 
 pub(super) fn split(mut instructions: Vec<Instruction>, outputs: &[Operand], registers: usize) -> Vec<Stage> {
@@ -67,7 +68,7 @@ pub(super) fn split(mut instructions: Vec<Instruction>, outputs: &[Operand], reg
             expiring: inputs.iter().copied().filter(|&register| last_reader[register] == number).collect(),
             inputs: inputs.into_iter().map(|register| (register, needed[register])).collect(),
             instructions,
-            plans: Mutex::default(),
+            plans: Lock::default(),
         }
     };
     (1..).zip(groups).map(stage).collect()
@@ -178,18 +179,20 @@ impl Stage {
         serves: impl Fn(&Plan) -> bool,
         facts: impl Iterator<Item = (Register, Fact)>,
     ) -> Result<Arc<Plan>> {
-        let cached = || self.plans.lock().expect("nothing panics under the lock");
-        {
-            let mut plans = cached();
-            if let Some(index) = plans.iter().position(|plan| serves(plan)) {
-                plans[..=index].rotate_right(1);
-                return Ok(plans[0].clone());
-            }
+        let cached = self.plans.with(|plans| {
+            let index = plans.iter().position(|plan| serves(plan))?;
+            plans[..=index].rotate_right(1);
+            Some(plans[0].clone())
+        });
+        if let Some(plan) = cached {
+            return Ok(plan);
         }
         let plan = Arc::new(Plan::new(options, &self.instructions, facts.collect(), &self.outputs)?);
-        let mut plans = cached();
-        plans.truncate(CACHED_PLANS - 1);
-        plans.insert(0, plan.clone());
+        // It is dropped outside the lock, since a back end may take long to free a plan.
+        let _oldest = self.plans.with(|plans| {
+            plans.insert(0, plan.clone());
+            plans.split_off(plans.len().min(CACHED_PLANS))
+        });
         Ok(plan)
     }
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::diagnose::stand_in;
 use super::proto::{StringStringEntryProto, TensorProto};
 use super::tensor::byte_len;
-use crate::{Error, map_file};
+use crate::{Error, OpenFiles, map_file};
 
 const EXTERNAL: i32 = 1;
 /// As many as Linux follows.
@@ -45,12 +45,13 @@ impl Reference {
 /// The data files of one model, each mapped once.
 pub struct DataFiles<'a> {
     model: Option<&'a Path>,
+    open: &'a OpenFiles,
     mapped: HashMap<String, Bytes>,
 }
 
 impl<'a> DataFiles<'a> {
-    pub fn beside(model: Option<&'a Path>) -> Self {
-        Self { model, mapped: HashMap::new() }
+    pub fn beside(model: Option<&'a Path>, open: &'a OpenFiles) -> Self {
+        Self { model, open, mapped: HashMap::new() }
     }
 
     pub fn any(&self) -> bool {
@@ -78,7 +79,10 @@ impl<'a> DataFiles<'a> {
         })?;
         Ok(match self.mapped.entry(location.to_owned()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(map_file(resolve(model, location)?)?),
+            Entry::Vacant(entry) => {
+                let held = self.open.map(&model.with_file_name(location));
+                entry.insert(held.unwrap_or_else(|| map_file(resolve(model, location)?))?)
+            }
         })
     }
 }

@@ -25,17 +25,22 @@ use self::external::DataFiles;
 pub use self::locations::external_files;
 use self::proto::ModelProto;
 pub use self::save::{save, save_sparing};
-use crate::{Error, Model, limits, map_file, validate};
+use crate::{Error, Model, OpenFiles, limits, map_file, validate};
 
 /// Reads and [`validate`]s a model. Its weights are slices of the mapped files.
 pub fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
-    let path = path.as_ref();
-    decode(map_file(path)?, Some(path)).map_err(|error| error.within(path.display()))
+    load_from(path.as_ref(), &OpenFiles::default())
+}
+
+/// Like [`load`], reading the files that are `open` rather than whatever has their paths now.
+pub fn load_from(path: &Path, open: &OpenFiles) -> Result<Model, Error> {
+    let bytes = open.map(path).unwrap_or_else(|| map_file(path))?;
+    decode(bytes, DataFiles::beside(Some(path), open)).map_err(|error| error.within(path.display()))
 }
 
 /// Like [`load`], for a model in memory. It has no folder, so it cannot have external data.
 pub fn from_bytes(bytes: Bytes) -> Result<Model, Error> {
-    decode(bytes, None)
+    decode(bytes, DataFiles::beside(None, &OpenFiles::default()))
 }
 
 /// The model with all its weights inside it, which the format allows up to 2 GB.
@@ -59,9 +64,8 @@ fn parse(bytes: &Bytes) -> Result<ModelProto, Error> {
     }
 }
 
-fn decode(bytes: Bytes, path: Option<&Path>) -> Result<Model, Error> {
+fn decode(bytes: Bytes, mut files: DataFiles) -> Result<Model, Error> {
     let mut proto = parse(&bytes)?;
-    let mut files = DataFiles::beside(path);
     proto.for_each_tensor(&mut |tensor| files.attach(tensor))?;
     let mut model = Model { external_data: files.any(), ..read::model(proto)? };
     validate(&mut model)?;

@@ -84,6 +84,7 @@ impl Job<'_> {
         let model = prepare::with_useful_opset(start, request.half, &request.defaults, notes);
         request.keep_f32 = matching(&options.keep_f32, calls, &model.graph, notes);
         request.force_half = matching(&options.force_half, calls, &model.graph, notes);
+        request.only_half.clone_from(&options.only_half);
         (request.half_io, request.cpu) = (options.half_io, Some(self.cpu.clone()));
         let weights: HashSet<_> = model.graph.initializers.iter().map(|it| &it.name).collect();
         let is_weight = |input: &graph::ValueInfo| {

@@ -15,8 +15,12 @@ impl Report {
         stored: &Model,
         inlined: &Model,
     ) -> Result<Self> {
-        let unmeasured =
-            |output: &graph::ValueInfo| OutputCheck { name: output.name.clone(), error: None, failure: None };
+        let unmeasured = |output: &graph::ValueInfo| OutputCheck {
+            name: output.name.clone(),
+            error: None,
+            failure: None,
+            row_error: 0.0,
+        };
         Ok(Self {
             status: Status::Unverified,
             half,
@@ -73,6 +77,10 @@ impl TypedNode<'_> {
     /// Whether it does more than store or round a value.
     pub fn is_layer(&self) -> bool {
         !self.node.is("Constant") && !self.changes_precision()
+    }
+
+    pub fn computes_in_half(&self) -> bool {
+        halfwise_amp::computes(self.node) && self.output.or(self.input).is_some_and(graph::DType::is_half)
     }
 
     pub fn changes_precision(&self) -> bool {

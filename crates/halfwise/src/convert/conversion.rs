@@ -2,16 +2,18 @@
 
 use std::path::Path;
 
-use halfwise_graph::onnx;
+use halfwise_amp::half_types;
+use halfwise_graph::{self as graph, onnx};
 use halfwise_kernels::Cpu;
 
 use super::attempt::{Attempt, Job};
-use super::census::typed_nodes;
+use super::census::{TypedNode, typed_nodes};
 use super::options::{Reporter, tolerance};
 use super::prepare::{self, Read};
 use super::run::Runner;
 use super::samples::StoredSamples;
 use super::{ConvertOptions, Report, Samples, Status};
+use crate::verified::Record;
 use crate::{Error, ErrorKind, FilesInUse, Model, Result};
 
 /// Writes `source` in mixed precision to the ONNX file `target`, which appears whole or not at all.
@@ -51,13 +53,14 @@ fn plan_and_write(source: &Model, target: &Path, mut options: ConvertOptions) ->
 
     let job =
         Job { source, before: &before, options: &options, tolerance, cpu: &cpu, runner: runner.as_ref() };
-    let Attempt { converted, report, failure, .. } = best_attempt(&job, &mut reporter)?;
+    let Attempt { mut converted, report, failure, .. } = best_attempt(&job, &mut reporter)?;
     let mut report = Report { files, ..report };
     if let Some(cause) = rejection(&report, failure, &job) {
         let mut error = Error::new(ErrorKind::Tolerance, format!("{cause}; nothing was written"));
         error.report = Some(Box::new(report));
         return Err(error);
     }
+    keep_record(&job, &mut converted, &report)?;
     reporter.tell("writing", 0, None)?;
     let written = onnx::save_sparing(&converted, target, source.files())?;
     report.files = report.files.with("the converted model", written);
@@ -89,8 +92,16 @@ fn best_attempt(job: &Job, reporter: &mut Reporter) -> Result<Attempt> {
         let restored = prepare::restored(inlined, &job.defaults(inlined), job.cpu);
         job.attempt(&restored.map_err(|error| source.blame(error.into()))?, reporter)
     };
-    let mut types = typed_nodes(inlined)?.into_iter().flat_map(|it| [it.input, it.output]).flatten();
-    if !options.keep_f32.is_empty() || types.any(|it| it.is_half() && it != options.to.inner()) {
+    let nodes = typed_nodes(inlined)?;
+    let mut types = nodes.iter().flat_map(|it| [it.input, it.output]).flatten();
+    let must_move = |it: &TypedNode| {
+        it.computes_in_half()
+            && options.only_half.as_ref().is_some_and(|only| !only.contains(it.node.display_name()))
+    };
+    if !options.keep_f32.is_empty()
+        || nodes.iter().any(must_move)
+        || types.any(|it| it.is_half() && it != options.to.inner())
+    {
         return anew(reporter);
     }
     let is_models_fault = |error: &Error| matches!(error.kind(), ErrorKind::Model | ErrorKind::Run);
@@ -103,6 +114,24 @@ fn best_attempt(job: &Job, reporter: &mut Reporter) -> Result<Attempt> {
         Err(error) if is_models_fault(&error) => anew(reporter),
         kept => kept,
     }
+}
+
+/// Has the file say what a session cannot tell from its types: what it was verified on, or that it is meant
+/// to be all float32.
+fn keep_record(job: &Job, converted: &mut graph::Model, report: &Report) -> Result<()> {
+    let types = half_types(converted)?;
+    if job.runner.is_some() || report.before != report.after || half_types(&job.before.inlined)? != types {
+        Record::remove_from(converted);
+    }
+    let is_telling = job.runner.is_some() || job.options.tolerance.is_some() || types.is_empty();
+    if is_telling && Record::of(converted).is_none() {
+        // A session measures each row, so a quiet one that is wrong must not pass for checked.
+        let holds = report.status == Status::Verified
+            && report.outputs.iter().all(|it| it.row_error <= job.tolerance);
+        let inputs = job.runner.filter(|_| holds).map(|it| it.samples.ranges.clone()).unwrap_or_default();
+        Record { tolerance: Some(job.tolerance), inputs }.add_to(converted);
+    }
+    Ok(())
 }
 
 /// Why the result must not be written, if it must not.

@@ -20,8 +20,11 @@ mod samples;
 mod spool;
 mod verification;
 
+pub(crate) use census::{TypedNode, typed_nodes};
 pub use comparison::compare;
 pub use conversion::convert;
+pub(crate) use options::tolerance;
 pub use options::{CompareOptions, ConvertOptions, Progress, ProgressHandler};
+pub(crate) use outputs::as_f64;
 pub use report::{Baseline, Culprit, Fault, Layer, OutputCheck, Range, Report, Size, Status};
 pub use samples::Samples;

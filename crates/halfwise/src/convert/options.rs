@@ -1,5 +1,6 @@
 //! What to convert to, and how to follow the work.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::ControlFlow;
 
@@ -30,6 +31,8 @@ pub struct ConvertOptions<'a> {
     pub threads: Option<usize>,
     /// Told how the work advances.
     pub progress: Option<ProgressHandler<'a>>,
+    /// The only nodes that may be in half precision, for a session that saves its types.
+    pub(crate) only_half: Option<HashSet<String>>,
 }
 
 impl Default for ConvertOptions<'_> {
@@ -44,6 +47,7 @@ impl Default for ConvertOptions<'_> {
             require_verified: false,
             threads: None,
             progress: None,
+            only_half: None,
         }
     }
 }
@@ -61,7 +65,7 @@ pub struct CompareOptions<'a> {
 }
 
 /// The tolerance that was asked for, or the default.
-pub(super) fn tolerance(asked: Option<f64>, half: DType) -> Result<f64> {
+pub(crate) fn tolerance(asked: Option<f64>, half: DType) -> Result<f64> {
     match asked.unwrap_or(if half == DType::BF16 { 4e-2 } else { 5e-3 }) {
         tolerance if tolerance >= 0.0 && tolerance.is_finite() => Ok(tolerance),
         wrong => Err(Error::wrong_value(format!(

@@ -1,11 +1,14 @@
 //! How far one output is from the float32 result, over all samples.
 
+use std::mem::take;
+
 use halfwise_amp::Distance;
 use halfwise_graph::Tensor;
 use halfwise_kernels::Cpu;
 use halfwise_kernels::cast::cast;
 
 use super::OutputCheck;
+use crate::verified::row_len;
 
 /// An output with fewer elements can be near zero by chance, so its samples are measured together.
 const FEWEST_ALONE: usize = 8;
@@ -15,6 +18,8 @@ const PIECE_LEN: usize = 4096;
 pub struct Tally {
     /// The largest error of a sample that is measured alone.
     worst: f64,
+    /// The same of a row.
+    worst_row: f64,
     pooled: Distance,
     lost: u64,
     lost_infinities: u64,
@@ -41,10 +46,16 @@ impl Tally {
             if expected.dtype().is_float() {
                 self.floats += expected.len();
                 let distance = if is_small { &mut self.pooled } else { &mut alone };
-                for (expected, actual) in as_f64(cpu, expected).zip(as_f64(cpu, actual)) {
-                    distance.add(expected, actual);
+                let (len, mut row) = (row_len(expected.shape()), Distance::default());
+                for (place, (expected, actual)) in (1..).zip(as_f64(cpu, expected).zip(as_f64(cpu, actual))) {
+                    row.add(expected, actual);
                     self.has_finite_floats |= expected.is_finite();
                     self.lost_infinities += u64::from(expected.is_infinite() && actual != expected);
+                    if place % len == 0 {
+                        self.worst_row =
+                            self.worst_row.max(if len < FEWEST_ALONE { 0.0 } else { row.relative() });
+                        distance.merge(take(&mut row));
+                    }
                 }
             } else if expected.dtype() == actual.dtype() {
                 let [left, right] = [expected, actual].map(|it| it.data().bytes().chunks(it.dtype().size()));
@@ -86,6 +97,7 @@ impl Tally {
             name: name.to_owned(),
             error: (!is_blind || failure.is_some()).then_some(error),
             failure,
+            row_error: self.worst_row,
         }
     }
 }

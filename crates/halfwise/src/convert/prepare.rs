@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use halfwise_amp::{has_half_values, raise_opset, restore_float32, useful_opsets, was_converted};
+use halfwise_amp::{half_types, raise_opset, restore_float32, useful_opsets, was_converted};
 use halfwise_graph::{DType, Error, Model, Node, inline_functions};
 use halfwise_kernels::Cpu;
 
@@ -23,7 +23,7 @@ impl Read {
         let mut inlined = stored.clone();
         let calls = inline_functions(&mut inlined).map_err(blame)?;
         check_arities(&inlined).map_err(blame)?;
-        let has_half_values = has_half_values(&inlined).map_err(blame)?;
+        let has_half_values = !half_types(&inlined).map_err(blame)?.is_empty();
         Ok(Self { stored, inlined, calls, has_half_values })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use halfwise_amp::{Counterparts, Errors, Ranges, Sketches, float32_baseline, has_half_values, sketch_error};
+use halfwise_amp::{Counterparts, Errors, Ranges, Sketches, float32_baseline, half_types, sketch_error};
 use halfwise_graph::{Model, Tensor};
 use halfwise_kernels::Cpu;
 
@@ -48,9 +48,9 @@ impl Trial {
 
     /// The values that fail, or have an error above `goal`.
     pub fn beyond(&self, goal: f64) -> impl Iterator<Item = &OutputCheck> {
-        self.outputs
-            .iter()
-            .filter(move |it| it.failure.is_some() || it.error.is_some_and(|error| error > goal))
+        self.outputs.iter().filter(move |it| {
+            it.failure.is_some() || it.error.is_some_and(|error| error.max(it.row_error) > goal)
+        })
     }
 
     pub fn failed(&self) -> Vec<String> {
@@ -72,7 +72,7 @@ impl<'a> Reference<'a> {
         reporter: &mut Reporter,
     ) -> Result<Self, Failure> {
         let unfit = |error| Failure::Engine(error, None);
-        let is_widened = has_half_values(model).map_err(unfit)?;
+        let is_widened = !half_types(model).map_err(unfit)?.is_empty();
         let widened = is_widened.then(|| float32_baseline(model.clone())).transpose().map_err(unfit)?;
         let model = widened.as_ref().unwrap_or(model);
         let shared: HashSet<_> = candidate.graph.definitions().collect();

@@ -113,6 +113,9 @@ pub struct OutputCheck {
     pub error: Option<f64>,
     /// Why it fails, if it does, in words that follow its name: `has 12 new NaN or infinite values`.
     pub failure: Option<String>,
+    /// The error of its worst row, which is what a session checks.
+    #[serde(skip)]
+    pub(crate) row_error: f64,
 }
 
 /// One node that computes with floats.

@@ -11,6 +11,7 @@ use super::options::Reporter;
 use super::outputs::as_f64;
 use super::spool::{Named, Spool};
 use crate::data::{self, PhotoOptions, Sample};
+use crate::verified::RowRanges;
 use crate::{Error, FilesInUse, Model, Result, Tensor};
 
 type Arrays = Vec<(String, Tensor)>;
@@ -21,6 +22,7 @@ pub struct Samples<'a>(Origin<'a>);
 enum Origin<'a> {
     Files(Vec<PathBuf>, PhotoOptions),
     Arrays(Box<dyn Iterator<Item = Arrays> + Send + 'a>),
+    AsFed(Vec<Named>),
 }
 
 impl<'a> Samples<'a> {
@@ -32,6 +34,11 @@ impl<'a> Samples<'a> {
     /// Sets of tensors by input name. Each is taken as the contents of a `.npz` file would be.
     pub fn arrays(samples: impl IntoIterator<Item = Vec<(String, Tensor)>, IntoIter: Send + 'a>) -> Self {
         Self(Origin::Arrays(Box::new(samples.into_iter())))
+    }
+
+    /// Inputs that a session has run, which need no adjusting and may hold NaN.
+    pub(crate) fn as_fed(runs: Vec<Named>) -> Self {
+        Self(Origin::AsFed(runs))
     }
 
     /// The files that will be read.
@@ -54,14 +61,21 @@ pub(super) struct StoredSamples {
     pub labels: Vec<String>,
     /// The optional inputs that some sample feeds.
     pub fed_defaults: HashSet<String>,
+    pub ranges: RowRanges,
 }
 
 impl StoredSamples {
     pub fn new(samples: Samples, model: &Model, cpu: &Cpu, reporter: &mut Reporter) -> Result<Self> {
-        let mut stored = Self { spool: Spool::new()?, labels: Vec::new(), fed_defaults: HashSet::new() };
+        let mut stored = Self {
+            spool: Spool::new()?,
+            labels: Vec::new(),
+            fed_defaults: HashSet::new(),
+            ranges: RowRanges::default(),
+        };
         let mut add = |label: String, sample: Sample| {
             reporter.tell("reading samples", stored.labels.len(), None)?;
-            stored.push(label, sample, model, cpu)
+            let record = without_nan(cpu, sample).map_err(|error| error.context(&label))?;
+            stored.push(label, &record, model, cpu)
         };
         match samples.0 {
             Origin::Files(paths, photos) => {
@@ -78,6 +92,9 @@ impl StoredSamples {
                     samples.into_iter().try_for_each(|sample| add(label.clone(), sample))?;
                 }
             }
+            Origin::AsFed(runs) => {
+                runs.iter().try_for_each(|run| stored.push("a checked run".into(), run, model, cpu))?;
+            }
         }
         reporter.tell("reading samples", stored.labels.len(), Some(stored.labels.len()))?;
         if stored.labels.is_empty() {
@@ -86,22 +103,26 @@ impl StoredSamples {
         Ok(stored)
     }
 
-    fn push(&mut self, label: String, sample: Sample, model: &Model, cpu: &Cpu) -> Result<()> {
-        let record: Named =
-            sample.tensors.into_iter().map(|(name, tensor)| (name, tensor.into_inner())).collect();
-        for (name, tensor) in &record {
-            if let Some(index) = first_nan(cpu, tensor) {
-                return Err(
-                    Error::wrong_value(format!("input {name:?} holds a NaN at {index:?}")).context(label)
-                );
-            }
+    fn push(&mut self, label: String, record: &Named, model: &Model, cpu: &Cpu) -> Result<()> {
+        let mut ranges = RowRanges::default();
+        for (name, tensor) in record {
+            ranges.add(cpu, name, tensor.view(), tensor.shape());
             if model.optional_inputs().iter().any(|input| input.name() == name) {
                 self.fed_defaults.insert(name.clone());
             }
         }
+        self.ranges.widen(&ranges);
         self.labels.push(label);
-        self.spool.push(&record)
+        self.spool.push(record)
     }
+}
+
+fn without_nan(cpu: &Cpu, sample: Sample) -> Result<Named> {
+    let checked = |(name, tensor): (String, graph::Tensor)| match first_nan(cpu, &tensor) {
+        Some(index) => Err(Error::wrong_value(format!("input {name:?} holds a NaN at {index:?}"))),
+        None => Ok((name, tensor)),
+    };
+    sample.tensors.into_iter().map(|(name, tensor)| checked((name, tensor.into_inner()))).collect()
 }
 
 /// An infinity is let through, since masks are made of them.

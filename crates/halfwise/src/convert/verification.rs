@@ -65,7 +65,7 @@ pub fn verify<'a>(
 /// Moves nodes to float32 for the sake of the outputs that are beyond `goal`. Returns whether any moved.
 fn repair(plan: &mut Plan, Measured { reference, trial, .. }: &Measured, goal: f64) -> bool {
     let failed: Vec<_> = trial.beyond(goal).map(|output| output.name.clone()).collect();
-    let worst = trial.beyond(goal).filter_map(|output| output.error).fold(0.0, f64::max);
+    let worst = trial.beyond(goal).filter_map(|it| Some(it.error?.max(it.row_error))).fold(0.0, f64::max);
     // Integers that differ have no measure of how near they came.
     let is_near = failed.iter().all(|name| reference.ranges.contains_key(name));
     let excess = if is_near { 1.0 - (AIM * goal / worst).powi(2) } else { 1.0 };

@@ -3,6 +3,7 @@
 mod builder;
 mod hub;
 mod source;
+mod stamp;
 mod summary;
 mod timm;
 
@@ -12,21 +13,25 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use builder::ModelBuilder;
-use halfwise_graph::{self as graph, limits};
+use halfwise_graph::{self as graph, OpenFiles, limits};
 use halfwise_kernels::halt;
 pub use hub::Download;
 pub(crate) use hub::{Contents, Repository};
-use source::{Source, Stamp};
+use source::Source;
+use stamp::Stamp;
 pub use summary::Summary;
 pub(crate) use timm::Config;
 
-use crate::{Error, ErrorKind, Limits, Result, ValueInfo};
+use crate::{Error, Limits, Result, ValueInfo};
+
+/// Some exporters write a file for each weight, and a process may have only so many open.
+const MOST_HELD_FILES: usize = 64;
 
 /// A model that has been found and checked, and can start any number of [`Session`](crate::Session)s.
 ///
-/// It remembers where the weights are, and holds no file open. Clones are cheap.
+/// It remembers where the weights are, and holds no file open, unless it is a session's. Clones are cheap.
 #[derive(Clone)]
-pub struct Model(Arc<Opened>);
+pub struct Model(Arc<Opened>, Arc<OpenFiles>);
 
 struct Opened {
     source: Source,
@@ -66,7 +71,7 @@ impl Model {
 
     fn new(source: Source, from_hub: bool) -> Result<Self> {
         let stamps = source.stamps()?;
-        let mut model = source.read()?;
+        let mut model = source.read(&OpenFiles::default())?;
         graph::inline_functions(&mut model).map_err(|error| source.blame(error.into()))?;
         let (config, graph) = (Config::kept_in(&model).map_err(|error| source.blame(error))?, model.graph);
         let initialized: HashSet<_> = graph.initializers.iter().map(|it| &*it.name).collect();
@@ -86,7 +91,7 @@ impl Model {
             outputs,
             yields_probabilities,
         };
-        Ok(Self(Arc::new(opened)))
+        Ok(Self(Arc::new(opened), Arc::default()))
     }
 
     /// The inputs that must be fed.
@@ -118,15 +123,24 @@ impl Model {
         within(self.0.limits, work)
     }
 
+    /// The same model with its files open, so that renaming or replacing them changes nothing.
+    pub(crate) fn held(&self) -> Result<Self> {
+        if !self.1.0.is_empty() {
+            return Ok(self.clone());
+        }
+        let files =
+            self.0.stamps.iter().rev().take(MOST_HELD_FILES).map(Stamp::open).collect::<Result<_>>()?;
+        Ok(Self(self.0.clone(), Arc::new(OpenFiles(files))))
+    }
+
     /// Reads the graph anew. Its weights are slices of the mapped files.
     pub(crate) fn read(&self) -> Result<graph::Model> {
-        match self.0.stamps.iter().find(|stamp| !stamp.is_current()) {
-            None => self.0.source.read(),
-            Some(stamp) => {
-                let cause = "the file has changed or gone since the model was opened, and is needed again";
-                Err(Error::new(ErrorKind::Io(std::io::ErrorKind::Other), cause).context(stamp.path.display()))
-            }
-        }
+        self.check_unchanged()?;
+        self.0.source.read(&self.1)
+    }
+
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        self.0.stamps.iter().try_for_each(|stamp| stamp.check(&self.1))
     }
 
     /// What was [`read`](Self::read), with its functions inlined.

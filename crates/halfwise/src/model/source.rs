@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 use std::{fs, io};
 
-use halfwise_graph::{self as graph, Bytes, map_file, onnx};
+use halfwise_graph::{self as graph, Bytes, OpenFiles, map_file, onnx};
 
 use super::hub::{self, Download};
+use super::stamp::Stamp;
 use super::timm::{self, CONFIG_FILE, Config, WEIGHTS_FILE};
 use crate::{Error, Result};
 
@@ -44,10 +44,10 @@ impl Source {
         Self::local(&hub::download(name, progress)?)
     }
 
-    pub fn read(&self) -> Result<graph::Model> {
+    pub fn read(&self, open: &OpenFiles) -> Result<graph::Model> {
         match self {
-            Self::Onnx(path) => Ok(onnx::load(path)?),
-            Self::Timm { config, weights } => timm::build(config, weights),
+            Self::Onnx(path) => Ok(onnx::load_from(path, open)?),
+            Self::Timm { config, weights } => timm::build(config, weights, open),
             Self::Bytes(bytes) => Ok(onnx::from_bytes(bytes.clone())?),
         }
     }
@@ -75,26 +75,10 @@ impl Source {
             Self::Timm { weights, .. } => vec![weights.clone()],
             Self::Bytes(_) => Vec::new(),
         };
-        Ok(files.into_iter().map(|path| Stamp { state: Stamp::state(&path), path }).collect())
+        Ok(files.into_iter().map(Stamp::of).collect())
     }
 }
 
 fn external_files(model: &Path) -> Result<BTreeMap<String, u64>> {
     Ok(onnx::external_files(&map_file(model)?).map_err(|error| error.within(model.display()))?)
-}
-
-/// A file's size and time of modification.
-pub(super) struct Stamp {
-    pub path: PathBuf,
-    state: Option<(u64, Option<SystemTime>)>,
-}
-
-impl Stamp {
-    fn state(path: &Path) -> Option<(u64, Option<SystemTime>)> {
-        fs::metadata(path).ok().map(|metadata| (metadata.len(), metadata.modified().ok()))
-    }
-
-    pub fn is_current(&self) -> bool {
-        Self::state(&self.path) == self.state
-    }
 }

@@ -1,19 +1,18 @@
 //! The threads that all operators share.
 
-use std::sync::{PoisonError, RwLock};
-
+use halfwise_kernels::fork::Lock;
 use halfwise_kernels::{Cpu, halt};
 
 use crate::Result;
 
-static CPU: RwLock<Option<Cpu>> = RwLock::new(None);
+static CPU: Lock<Option<Cpu>> = Lock::new(None);
 
 /// Sets how many threads the operators use, for the whole process. Sessions have their own.
 ///
 /// The default is every core that the process may use. Results do not depend on the count.
 pub fn set_num_threads(threads: usize) -> Result<()> {
     let cpu = Cpu::new(Some(threads))?;
-    *CPU.write().unwrap_or_else(PoisonError::into_inner) = Some(cpu);
+    CPU.with(|shared| shared.replace(cpu));
     Ok(())
 }
 
@@ -24,9 +23,9 @@ pub(super) fn on_cpu<R>(kernel: impl FnOnce(&Cpu) -> R) -> Result<R> {
 }
 
 fn cpu() -> Result<Cpu> {
-    if let Some(cpu) = &*CPU.read().unwrap_or_else(PoisonError::into_inner) {
-        return Ok(cpu.clone());
+    if let Some(cpu) = CPU.with(|shared| shared.clone()) {
+        return Ok(cpu);
     }
     let default = Cpu::new(None)?;
-    Ok(CPU.write().unwrap_or_else(PoisonError::into_inner).get_or_insert(default).clone())
+    Ok(CPU.with(|shared| shared.get_or_insert(default).clone()))
 }

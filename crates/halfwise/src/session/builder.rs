@@ -17,6 +17,7 @@ pub struct SessionBuilder {
     device: Device,
     threads: Option<usize>,
     guard: Guard,
+    tolerance: Option<f64>,
     accumulate: Accumulate,
     listener: Listener,
 }
@@ -37,9 +38,15 @@ impl SessionBuilder {
         Self { threads: threads.into(), ..self }
     }
 
-    /// Sets what a float16 overflow does. The default is [`Guard::Repair`].
+    /// Sets what an overflow or a miss of the tolerance does. The default is [`Guard::Repair`].
     pub fn guard(self, guard: Guard) -> Self {
         Self { guard, ..self }
+    }
+
+    /// Sets the largest relative L2 error that a check allows in any row of an output. The default, `None`, is
+    /// that of the model's conversion, or else 5e-3 for float16 and 4e-2 for bfloat16.
+    pub fn tolerance(self, tolerance: impl Into<Option<f64>>) -> Self {
+        Self { tolerance: tolerance.into(), ..self }
     }
 
     /// Sets the type that products may be summed in. The default is [`Accumulate::F32`].
@@ -47,8 +54,14 @@ impl SessionBuilder {
         Self { accumulate, ..self }
     }
 
-    /// Sends the guard's warning to `listener`, on the thread that runs, rather than to standard error.
+    /// Sends the guard's warnings to `listener`, on the thread that runs, rather than to standard error.
     pub fn on_warning(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.on_finding(move |finding| listener(&finding.to_string()))
+    }
+
+    /// Like [`on_warning`](Self::on_warning), for Python, which has a class for each kind.
+    #[doc(hidden)]
+    pub fn on_finding(self, listener: impl Fn(&Error) + Send + Sync + 'static) -> Self {
         Self { listener: Listener(Arc::new(listener)), ..self }
     }
 
@@ -62,8 +75,8 @@ impl SessionBuilder {
         let cpu = self.cpu()?;
         let cuda =
             self.gpu()?.map(|gpu| Cuda::new(gpu, cpu.clone())).transpose().map_err(Error::on_device)?;
-        let programs = model.within_limits(|| Programs::new(model.clone(), self.precision, cpu, cuda))?;
-        Ok(Session { guarded: Guarded::new(programs, self.guard, self.listener.clone()) })
+        let programs = model.within_limits(|| Programs::new(model, self.precision, cpu, cuda))?;
+        Ok(Session { guarded: Guarded::new(programs, self.guard, self.tolerance, self.listener.clone())? })
     }
 
     fn cpu(&self) -> Result<Cpu> {

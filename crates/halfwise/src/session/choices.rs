@@ -37,7 +37,8 @@ macro_rules! names {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
-    /// A float32 model runs in float16 wherever that is safe. One with half-precision nodes keeps its types.
+    /// A float32 model runs in float16 wherever that is safe and pays. One that was converted, or has
+    /// half-precision nodes, keeps its types.
     #[default]
     F16,
     /// The same with bfloat16.
@@ -64,20 +65,20 @@ pub enum Accumulate {
 
 names!(Accumulate, "type to accumulate in": F32 = "f32", F16 = "f16");
 
-/// What an overflow does in [`Precision::F16`].
+/// What a session does about a wrong result.
 ///
-/// The guard sees overflow only. Loss of bits inside the range is for [`convert`](crate::convert())
-/// to measure.
+/// Every run is watched for float16 overflow. Some are also checked against float32: the first, any whose
+/// inputs are unlike those checked so far, and ever fewer of the rest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Guard {
-    /// The nodes concerned move to float32 for good, the run is repeated, and the session warns once.
-    /// A model that was already in half precision keeps its types, and only the warning is given.
+    /// The caller gets the float32 result, the nodes to blame move to float32 for good, and the session warns.
+    /// In [`Precision::Exact`] nothing moves or is checked, and an overflow gets only the warning.
     #[default]
     Repair,
-    /// The run fails, naming the node.
+    /// The run fails, naming the node that overflows or the output that is too far off.
     Raise,
-    /// Nothing is checked.
+    /// Nothing is watched or checked.
     Off,
 }
 

@@ -1,10 +1,18 @@
 //! Running on tensors that are on the GPU already.
 
 use halfwise_cuda::{Cuda, DeviceTensor, Held, Stream};
+use halfwise_engine::backend::Whole;
 use halfwise_engine::{self as engine, Program};
+use halfwise_graph as graph;
+use halfwise_kernels::Cpu;
 
 use super::feeds::{check_names, check_tensor, mismatch};
-use crate::{Error, Result, Session, Tensor, TensorView};
+use super::guard::{Answer, Inputs, Job};
+use crate::verified::RowRanges;
+use crate::{Error, Result, Session, Tensor, TensorView, ValueInfo};
+
+/// The elements of each row of an input that come from the GPU at every run, to tell whether it needs a check.
+const MEASURED_PER_ROW: usize = 4096;
 
 /// The Python package's way to a GPU session.
 #[derive(Clone, Copy, Debug)]
@@ -37,19 +45,24 @@ impl<'a> CudaSession<'a> {
                 false => Self::new(session, tensor).and_then(|_| check_tensor(input, tensor.into())),
             })?;
             let (fed, optional) = session.in_order(feeds);
-            let (inputs, shapes): (Vec<_>, Vec<_>) =
-                fed.iter().map(|&(_, tensor)| (tensor, tensor.shape())).unzip();
-            let action = |program: &Program| {
-                let Some(mut whole) = program.whole(&shapes)? else { return Ok(None) };
-                whole.outputs = positions.iter().map(|&position| whole.outputs[position]).collect();
-                cuda.run(&whole, &inputs, stream).map(Some)
-            };
-            session.guarded.run(&optional, action, |reference| {
-                let download =
-                    |tensor: &&DeviceTensor| cuda.download(tensor, stream).map(engine::Value::from);
-                let values = inputs.iter().map(download).collect::<Result<Vec<_>, _>>()?;
-                reference.run(&values.iter().map(engine::Value::view).collect::<Vec<_>>())
-            })
+            let job = DeviceJob { cuda, fed, optional, positions, stream };
+            let compiled = session.guarded.programs.taking(&job.optional)?;
+            if job.whole(&compiled.program).map_err(Error::in_run)?.is_none() {
+                return Ok(None);
+            }
+            drop(compiled);
+            match session.guarded.run(&job)? {
+                Answer::Own(outputs) => Ok(outputs),
+                Answer::Float32(outputs) => {
+                    let upload = |&position: &usize| cuda.hold(outputs[position].view().tensor()?);
+                    job.positions
+                        .iter()
+                        .map(upload)
+                        .collect::<Result<_, _>>()
+                        .map(Some)
+                        .map_err(Error::on_device)
+                }
+            }
         })
     }
 
@@ -61,5 +74,64 @@ impl<'a> CudaSession<'a> {
     /// Copies a tensor to the GPU.
     pub fn upload(self, tensor: TensorView) -> Result<Held> {
         self.1.hold(tensor.0).map_err(Error::on_device)
+    }
+}
+
+struct DeviceJob<'a> {
+    cuda: &'a Cuda,
+    fed: Vec<(&'a ValueInfo, &'a DeviceTensor)>,
+    optional: Vec<&'a str>,
+    /// Those of the outputs that are wanted.
+    positions: Vec<usize>,
+    stream: Stream,
+}
+
+impl DeviceJob<'_> {
+    fn whole(&self, program: &Program) -> Result<Option<Whole>, engine::Error> {
+        program.whole(&self.fed.iter().map(|(_, tensor)| tensor.shape()).collect::<Vec<_>>())
+    }
+
+    fn download(&self, tensor: &DeviceTensor) -> Result<graph::Tensor> {
+        self.cuda.download(tensor, self.stream).map_err(Error::on_device)
+    }
+}
+
+impl Job for DeviceJob<'_> {
+    type Answer = Option<Vec<Held>>;
+
+    fn optional(&self) -> &[&str] {
+        &self.optional
+    }
+
+    fn run(&self, program: &Program) -> Result<Self::Answer, engine::Error> {
+        let Some(mut whole) = self.whole(program)? else { return Ok(None) };
+        whole.outputs = self.positions.iter().map(|&position| whole.outputs[position]).collect();
+        self.cuda
+            .run(&whole, &self.fed.iter().map(|&(_, tensor)| tensor).collect::<Vec<_>>(), self.stream)
+            .map(Some)
+    }
+
+    fn ranges(&self, cpu: &Cpu) -> Result<RowRanges> {
+        let mut ranges = RowRanges::default();
+        for (input, tensor) in &self.fed {
+            ranges.add(
+                cpu,
+                input.name(),
+                self.download(&tensor.thinned(MEASURED_PER_ROW))?.view(),
+                tensor.shape(),
+            );
+        }
+        Ok(ranges)
+    }
+
+    fn inputs(&self) -> Result<Inputs> {
+        self.fed
+            .iter()
+            .map(|(input, tensor)| Ok((input.name().to_owned(), self.download(tensor)?.into())))
+            .collect()
+    }
+
+    fn outputs(_: &Self::Answer) -> Option<&[engine::Value]> {
+        None
     }
 }

@@ -2,11 +2,14 @@
 
 mod builder;
 mod choices;
+mod compiler;
 mod cuda;
 mod device;
 mod feeds;
 mod guard;
+mod job;
 mod programs;
+mod save;
 
 use std::fmt;
 use std::time::Duration;
@@ -16,12 +19,12 @@ pub use choices::{Accumulate, Guard, Precision};
 pub use cuda::CudaSession;
 pub use device::{Device, Hardware};
 pub(crate) use feeds::check_feeds;
-use guard::Guarded;
-use halfwise_engine::{self as engine, Program};
-use halfwise_graph as graph;
+use guard::{Answer, Guarded, Job};
+use halfwise_engine as engine;
+use job::HostJob;
 
 use crate::value::quoted_names;
-use crate::{DType, Error, Model, Result, Tensor, Value, ValueInfo, ValueRef};
+use crate::{Error, Model, Result, Tensor, Value, ValueInfo, ValueRef};
 
 /// A model that is ready to run. Threads may share it and run it at the same time.
 ///
@@ -91,17 +94,17 @@ impl Session {
         Hardware::of(&compiler.cpu, compiler.cuda.as_ref().map(|cuda| cuda.gpu()))
     }
 
-    /// The nodes that the overflow [guard](Guard) has moved to float32, in running order.
+    /// The nodes that the [guard](Guard) has moved to float32, after an overflow or a check.
     pub fn promoted(&self) -> Vec<String> {
         self.guarded.programs.promoted()
     }
 
     /// Computes every output from inputs given by name.
     ///
-    /// The first run that feeds some [optional inputs](Model::optional_inputs) reads the model's file
-    /// again, as does the repair of an overflow. Either fails if the file has changed.
+    /// Some runs are [checked](Guard) against float32, the first among them, and take a few times as long.
     pub fn run(&self, feeds: &[(&str, ValueRef)]) -> Result<Vec<Value>> {
-        self.execute(feeds, |program, inputs| program.run(inputs)).map(public_values)
+        let (Answer::Own((outputs, _)) | Answer::Float32(outputs)) = self.execute(feeds, false)?;
+        Ok(public_values(outputs))
     }
 
     /// Like [`run`](Self::run), returning the outputs named, in that order.
@@ -113,7 +116,12 @@ impl Session {
 
     /// Like [`run`](Self::run), also timing each step. The first run with new shapes is slower than later ones.
     pub fn profile(&self, feeds: &[(&str, ValueRef)]) -> Result<(Vec<Value>, Vec<Step>)> {
-        let (outputs, steps) = self.execute(feeds, |program, inputs| program.profile(inputs))?;
+        // After a repair, it is the new program that is worth timing.
+        let (outputs, steps) = loop {
+            if let Answer::Own(answer) = self.execute(feeds, true)? {
+                break answer;
+            }
+        };
         let step = |engine::StepProfile { name, operation, shape, duration, flops, is_offloaded }| Step {
             name,
             operation,
@@ -145,17 +153,15 @@ impl Session {
         (fed, optional)
     }
 
-    fn execute<R>(
-        &self,
-        feeds: &[(&str, ValueRef)],
-        action: impl Fn(&Program, &[engine::ValueRef]) -> Result<R, engine::Error>,
-    ) -> Result<R> {
+    fn execute<'a>(
+        &'a self,
+        feeds: &[(&str, ValueRef<'a>)],
+        is_profiled: bool,
+    ) -> Result<Answer<<HostJob<'a> as Job>::Answer>> {
         self.model().within_limits(|| {
             check_feeds(self.model(), feeds)?;
             let (fed, optional) = self.in_order(feeds);
-            let inputs: Vec<_> = fed.iter().map(|&(input, value)| Input::new(input, value)).collect();
-            let inputs: Vec<_> = inputs.iter().map(Input::as_ref).collect();
-            self.guarded.run(&optional, |program| action(program, &inputs), |program| program.run(&inputs))
+            self.guarded.run(&HostJob::new(fed, optional, is_profiled))
         })
     }
 }
@@ -167,31 +173,6 @@ impl fmt::Debug for Session {
             .field("model", self.model())
             .field("precision", &self.guarded.programs.compiler.precision)
             .finish_non_exhaustive()
-    }
-}
-
-/// A feed in the engine's types.
-enum Input<'a> {
-    Tensor(graph::TensorView<'a>),
-    Sequence(engine::Sequence),
-}
-
-impl<'a> Input<'a> {
-    fn new(input: &ValueInfo, value: ValueRef<'a>) -> Self {
-        match value {
-            ValueRef::Tensor(view) => Self::Tensor(view.0),
-            ValueRef::Sequence(tensors) => Self::Sequence(engine::Sequence {
-                dtype: input.dtype().unwrap_or(DType::F32).inner(),
-                tensors: tensors.iter().cloned().map(Tensor::into_inner).collect(),
-            }),
-        }
-    }
-
-    fn as_ref(&self) -> engine::ValueRef<'_> {
-        match self {
-            Self::Tensor(view) => engine::ValueRef::Tensor(*view),
-            Self::Sequence(sequence) => engine::ValueRef::Sequence(sequence),
-        }
     }
 }
 

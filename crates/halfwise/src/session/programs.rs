@@ -1,114 +1,103 @@
-//! Compiles a model, and compiles it again when optional inputs are fed or an overflow is repaired.
+//! A session's programs: one for each set of optional inputs that is fed, all with the same types.
 
-use std::collections::{HashSet, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::collections::HashSet;
+use std::sync::Arc;
 
-use halfwise_amp::{Decision, Plan, Request, Target, has_half_values, widen};
 use halfwise_cuda::Cuda;
-use halfwise_engine::{Options, Program};
-use halfwise_graph::{self as graph, DType};
+use halfwise_graph as graph;
 use halfwise_kernels::Cpu;
+use halfwise_kernels::fork::{Lock, Turn};
 
+use super::compiler::{Compiled, Compiler, Types};
 use crate::{Model, Precision, Result, ValueInfo};
 
-/// Each variant has its own copy of the weights, so few are kept.
-const MAX_VARIANTS: usize = 4;
+/// Each program has its own copy of the weights, so few are kept.
+const MAX_PROGRAMS: usize = 5;
 
 pub(super) struct Programs {
     pub model: Model,
     pub compiler: Compiler,
-    /// The nodes that the static rules put in half precision, in running order.
-    in_half: Vec<String>,
-    /// The program in which every optional input is a constant, and the repairs that it has had.
-    main: RwLock<(Arc<Program>, Arc<Repairs>)>,
-    /// Programs that take some optional inputs, by their names, oldest first. Compiling holds this lock.
-    variants: Mutex<Variants>,
+    /// For compiling and checking, each of which takes much memory.
+    pub turn: Turn,
+    state: Lock<State>,
 }
 
-type Variants = VecDeque<(Vec<String>, Arc<Program>)>;
-
-/// What the overflow guard has changed.
 #[derive(Default)]
-pub(super) struct Repairs {
-    overflowed: HashSet<String>,
-    /// Whether the guard ran out of suspects, and moved everything.
-    is_total: bool,
-    /// The nodes that the static rules put in half precision and that are now in float32.
+struct State {
+    types: Types,
     promoted: Vec<String>,
-}
-
-impl Repairs {
-    pub fn is_total(&self) -> bool {
-        self.is_total
-    }
+    /// By the names of the optional inputs that they take, the most recently used last.
+    programs: Vec<(Vec<String>, Arc<Compiled>)>,
 }
 
 impl Programs {
-    pub fn new(model: Model, precision: Precision, cpu: Cpu, cuda: Option<Cuda>) -> Result<Self> {
-        let graph = read(&model, &[])?;
-        let keeps_its_types = has_half_values(&graph).map_err(|error| model.blame(error.into()))?;
-        let compiler = Compiler { precision, cpu, cuda, keeps_its_types };
-        let compiled = compiler.compile(graph, &Repairs::default());
-        let (program, in_half) = compiled.map_err(|error| model.blame(error))?;
-        let main = RwLock::new((program, Arc::default()));
-        Ok(Self { model, compiler, in_half, main, variants: Mutex::default() })
+    pub fn new(model: &Model, precision: Precision, cpu: Cpu, cuda: Option<Cuda>) -> Result<Self> {
+        let model = model.held()?;
+        let (graph, blame) = (read(&model, &[])?, |error| model.blame(error));
+        let compiler = Compiler::new(&graph, precision, cpu, cuda).map_err(blame)?;
+        let main = Arc::new(compiler.compile(graph, &Types::AsOpened).map_err(blame)?);
+        let state = Lock::new(State { programs: vec![(Vec::new(), main)], ..State::default() });
+        Ok(Self { model, compiler, turn: Turn::default(), state })
     }
 
     pub fn promoted(&self) -> Vec<String> {
-        self.main().1.promoted.clone()
+        self.state.with(|state| state.promoted.clone())
     }
 
-    /// The program that takes the required inputs and then the `optional` ones, which are in the
-    /// model's order, with the repairs that it has had.
-    pub fn taking(&self, optional: &[&str]) -> Result<(Arc<Program>, Arc<Repairs>)> {
-        if optional.is_empty() {
-            return Ok(self.main());
+    fn types(&self) -> Types {
+        self.state.with(|state| state.types.clone())
+    }
+
+    /// The graph of the program that takes the `optional` inputs.
+    pub fn read(&self, optional: &[&str]) -> Result<graph::Model> {
+        read(&self.model, optional)
+    }
+
+    /// The program that takes the required inputs and then the `optional` ones, which are in the model's order.
+    pub fn taking(&self, optional: &[&str]) -> Result<Arc<Compiled>> {
+        let cached = || self.state.with(|state| state.find(optional));
+        if let Some(compiled) = cached() {
+            return Ok(compiled);
         }
-        let mut variants = self.variants();
-        let (_, repairs) = self.main();
-        if let Some((_, program)) = variants.iter().find(|(names, _)| names == optional) {
-            return Ok((Arc::clone(program), repairs));
+        let _turn = self.turn.take();
+        if let Some(compiled) = cached() {
+            return Ok(compiled);
         }
-        let (program, _) = self.compiler.compile(read(&self.model, optional)?, &repairs)?;
-        if variants.len() == MAX_VARIANTS {
-            variants.pop_front();
-        }
-        variants.push_back((optional.iter().map(|&name| name.to_owned()).collect(), Arc::clone(&program)));
-        Ok((program, repairs))
+        let compiled = Arc::new(self.compiler.compile(self.read(optional)?, &self.types())?);
+        let _stale = self.state.with(|state| state.add(optional, compiled.clone()));
+        Ok(compiled)
     }
 
-    /// The model in float32 on the CPU with a step for each node, and the nodes that the static rules put in half precision.
-    pub fn reference(&self, optional: &[&str]) -> Result<(Arc<Program>, HashSet<&str>)> {
-        let exact = Compiler { precision: Precision::Exact, cuda: None, ..self.compiler.clone() };
-        let (program, _) = exact.compile(read(&self.model, optional)?, &Repairs::default())?;
-        Ok((program, self.in_half.iter().map(String::as_str).collect()))
+    /// Replaces every program by `after`, which takes the `optional` inputs, and returns the nodes that
+    /// this moves to float32. The caller has the turn.
+    pub fn replace(&self, optional: &[&str], before: &[String], after: Compiled) -> Vec<String> {
+        let still_half: HashSet<_> = after.in_half.iter().collect();
+        let moved: Vec<_> = before.iter().filter(|name| !still_half.contains(name)).cloned().collect();
+        let _stale = self.state.with(|state| {
+            state.promoted.extend(moved.iter().cloned());
+            state.types = match after.rounds {
+                true => Types::Without(state.promoted.iter().cloned().collect()),
+                false => Types::Float32,
+            };
+            let stale = std::mem::take(&mut state.programs);
+            state.add(optional, Arc::new(after));
+            stale
+        });
+        moved
+    }
+}
+
+impl State {
+    fn find(&mut self, optional: &[&str]) -> Option<Arc<Compiled>> {
+        let index = self.programs.iter().position(|(names, _)| names == optional)?;
+        self.programs[index..].rotate_left(1);
+        self.programs.last().map(|(_, compiled)| compiled.clone())
     }
 
-    /// Moves `nodes` to float32, or everything if they are all there already. It does nothing if
-    /// another thread has made a repair since `seen`.
-    pub fn repair<'a>(&self, seen: &Arc<Repairs>, nodes: impl Iterator<Item = &'a str>) -> Result<()> {
-        let mut variants = self.variants();
-        if !Arc::ptr_eq(seen, &self.main().1) {
-            return Ok(());
-        }
-        let overflowed: HashSet<String> =
-            seen.overflowed.iter().cloned().chain(nodes.map(str::to_owned)).collect();
-        let mut repairs =
-            Repairs { is_total: overflowed.len() == seen.overflowed.len(), overflowed, promoted: Vec::new() };
-        let (program, still_half) = self.compiler.compile(read(&self.model, &[])?, &repairs)?;
-        let still_half: HashSet<String> = still_half.into_iter().collect();
-        repairs.promoted = self.in_half.iter().filter(|name| !still_half.contains(*name)).cloned().collect();
-        *self.main.write().unwrap_or_else(PoisonError::into_inner) = (program, Arc::new(repairs));
-        variants.clear();
-        Ok(())
-    }
-
-    fn main(&self) -> (Arc<Program>, Arc<Repairs>) {
-        self.main.read().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    fn variants(&self) -> MutexGuard<'_, Variants> {
-        self.variants.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Returns the program that had to make room.
+    fn add(&mut self, optional: &[&str], compiled: Arc<Compiled>) -> Option<Arc<Compiled>> {
+        self.programs.push((optional.iter().map(|&name| name.to_owned()).collect(), compiled));
+        (self.programs.len() > MAX_PROGRAMS).then(|| self.programs.remove(0).1)
     }
 }
 
@@ -120,42 +109,4 @@ fn read(source: &Model, optional: &[&str]) -> Result<graph::Model> {
     model.graph.inputs.retain(|input| required.contains(&*input.name) || optional.contains(&&*input.name));
     model.graph.inputs.sort_by_key(|input| !required.contains(&*input.name));
     source.inlined(model)
-}
-
-/// How a session makes programs of its model's graph.
-#[derive(Clone)]
-pub(super) struct Compiler {
-    pub precision: Precision,
-    pub cpu: Cpu,
-    pub cuda: Option<Cuda>,
-    /// Whether the model has half-precision values of its own, so that no rule may change it.
-    pub keeps_its_types: bool,
-}
-
-impl Compiler {
-    /// The program, and the nodes that were put in half precision, in running order.
-    fn compile(&self, model: graph::Model, repairs: &Repairs) -> Result<(Arc<Program>, Vec<String>)> {
-        let may_narrow = !self.keeps_its_types && !repairs.is_total;
-        let (typed, in_half) = match self.precision {
-            Precision::F16 if may_narrow => self.narrow(model, DType::F16, repairs)?,
-            Precision::BF16 if may_narrow => self.narrow(model, DType::BF16, repairs)?,
-            Precision::F32 if self.keeps_its_types => (widen(model)?, Vec::new()),
-            _ => (model, Vec::new()),
-        };
-        let backend = self.cuda.clone().map(|cuda| Arc::new(cuda) as _);
-        let options = Options { cpu: self.cpu.clone(), fuse: self.precision != Precision::Exact, backend };
-        Ok((Arc::new(Program::new(typed, options)?), in_half))
-    }
-
-    fn narrow(
-        &self,
-        model: graph::Model,
-        half: DType,
-        repairs: &Repairs,
-    ) -> Result<(graph::Model, Vec<String>)> {
-        let (overflowed, cpu) = (repairs.overflowed.clone(), Some(self.cpu.clone()));
-        let plan = Plan::new(&model, &Request { overflowed, cpu, ..Request::new(half, Target::Session) })?;
-        let in_half = plan.decisions().filter(|(_, decision)| *decision == Decision::Half);
-        Ok((plan.apply()?, in_half.map(|(node, _)| node.display_name().to_owned()).collect()))
-    }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::Matrix;
 use super::tile::{Panels, panel_width};
 use crate::disjoint::Disjoint;
-use crate::infinities::are_finite;
+use crate::finite::are_finite;
 use crate::{AlignedVec, Cpu, DType, Isa, Scratch, Slice, SliceMut, convert, with_float};
 
 /// The deepest block: six rows of it take 14 kB of L1.

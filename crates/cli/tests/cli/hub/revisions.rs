@@ -26,6 +26,21 @@ fn a_branch_that_moves_during_a_download_gives_one_commit() {
 }
 
 #[test]
+fn a_conversion_replaces_no_downloaded_file() {
+    let (mut sandbox, hub) = (Sandbox::new(), Hub::with_net());
+    let commit = hub.push("a/b", "main", scaling(2.0));
+    hub.serve(&mut sandbox);
+    sandbox.succeeds("info hf:a/b/onnx/model.onnx");
+    for file in ["model.onnx", "model.onnx.data"] {
+        let target = format!("cache/hub/models--a--b/snapshots/{commit}/onnx/{file}");
+        sandbox.fails(
+            &format!("convert hf:a/b/onnx/model.onnx -o {target}"),
+            &["it is part of the source model"],
+        );
+    }
+}
+
+#[test]
 fn a_revision_is_a_branch_a_tag_or_a_commit() {
     let (mut sandbox, hub) = (Sandbox::new(), Hub::with_net());
     let commit = hub.push("a/net", "v1.0", resnet(5));

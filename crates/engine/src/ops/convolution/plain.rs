@@ -8,7 +8,7 @@ use halfwise_kernels::{DType, halt};
 use super::{Geometry, Kernel, float64};
 use crate::Result;
 use crate::backend::Work;
-use crate::operator::{Layout, Loader, Operator, Planned, Role};
+use crate::operator::{Constant, Layout, Loader, Operator, Planned, Role};
 
 /// The side of the images that weights are packed for when the model leaves it open.
 const TYPICAL_SIDE: usize = 28;
@@ -21,12 +21,16 @@ pub fn conv(node: &mut Loader) -> Result<Operator> {
     node.vector_dtype(1)?;
     let geometry = Geometry::read(node)?;
     let constant = if node.scope.options.backend.is_none() { pack(node, &geometry)? } else { None };
+    let streamed = node.take_streamed(1, |_| true).cloned();
     let bias = node.setting(2)?;
     Operator::planned(move |site| {
         let (kernel, packed) = match constant.clone() {
             Some((kernel, packed)) => (kernel, Some(packed)),
-            None => (geometry.kernel(site.shape(1))?, None),
+            None => {
+                (geometry.kernel(streamed.as_ref().map_or_else(|| site.shape(1), Constant::shape))?, None)
+            }
         };
+        let streamed = streamed.clone();
         let (window, shape) = geometry.place(&kernel, site.shape(0))?;
         let (filter, bias) = (kernel.filter, kernel.bias(site, &bias)?);
         let role = Role::Convolution { window: window.into(), filter, packed: packed.clone() };
@@ -35,9 +39,15 @@ pub fn conv(node: &mut Loader) -> Result<Operator> {
             filter.depth(),
             [halt::filled(1.0, filter.outputs), bias],
             move |io, epilogue| {
-                let convolution = packed
-                    .clone()
-                    .unwrap_or_else(|| kernel.pack(io.cpu, io.input(1), io.input(1).dtype()).into());
+                let convolution = match (&packed, &streamed) {
+                    (Some(packed), _) => packed.clone(),
+                    (None, Some(weight)) => {
+                        let packed = kernel.pack(io.cpu, weight.source.data(), weight.dtype);
+                        weight.source.release_pages();
+                        packed.into()
+                    }
+                    (None, None) => kernel.pack(io.cpu, io.input(1), io.input(1).dtype()).into(),
+                };
                 convolution.run_after(
                     io.cpu,
                     &window,

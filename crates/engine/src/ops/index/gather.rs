@@ -1,5 +1,7 @@
 //! Reading by index.
 
+use halfwise_graph::Tensor;
+use halfwise_kernels::cast::cast;
 use halfwise_kernels::{Cpu, Slice, SliceMut, halt, with_bits};
 
 use super::addressing::{Elements, Tuples};
@@ -13,6 +15,9 @@ use crate::ops::numeric::read;
 pub fn gather(node: &mut Loader) -> Result<Operator> {
     check_indices(node, 1)?;
     let axis = node.int("axis")?.unwrap_or(0);
+    if let Some(table) = node.take_streamed(0, |table| axis == 0 && table.dtype.is_float()) {
+        return look_up(table.source.clone());
+    }
     Operator::planned(move |site| {
         let (data, indices) = (site.input(0), site.input(1));
         let axis = axis_index(axis, data.shape.len())?;
@@ -28,6 +33,22 @@ pub fn gather(node: &mut Loader) -> Result<Operator> {
             Ok(())
         });
         Ok(planned.with_work(Work::Gather { len, run }))
+    })
+}
+
+/// Reads only the rows that are asked for from a table that stays in its file.
+fn look_up(table: Tensor) -> Result<Operator> {
+    Operator::planned(move |site| {
+        let (table, len) = (table.clone(), table.shape()[0]);
+        Ok(Planned::run([spliced(table.shape(), 0, site.shape(1))], move |io| {
+            let (run, mut output) = (table.len() / len, io.output(0));
+            for (index, row) in positions(io.input(1), &[len])?.into_iter().enumerate() {
+                let source = table.data().range(row * run..(row + 1) * run);
+                cast(io.cpu, source, output.range(index * run..(index + 1) * run), false);
+            }
+            table.release_pages();
+            Ok(())
+        }))
     })
 }
 

@@ -18,7 +18,7 @@ use super::elementwise::{Kind, broadcast_to, common_dtype};
 use super::numeric::{Numeric, read, write};
 use crate::Result;
 use crate::backend::Work;
-use crate::operator::{Io, Loader, Operator, Planned, Role, Site};
+use crate::operator::{Constant, Io, Loader, Operator, Planned, Role, Site};
 
 pub fn matmul(node: &mut Loader) -> Result<Operator> {
     let operands = Operands::load(node, [false, false])?;
@@ -90,8 +90,15 @@ fn plain(multiplication: Multiplication, factors: [f32; 2], addend: Option<Broad
 /// The first two inputs of a node.
 pub struct Operands {
     transposed: [bool; 2],
-    /// The shape and packed form of a right operand that is a constant matrix.
-    weights: Option<(Vec<usize>, Arc<PackedMatrices>)>,
+    /// The shape and the elements of a right operand that is a constant matrix.
+    weights: Option<(Vec<usize>, ConstantMatrix)>,
+}
+
+#[derive(Clone)]
+enum ConstantMatrix {
+    Packed(Arc<PackedMatrices>),
+    /// Read from its file at each run.
+    Streamed(Tensor),
 }
 
 impl Operands {
@@ -103,8 +110,12 @@ impl Operands {
             let stored = Stored::new(weights.shape(), transposed[1]);
             let ([depth, columns], matrix) = (stored.size, stored.matrix(weights.source.data(), 0));
             let pack = || PackedMatrices::new(node.cpu(), weights.dtype, matrix, depth, columns);
-            (weights.shape().to_vec(), weights.packed(transposed[1], pack))
+            (weights.shape().to_vec(), ConstantMatrix::Packed(weights.packed(transposed[1], pack)))
         });
+        let can_stream =
+            |weights: &Constant| is_vectorised && weights.shape().len() == 2 && weights.is_unrounded();
+        let streamed = node.take_streamed(1, can_stream).map(|weights| weights.source.clone());
+        let weights = weights.or(streamed.map(|it| (it.shape().to_vec(), ConstantMatrix::Streamed(it))));
         Ok(Self { transposed, weights })
     }
 
@@ -124,7 +135,7 @@ impl Operands {
             sizes,
             batch,
             stored: [left, right],
-            weights: self.weights.as_ref().map(|(_, packed)| packed.clone()),
+            weights: self.weights.as_ref().map(|(_, weights)| weights.clone()),
             is_vectorised: site.input(0).dtype.is_vectorised() && !b.contains(&0),
         })
     }
@@ -169,7 +180,7 @@ pub struct Multiplication {
     sizes: Sizes,
     batch: Broadcast,
     stored: [Stored; 2],
-    weights: Option<Arc<PackedMatrices>>,
+    weights: Option<ConstantMatrix>,
     is_vectorised: bool,
     work: Option<Work>,
 }
@@ -217,13 +228,23 @@ impl Multiplication {
             (1, true) => (products, Sizes { products: 1, ..self.sizes }),
             _ => (1, self.sizes),
         };
+        let elements = |operand| match (operand, &self.weights) {
+            (1, Some(ConstantMatrix::Streamed(weights))) => weights.data(),
+            _ => io.input(operand),
+        };
         for call in 0..calls {
             let [left, right] =
-                [0, 1].map(|operand| move |product| self.matrix(operand, io.input(operand), call + product));
-            let right = self.weights.as_deref().map_or(Right::Plain(&right), Right::Packed);
+                [0, 1].map(|operand| move |product| self.matrix(operand, elements(operand), call + product));
+            let right = match &self.weights {
+                Some(ConstantMatrix::Packed(packed)) => Right::Packed(packed),
+                _ => Right::Plain(&right),
+            };
             let span = output.len() / calls * call..output.len() / calls * (call + 1);
             let residual = epilogue.residual.map(|residual| residual.range(span.clone()));
             gemm::matmul(io.cpu, sizes, &left, right, Epilogue { residual, ..epilogue }, output.range(span));
+        }
+        if let Some(ConstantMatrix::Streamed(weights)) = &self.weights {
+            weights.release_pages();
         }
     }
 

@@ -11,7 +11,7 @@ use std::path::Path;
 use config::Architecture;
 pub(crate) use config::Config;
 pub(super) use config::check_config;
-use halfwise_graph as graph;
+use halfwise_graph::{self as graph, OpenFiles};
 use network::Network;
 use weights::Weights;
 pub(super) use weights::check_weights;
@@ -21,8 +21,8 @@ use crate::Result;
 pub(super) const CONFIG_FILE: &str = "config.json";
 pub(super) const WEIGHTS_FILE: &str = "model.safetensors";
 
-pub(super) fn build(config: &Config, path: &Path) -> Result<graph::Model> {
-    let (mut network, image) = Network::new(config, Weights::open(path)?);
+pub(super) fn build(config: &Config, path: &Path, open: &OpenFiles) -> Result<graph::Model> {
+    let (mut network, image) = Network::new(config, Weights::open(path, open)?);
     let output = match config.architecture {
         Architecture::ResNet { block, depths } => resnet::build(&mut network, image, block, depths),
         Architecture::Vgg { depths, batch_norm } => vgg::build(&mut network, image, depths, batch_norm),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use halfwise_graph::{Bytes, DType, Tensor, map_file, onnx};
+use halfwise_graph::{Bytes, DType, OpenFiles, Tensor, map_file, onnx};
 use halfwise_kernels::{Isa, convert};
 use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
@@ -19,8 +19,9 @@ pub(super) struct Weights {
 }
 
 impl Weights {
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::parse(map_file(path)?).map_err(|cause| Error::bad_model(cause).context(path.display()))
+    pub fn open(path: &Path, open: &OpenFiles) -> Result<Self> {
+        let file = open.map(path).unwrap_or_else(|| map_file(path))?;
+        Self::parse(file).map_err(|cause| Error::bad_model(cause).context(path.display()))
     }
 
     fn parse(file: Bytes) -> Result<Self, String> {

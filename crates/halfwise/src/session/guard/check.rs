@@ -1,0 +1,134 @@
+//! Checks one run against float32, and acts on the verdict.
+
+use halfwise_engine::{Noise, Program, Sighting, Value, ValueRef, Watch};
+use halfwise_graph as graph;
+
+use super::footprint::Footprint;
+use super::reference::Reference;
+use super::survey::{Overflow, Survey};
+use super::verdict::Verdict;
+use super::warnings::Topic;
+use super::{Guarded, Inputs};
+use crate::session::compiler::Compiled;
+use crate::{Error, ErrorKind, Guard, Result};
+
+/// A run that is to be checked. Its thread has the session's turn.
+pub(super) struct Check<'a> {
+    pub guarded: &'a Guarded,
+    pub compiled: &'a Compiled,
+    pub optional: &'a [&'a str],
+    pub inputs: &'a Inputs,
+    pub noise: &'a Noise,
+    pub footprint: &'a Footprint,
+    pub sighting: Option<Sighting>,
+}
+
+/// What is wrong with a run. If neither, a node has made an infinity or NaN that float32 makes too, as in a
+/// division by zero. That is nothing to tell the user of, but it would set off the watch at every run.
+pub(super) struct Finding {
+    pub overflow: Option<Overflow>,
+    /// Whether it is too far off without an overflow.
+    pub has_drifted: bool,
+    pub verdict: Verdict,
+    /// That of the reference, if one was needed.
+    pub survey: Option<Survey>,
+}
+
+impl Check<'_> {
+    /// Returns the float32 outputs if the run's own cannot stand. It is run again if they are not given.
+    pub fn run(&self, outputs: Option<&[Value]>) -> Result<Option<Vec<Value>>> {
+        let Guarded { guard, tolerance, schedule, samples, warnings, .. } = self.guarded;
+        let reference = match (Reference::new(self), &self.sighting) {
+            (Ok(reference), _) => reference,
+            (Err(error), Some(sighting)) => return Err(error.context(Overflow::seen_at(sighting))),
+            // Nothing is known to be wrong, so the caller gets the result.
+            (Err(error), None) => {
+                schedule.with(|it| it.passed(self.footprint, 0.0));
+                warnings.tell(
+                    Topic::Unchecked,
+                    format_args!("results cannot be checked against float32: {error}"),
+                );
+                return Ok(None);
+            }
+        };
+        let verdict = match outputs {
+            Some(outputs) => reference.judge(self, Ok(outputs)),
+            None => self.try_out(&self.compiled.program, &reference).0,
+        };
+        // A model that has missed once is repaired again before it misses.
+        let bound = if schedule.with(|it| it.misses()) > 0 { tolerance / 2.0 } else { *tolerance };
+        let is_right = verdict.error <= bound;
+        if is_right && self.sighting.is_none() {
+            samples.keep(self.inputs, schedule.with(|it| it.passed(self.footprint, verdict.risk())));
+            return Ok(None);
+        }
+
+        let finding = self.diagnose(&reference, verdict, is_right)?;
+        match finding.as_error() {
+            Some(error) if *guard == Guard::Raise => {
+                self.remember(finding.overflow);
+                Err(error)
+            }
+            _ if self.guarded.may_repair() => self.mend(reference, finding).map(Some),
+            error => {
+                let consequence = "the results may be wrong, and any precision but exact avoids that";
+                error
+                    .iter()
+                    .for_each(|it| warnings.tell(Topic::Overflow, format_args!("{it}; {consequence}")));
+                Ok(None)
+            }
+        }
+    }
+
+    /// Runs a program on the inputs, with the random numbers of the run that is checked.
+    pub fn replay(&self, program: &Program) -> (Result<Vec<Value>, graph::Error>, Option<Sighting>) {
+        let inputs: Vec<ValueRef> = self.inputs.iter().map(|(_, value)| value.view()).collect();
+        Watch::during(|| self.noise.replay(|| program.run(&inputs)))
+    }
+
+    pub fn try_out(&self, program: &Program, reference: &Reference) -> (Verdict, Option<Sighting>) {
+        let (outcome, sighting) = self.replay(program);
+        (reference.judge(self, outcome.as_deref()), sighting)
+    }
+
+    fn diagnose(&self, reference: &Reference, verdict: Verdict, is_right: bool) -> Result<Finding> {
+        let sighting = self.sighting.as_ref();
+        let may_have_overflowed = sighting.is_some() || verdict.has_lost_values;
+        let survey = may_have_overflowed.then(|| Survey::of_reference(self, reference, None)).transpose()?;
+        let measured =
+            survey.as_ref().and_then(|it| it.overflow(&reference.model, &self.compiled.in_half, sighting));
+        let seen = sighting.filter(|_| verdict.has_lost_values).map(Overflow::seen_at);
+        let overflow = measured.or(seen);
+        Ok(Finding { has_drifted: overflow.is_none() && !is_right, overflow, verdict, survey })
+    }
+
+    /// Repairs the session, and returns the float32 outputs.
+    fn mend(&self, reference: Reference, finding: Finding) -> Result<Vec<Value>> {
+        let Guarded { programs, schedule, samples, warnings, .. } = self.guarded;
+        let (error, has_drifted) = (finding.as_error(), finding.has_drifted);
+        let (repaired, risk) = self.repair(&reference, finding)?;
+        let moved = programs.replace(self.optional, &self.compiled.in_half, repaired);
+        schedule.with(|it| it.repaired(self.footprint, risk, has_drifted));
+        samples.keep(self.inputs, true);
+        error.iter().for_each(|error| warnings.tell_of_repair(error, &moved, reference.overflows));
+        Ok(reference.into_outputs())
+    }
+
+    /// Sees to it that the same input raises again.
+    fn remember(&self, overflow: Option<Overflow>) {
+        match overflow.zip(self.sighting.as_ref()) {
+            Some((overflow, sighting)) => {
+                let message = Overflow { magnitude: None, ..overflow }.to_string();
+                self.guarded.overflows.with(|all| all.insert(sighting.name.clone(), message));
+            }
+            None => self.guarded.schedule.with(|it| it.raised(self.footprint)),
+        }
+    }
+}
+
+impl Finding {
+    fn as_error(&self) -> Option<Error> {
+        let overflow = self.overflow.as_ref().map(|it| Error::new(ErrorKind::Overflow, it));
+        overflow.or_else(|| self.has_drifted.then(|| Error::new(ErrorKind::Precision, &self.verdict)))
+    }
+}
