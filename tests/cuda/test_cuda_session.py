@@ -18,7 +18,7 @@ import halfwise
 from default_cases import TOLERANCE, Net, distance, scaler_folded_into_the_weights
 from hard_models import CASES
 from judge import assert_close
-from models import assert_same, model, node, normal
+from models import assert_same, model, node, normal, unguarded, with_ballast
 from tensors import OnGpu
 from test_hard_models import build
 
@@ -52,7 +52,7 @@ def model_file(tmp_path):
     ("precision", "tolerance"), [("f16", 5e-3), ("bf16", 4e-2), ("f32", 1e-5), ("exact", 1e-5)]
 )
 def test_feeds_and_outputs_may_be_on_either_side(precision, tolerance):
-    session = pickle.loads(pickle.dumps(halfwise.Session(MODEL, precision, "cuda")))
+    session = pickle.loads(pickle.dumps(unguarded(MODEL, precision, device="cuda")))
     expected = session.run(None, FEEDS)
     assert_close(halfwise.Session(MODEL, "f32").run(None, FEEDS), expected, tolerance)
     for feeds in on_gpu(FEEDS), FEEDS | {"z": OnGpu(FEEDS["z"])}:
@@ -76,6 +76,7 @@ def test_threads_share_a_session():
 @pytest.mark.parametrize("name", CASES)
 def test_a_hard_model_runs_as_well_as_on_the_cpu(name, tmp_path):
     source, feeds, _ = build(name, tmp_path)
+    source = with_ballast(onnx.load(source))
     expected = halfwise.Session(source, "f32").run(None, feeds)
     sessions = [halfwise.Session(source, device=device) for device in ("cpu", "cuda")]
     with warnings.catch_warnings(action="ignore", category=halfwise.PrecisionWarning):

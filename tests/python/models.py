@@ -1,5 +1,7 @@
 """Small ONNX models built in place, and their comparison with ONNX Runtime."""
 
+import copy
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -46,8 +48,22 @@ def model(nodes, feeds, constants=None, outputs=None, opset=21):
     return helper.make_model(graph(nodes, feeds, constants, outputs), opset_imports=imports, ir_version=10)
 
 
+def with_ballast(proto: onnx.ModelProto):
+    """A copy with an unused layer, which keeps a small model from staying in float32."""
+    proto = copy.deepcopy(proto)
+    proto.graph.initializer.append(numpy_helper.from_array(np.ones((256, 256), np.float32), "ballast"))
+    proto.graph.node.append(node("MatMul", "ballast ballast", "unused"))
+    return proto
+
+
+def unguarded(proto: onnx.ModelProto, precision, **options):
+    """A session in which no check corrects the kernels."""
+    model = with_ballast(proto) if precision in ("f16", "bf16") else proto
+    return halfwise.Session(model, precision, guard="off", **options)
+
+
 def run(proto: onnx.ModelProto, feeds, precision="exact"):
-    return halfwise.Session(proto, precision=precision).run(None, feeds)
+    return unguarded(proto, precision).run(None, feeds)
 
 
 def apply(op_type, *inputs, outputs="y", opset=21, **attributes):

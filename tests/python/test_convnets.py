@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import halfwise
-from models import assert_like_onnxruntime, assert_same, model, node, run, run_onnxruntime
+from models import assert_like_onnxruntime, assert_same, model, node, run, run_onnxruntime, unguarded
 
 TOLERANCES = {"exact": 1e-5, "f32": 1e-5, "f16": 5e-3, "bf16": 4e-2}
 
@@ -125,7 +125,7 @@ class Network:
 def test_random_networks_in_every_precision_and_batch(seed):
     network = Network(seed)
     proto = model(network.nodes, {"x": normal(1, 16, 10, 13)}, network.weights, network.outputs)
-    sessions = {precision: halfwise.Session(proto, precision=precision) for precision in TOLERANCES}
+    sessions = {precision: unguarded(proto, precision) for precision in TOLERANCES}
     for batch in (2, 1, 2):
         feeds = {"x": normal(batch, 16, 10, 13, seed=seed)}
         expected = run_onnxruntime(proto, feeds)
@@ -137,7 +137,7 @@ def test_random_networks_in_every_precision_and_batch(seed):
 def test_neither_threads_nor_the_batch_change_the_bits():
     network, x = Network(100), normal(3, 16, 40, 13)
     proto = model(network.nodes, {"x": x}, network.weights, network.outputs)
-    alone, together = (halfwise.Session(proto, threads=threads) for threads in (1, 2))
+    alone, together = (unguarded(proto, "f16", threads=threads) for threads in (1, 2))
     assert_same(alone.run(None, {"x": x[1:2]}), [each[1:2] for each in together.run(None, {"x": x})], 0, 0)
 
 

@@ -9,6 +9,7 @@ import pytest
 import halfwise
 from hard_models import CASES
 from judge import assert_close, judge, session, weight_bytes
+from models import with_ballast
 from nets import WIDTH, Net, loop_body
 
 
@@ -54,6 +55,19 @@ def test_a_hard_model_goes_from_float16_to_bfloat16(name, tmp_path):
     assert weight_bytes(onnx.load(second)) <= 0.65 * weight_bytes(onnx.load(source))
     actual = halfwise.Session(second, precision="exact").run(None, unseen)
     assert_close(session(str(source), optimise=False).run(None, unseen), actual, 8e-2)
+
+
+@pytest.mark.filterwarnings("ignore::halfwise.PrecisionWarning")
+@pytest.mark.parametrize("name", CASES)
+def test_a_hard_model_is_checked_and_repaired_in_any_form(name, tmp_path):
+    source, feeds, _ = build(name, tmp_path)
+    halfwise.convert(source, tmp_path / "half.onnx")
+    for path in (with_ballast(onnx.load(source)), tmp_path / "half.onnx"):
+        expected = halfwise.Session(path, "f32").run(None, feeds)
+        for tolerance in (5e-3, 1e-5):
+            checked = halfwise.Session(path, tolerance=tolerance)
+            for _ in range(2):
+                assert_close(expected, checked.run(None, feeds), max(tolerance, 1e-4))
 
 
 def random_step(net, values, depth):

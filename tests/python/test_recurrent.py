@@ -1,6 +1,7 @@
 """RNN, GRU and LSTM."""
 
 import numpy as np
+import onnx
 import pytest
 
 import halfwise
@@ -33,12 +34,13 @@ def network(op_type, direction="bidirectional", **attributes):
         ("LSTM", {"input_forget": 1, "clip": 0.4}),
     ],
 )
-def test_matches_onnxruntime(op_type, attributes, direction):
+def test_matches_onnxruntime(op_type, attributes, direction, tmp_path):
     nodes, feeds, weights = network(op_type, direction, **attributes)
     proto = model(nodes, feeds, weights, opset=7)
     expected = run_onnxruntime(proto, feeds)
     assert_same(run(proto, feeds), expected)
-    assert_same(run(proto, feeds, "f16"), expected, 5e-3, 5e-3)
+    halfwise.convert(proto, tmp_path / "half.onnx")
+    assert_same(run(onnx.load(tmp_path / "half.onnx"), feeds), expected, 5e-3, 5e-3)
     assert_same(run(model(nodes, feeds | weights), feeds | weights), expected)
 
 

@@ -143,7 +143,7 @@ def test_non_max_suppression(centred, count, inputs):
 def test_half_precision_keeps_coordinates_exact():
     nodes = [node("Conv", "x w", "features"), node("GridSample", "features grid")]
     feeds = {"x": normal(1, 2, 2, 900), "grid": np.tanh(normal(1, 5, 9, 2))}
-    proto = model(nodes, feeds, {"w": normal(8, 2, 1, 1)})
+    proto = model(nodes, feeds, {"w": normal(128, 2, 1, 1)})
     assert_same(run(proto, feeds, "f16"), run_onnxruntime(proto, feeds), 1e-2, 1e-2)
 
 

@@ -42,25 +42,62 @@ impl Outline {
     /// The first `counted` values ended the block before, and only start a step.
     #[inline(always)]
     fn add<S: Simd>(&mut self, simd: S, block: &[f32], counted: usize) {
-        let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
-        let [mut sum, mut magnitudes, mut largest, mut steps, mut not_finite] = [zero; 5];
-        for part in block[counted..].chunks(S::LANES) {
-            let given = simd.load_or(part, 0.0);
-            let values = bounded(given);
-            not_finite = S::Vector::select(given.abs().lt(simd.splat(f32::INFINITY)), not_finite, one);
-            (sum, magnitudes) = (sum + values, magnitudes + values.abs());
-            largest = largest.at_least(values.abs());
-        }
-        for (before, after) in block[..block.len() - 1].chunks(S::LANES).zip(block[1..].chunks(S::LANES)) {
-            steps = steps + (bounded(simd.load_or(after, 0.0)) - bounded(simd.load_or(before, 0.0))).abs();
+        // Nearly every block is ordinary, and is done in one pass without any care.
+        let mut sums = Sums::of(
+            simd,
+            block,
+            counted,
+            #[inline(always)]
+            |values| values,
+        );
+        let is_ordinary = sums.magnitudes.sum() < CEILING && block[0].abs() < CEILING;
+        if !is_ordinary {
+            self.has_not_finite |= block.iter().any(|value| !value.is_finite());
+            sums = Sums::of(
+                simd,
+                block,
+                counted,
+                #[inline(always)]
+                |values| bounded(values),
+            );
         }
         let mut lanes = [0f32; MAX_LANES];
-        simd.store(largest, &mut lanes);
+        simd.store(sums.largest, &mut lanes);
         self.largest = lanes[..S::LANES].iter().copied().fold(self.largest, f32::max);
-        self.sum += f64::from(sum.sum());
-        self.magnitudes += f64::from(magnitudes.sum());
-        self.steps += f64::from(steps.sum());
-        self.has_not_finite |= not_finite.sum() > 0.0;
+        self.sum += f64::from(sums.values.sum());
+        self.magnitudes += f64::from(sums.magnitudes.sum());
+        self.steps += f64::from(sums.steps.sum());
+    }
+}
+
+struct Sums<V> {
+    values: V,
+    magnitudes: V,
+    largest: V,
+    steps: V,
+}
+
+impl<V: Vector> Sums<V> {
+    #[inline(always)]
+    fn of<S: Simd<Vector = V>>(simd: S, block: &[f32], counted: usize, tame: impl Fn(V) -> V) -> Self {
+        let first = tame(simd.load_or(&block[counted..1], 0.0));
+        let mut sums =
+            Self { values: first, magnitudes: first.abs(), largest: first.abs(), steps: simd.splat(0.0) };
+        let (before, after) =
+            (block[..block.len() - 1].chunks_exact(S::LANES), block[1..].chunks_exact(S::LANES));
+        sums.add(tame(simd.load_or(before.remainder(), 0.0)), tame(simd.load_or(after.remainder(), 0.0)));
+        for (before, after) in before.zip(after) {
+            sums.add(tame(simd.load(before)), tame(simd.load(after)));
+        }
+        sums
+    }
+
+    #[inline(always)]
+    fn add(&mut self, before: V, values: V) {
+        self.values = self.values + values;
+        self.magnitudes = self.magnitudes + values.abs();
+        self.largest = self.largest.at_least(values.abs());
+        self.steps = self.steps + (values - before).abs();
     }
 }
 

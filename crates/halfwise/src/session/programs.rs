@@ -1,12 +1,13 @@
 //! A session's programs: one for each set of optional inputs that is fed, all with the same types.
 
 use std::collections::HashSet;
+use std::mem::take;
 use std::sync::Arc;
 
 use halfwise_cuda::Cuda;
 use halfwise_graph as graph;
-use halfwise_kernels::Cpu;
 use halfwise_kernels::fork::{Lock, Turn};
+use halfwise_kernels::{Cpu, return_free_memory};
 
 use super::compiler::{Compiled, Compiler, Types};
 use crate::{Model, Precision, Result, ValueInfo};
@@ -68,8 +69,15 @@ impl Programs {
         Ok(compiled)
     }
 
-    /// Replaces every program by `after`, which takes the `optional` inputs, and returns the nodes that
-    /// this moves to float32. The caller has the turn.
+    /// Frees the programs to make room for a repair. Other threads then wait for the caller's turn to end,
+    /// and if the repair is interrupted, they compile the same types again.
+    pub fn unload(&self) {
+        drop(self.state.with(|state| take(&mut state.programs)));
+        return_free_memory();
+    }
+
+    /// Adopts the types of `after`, which takes the `optional` inputs, and returns the nodes that this
+    /// moves to float32. The caller has the turn.
     pub fn replace(&self, optional: &[&str], before: &[String], after: Compiled) -> Vec<String> {
         let still_half: HashSet<_> = after.in_half.iter().collect();
         let moved: Vec<_> = before.iter().filter(|name| !still_half.contains(name)).cloned().collect();
@@ -79,7 +87,7 @@ impl Programs {
                 true => Types::Without(state.promoted.iter().cloned().collect()),
                 false => Types::Float32,
             };
-            let stale = std::mem::take(&mut state.programs);
+            let stale = take(&mut state.programs);
             state.add(optional, Arc::new(after));
             stale
         });

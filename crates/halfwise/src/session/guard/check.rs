@@ -1,5 +1,7 @@
 //! Checks one run against float32, and acts on the verdict.
 
+use std::sync::Arc;
+
 use halfwise_engine::{Noise, Program, Sighting, Value, ValueRef, Watch};
 use halfwise_graph as graph;
 
@@ -15,7 +17,8 @@ use crate::{Error, ErrorKind, Guard, Result};
 /// A run that is to be checked. Its thread has the session's turn.
 pub(super) struct Check<'a> {
     pub guarded: &'a Guarded,
-    pub compiled: &'a Compiled,
+    /// The nodes that it ran in half precision.
+    pub in_half: Vec<String>,
     pub optional: &'a [&'a str],
     pub inputs: &'a Inputs,
     pub noise: &'a Noise,
@@ -35,8 +38,8 @@ pub(super) struct Finding {
 }
 
 impl Check<'_> {
-    /// Returns the float32 outputs if the run's own cannot stand. It is run again if they are not given.
-    pub fn run(&self, outputs: Option<&[Value]>) -> Result<Option<Vec<Value>>> {
+    /// Returns the float32 outputs if the run's own cannot stand. `compiled` is run again if they are not given.
+    pub fn run(&self, compiled: Arc<Compiled>, outputs: Option<&[Value]>) -> Result<Option<Vec<Value>>> {
         let Guarded { guard, tolerance, schedule, samples, warnings, .. } = self.guarded;
         let reference = match (Reference::new(self), &self.sighting) {
             (Ok(reference), _) => reference,
@@ -53,8 +56,9 @@ impl Check<'_> {
         };
         let verdict = match outputs {
             Some(outputs) => reference.judge(self, Ok(outputs)),
-            None => self.try_out(&self.compiled.program, &reference).0,
+            None => self.try_out(&compiled.program, &reference).0,
         };
+        drop(compiled);
         // A model that has missed once is repaired again before it misses.
         let bound = if schedule.with(|it| it.misses()) > 0 { tolerance / 2.0 } else { *tolerance };
         let is_right = verdict.error <= bound;
@@ -95,8 +99,7 @@ impl Check<'_> {
         let sighting = self.sighting.as_ref();
         let may_have_overflowed = sighting.is_some() || verdict.has_lost_values;
         let survey = may_have_overflowed.then(|| Survey::of_reference(self, reference, None)).transpose()?;
-        let measured =
-            survey.as_ref().and_then(|it| it.overflow(&reference.model, &self.compiled.in_half, sighting));
+        let measured = survey.as_ref().and_then(|it| it.overflow(&reference.model, &self.in_half, sighting));
         let seen = sighting.filter(|_| verdict.has_lost_values).map(Overflow::seen_at);
         let overflow = measured.or(seen);
         Ok(Finding { has_drifted: overflow.is_none() && !is_right, overflow, verdict, survey })
@@ -106,8 +109,9 @@ impl Check<'_> {
     fn mend(&self, reference: Reference, finding: Finding) -> Result<Vec<Value>> {
         let Guarded { programs, schedule, samples, warnings, .. } = self.guarded;
         let (error, has_drifted) = (finding.as_error(), finding.has_drifted);
+        programs.unload();
         let (repaired, risk) = self.repair(&reference, finding)?;
-        let moved = programs.replace(self.optional, &self.compiled.in_half, repaired);
+        let moved = programs.replace(self.optional, &self.in_half, repaired);
         schedule.with(|it| it.repaired(self.footprint, risk, has_drifted));
         samples.keep(self.inputs, true);
         error.iter().for_each(|error| warnings.tell_of_repair(error, &moved, reference.overflows));

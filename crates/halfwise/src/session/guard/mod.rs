@@ -128,10 +128,9 @@ impl Guarded {
             self.schedule.with(|it| it.repeated(footprint));
             return own(outcome);
         }
-        let correction =
-            Check { guarded: self, compiled: &compiled, optional, inputs, noise, footprint, sighting }
-                .run(outputs);
-        drop(compiled);
+        let in_half = compiled.in_half.clone();
+        let correction = Check { guarded: self, in_half, optional, inputs, noise, footprint, sighting }
+            .run(compiled, outputs);
         return_free_memory();
         drop(turn);
         correction?.map_or_else(|| own(outcome), |outputs| Ok(Some(Answer::Float32(outputs))))

@@ -34,7 +34,7 @@ impl Check<'_> {
         let mut survey = survey.map_or_else(|| Survey::of_reference(self, reference, verdict.row), Ok)?;
         plan.calibrate(&survey.ranges, tolerance);
 
-        let mut tried = self.compiled.in_half.clone();
+        let mut tried = self.in_half.clone();
         for round in 0..MAX_ROUNDS {
             if half_nodes(&plan) == tried && !sighting.take().is_some_and(|it| plan.exclude(&it.name)) {
                 if survey.row != verdict.row {
