@@ -3,12 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use halfwise_graph::{
-    Attribute, Constant, DType, Error, Graph, Model, Node, Tensor, Type, Types, ValueInfo, infer_types,
-    schema,
+    Attribute, Class, Constant, DType, Error, Graph, Model, Node, Property, Tensor, Type, Types, ValueInfo,
+    infer_types, schema,
 };
 use halfwise_kernels::Cpu;
 
-use crate::class::Class;
 use crate::contents::Contents;
 use crate::ports::{Ports, Role};
 use crate::{Reason, Request, Target};
@@ -265,7 +264,7 @@ impl<'a> Builder<'a, '_> {
         for (&input, &role) in step.inputs.iter().zip(&step.ports.roles) {
             let value = &mut self.flow.values[input];
             match role {
-                Role::Any => value.is_read_as_it_is |= step.node.is("Cast") || step.node.is("CastLike"),
+                Role::Any => value.is_read_as_it_is |= step.node.has(Property::Casts),
                 _ => value.uses.push((id, role)),
             }
         }
@@ -283,7 +282,7 @@ impl<'a> Builder<'a, '_> {
         let has_vector = || inputs.iter().take(2).any(|value| value.contents.is_some_and(|it| it.is_vector));
         match node.op_type.as_str() {
             _ if self.model.schema(node).is_none() => Class::Arithmetic,
-            "Cast" | "CastLike" if !outputs.iter().all(is_float) => Class::Threshold,
+            _ if node.has(Property::Casts) && !outputs.iter().all(is_float) => Class::Threshold,
             // A product with a stored vector, as of positions and frequencies, is no layer of a network.
             "MatMul" | "Einsum" if has_vector() => Class::Arithmetic,
             _ => Class::of(node),
@@ -311,7 +310,7 @@ impl<'a> Builder<'a, '_> {
 
     fn yields_raw_values(&self, step: &Step) -> bool {
         let values = &self.flow.values;
-        if step.node.is("Cast") || step.node.is("CastLike") {
+        if step.node.has(Property::Casts) {
             return step.inputs.first().is_some_and(|&id| values[id].is_raw);
         }
         // Arithmetic in float64 or on integers has no operands that could change type.
@@ -330,7 +329,7 @@ impl<'a> Builder<'a, '_> {
         let is_wide_integer = source.is_some_and(|dtype| !dtype.is_float() && dtype.size() > 1);
         match step.node.op_type.as_str() {
             "Range" => true,
-            "Cast" | "CastLike" if is_wide_integer => true,
+            _ if step.node.has(Property::Casts) && is_wide_integer => true,
             _ if step.class.tames() || step.class == Class::Product => false,
             _ => {
                 step.operands().any(|id| values[id].is_count)
@@ -344,9 +343,7 @@ impl<'a> Builder<'a, '_> {
         let constant = match node.attributes.get("value") {
             Some(Attribute::Tensor(value)) if node.is("ConstantOfShape") => value.clone(),
             None if node.is("ConstantOfShape") => Tensor::scalar(0f32).into(),
-            _ if step.class == Class::Move
-                && (node.is("Cast") || node.is("CastLike") || step.operands().count() == 1) =>
-            {
+            _ if step.class == Class::Move && (node.has(Property::Casts) || step.operands().count() == 1) => {
                 return self.flow.values[*step.inputs.first()?].contents;
             }
             _ => node.constant_value()?,

@@ -12,7 +12,6 @@
 
 mod baseline;
 mod calibrate;
-mod class;
 mod contents;
 mod cut;
 mod diagnose;
@@ -33,7 +32,6 @@ mod widen;
 use std::collections::HashSet;
 
 pub use baseline::float32_baseline;
-pub use class::computes;
 pub use diagnose::{Counterparts, Culprit, Diagnosis, Fault, counterparts};
 pub use halfwise_graph::Error;
 use halfwise_graph::{DType, Graph, Model, Type, Types, infer_types};

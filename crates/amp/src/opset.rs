@@ -4,10 +4,8 @@ use std::collections::HashMap;
 use std::mem::take;
 
 use halfwise_graph::{
-    Attribute, DType, Error, Graph, Model, Names, Node, Tensor, Type, Types, infer_types, schema,
+    Attribute, Class, DType, Error, Graph, Model, Names, Node, Tensor, Type, Types, infer_types, schema,
 };
-
-use crate::class::Class;
 
 /// The opsets whose differences are known here.
 const OLDEST: i64 = 7;
@@ -74,7 +72,7 @@ impl Raiser {
         let ranks: HashMap<_, _> =
             declared.filter_map(|it| Some((&it.name, it.shape.as_ref()?.len()))).collect();
         for (index, mut node) in take(&mut graph.nodes).into_iter().enumerate() {
-            let label = node.label();
+            let label = node.label().to_string();
             for (name, body) in node.subgraphs_mut() {
                 self.raise_graph(body, types.subgraph(index, name))?;
             }

@@ -1,6 +1,7 @@
 //! Gives the steps that are safe in either type the one that needs the fewest casts.
 
-use crate::class::Class;
+use halfwise_graph::Class;
+
 use crate::cut::{Member, smallest_half};
 use crate::flow::{Flow, Step, StepId, Value};
 use crate::ports::Role;

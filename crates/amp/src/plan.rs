@@ -29,7 +29,7 @@ pub struct Request {
     pub target: Target,
     /// Nodes that must stay in float32.
     pub keep_f32: HashSet<String>,
-    /// If given, so must every other node that [computes](crate::computes) at run time.
+    /// If given, so must every other node that [computes](halfwise_graph::computes) at run time.
     pub only_half: Option<HashSet<String>>,
     /// Other nodes that go to half precision wherever their schemas allow.
     pub force_half: HashSet<String>,

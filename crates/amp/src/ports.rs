@@ -1,8 +1,7 @@
 //! Which of a node's values change type when the node goes to half precision.
 
-use halfwise_graph::{DType, ElemType, Node, Param, Schema, Type, type_attribute};
+use halfwise_graph::{Class, DType, ElemType, Node, Param, Property, Schema, Type, type_attribute};
 
-use crate::class::Class;
 use crate::flow::Value;
 use crate::{Reason, Request, Target};
 
@@ -117,7 +116,7 @@ fn data_variables(node: &Node, schema: &Schema, inputs: &[&Value], outputs: &[Op
     let mut variables = floats.filter_map(|index| Some(schema.input(index)?.variable));
     let result = schema.output(0).filter(|_| outputs.first() == Some(&FLOAT32)).map(|param| param.variable);
     match node.op_type.as_str() {
-        "Cast" | "CastLike" if result.is_some() => variables.chain(result).collect(),
+        _ if node.has(Property::Casts) && result.is_some() => variables.chain(result).collect(),
         // These let data have several types, but runtimes do not.
         "RMSNormalization" => variables.collect(),
         "Attention" if node.domain.is_empty() && result.is_some() => {
@@ -137,11 +136,11 @@ fn data_variables(node: &Node, schema: &Schema, inputs: &[&Value], outputs: &[Op
 
 fn ignores_input_type(node: &Node) -> bool {
     match node.op_type.as_str() {
-        "Shape" | "Size" | "Cast" => true,
+        "Cast" => true,
         "EyeLike" | "RandomNormalLike" | "RandomUniformLike" => {
             type_attribute(&node.op_type).is_some_and(|name| node.attributes.contains_key(name))
         }
-        _ => false,
+        _ => node.has(Property::Measures),
     }
 }
 

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use halfwise_graph::DType;
+use halfwise_graph::{DType, Property};
 
 use crate::calibrate::{range_of, vanishing};
 use crate::contents::HalfRange;
@@ -197,7 +197,7 @@ impl Repair<'_> {
             let measured = range_of(value, self.evidence.ranges).map(|range| range.magnitude.typical());
             measured.or(value.contents.map(|it| it.typical)).map(f64::from).filter(|it| it.is_normal())
         };
-        match step.node.op_type.as_str() {
+        match step.node {
             // Links carry the blame for its values. Only a condition that differs is left.
             _ if !step.bodies.is_empty() => {
                 let name = self.flow.values[input].name;
@@ -208,7 +208,7 @@ impl Repair<'_> {
                     .map_or(0.0, |it| *it)
             }
             // In a sum, absolute errors count.
-            "Add" | "Sub" | "Sum" | "Mean" | "Concat" => {
+            node if node.has(Property::Adds) => {
                 let sizes = size(input).zip(step.outputs.first().and_then(|&id| size(id)));
                 let is_exact = error <= 2.0 * TRACE_OF_ERROR;
                 sizes

@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::mem::take;
 
-use halfwise_graph::{Attribute, Constant, DType, Error, Graph, Model, Node, Type, Types, infer_types};
+use halfwise_graph::{
+    Attribute, Constant, DType, Error, Graph, Model, Node, Property, Type, Types, infer_types,
+};
 use halfwise_kernels::Cpu;
 
 use crate::narrow::narrowed;
@@ -81,7 +83,7 @@ fn store_weights_in_float32(graph: &mut Graph, types: &Types, cpu: &Cpu) -> Resu
         Ok(())
     };
     graph.initializers.iter_mut().try_for_each(|it| store(&mut it.name, &mut it.value))?;
-    for node in graph.nodes.iter_mut().filter(|node| node.is("Constant") || node.is("ConstantOfShape")) {
+    for node in graph.nodes.iter_mut().filter(|node| node.has(Property::Stores)) {
         if let ([name], Some(Attribute::Tensor(value))) =
             (&mut node.outputs[..], node.attributes.values_mut().next())
         {

@@ -6,9 +6,8 @@
 //! A session's rules are stricter than a file's, since it has had no samples to measure: see
 //! [`Rules::is_strict`].
 
-use halfwise_graph::DType;
+use halfwise_graph::{Class, DType, Property, computes};
 
-use crate::class::{Class, computes};
 use crate::contents::HalfRange;
 use crate::flow::{Flow, Step, StepId, ValueId};
 use crate::ports::Role;
@@ -192,7 +191,7 @@ impl Rules<'_> {
     fn pin_centring(&mut self, id: StepId, step: &Step) {
         let &[data, mean] = &step.inputs[..] else { return };
         let producer = self.flow.values[mean].producer.map(|id| &self.flow.steps[id]);
-        let is_mean = |step: &Step| step.node.is("ReduceMean") || step.node.is("GlobalAveragePool");
+        let is_mean = |step: &Step| step.node.has(Property::Averages);
         if step.node.is("Sub") && producer.is_some_and(|it| is_mean(it) && it.inputs.first() == Some(&data)) {
             self.pin(id, Some(Reason::Centring));
             self.pin_producer(mean, Reason::Centring);

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::mem::{replace, take};
 
 use halfwise_graph::{
-    DType, ElemType, Error, Graph, Model, Names, Node, Type, Types, ValueInfo, infer_types, type_attribute,
+    DType, ElemType, Error, Graph, Model, Names, Node, Property, Type, Types, ValueInfo, infer_types,
+    type_attribute,
 };
 
 use crate::is_half;
@@ -61,7 +62,7 @@ impl Widener<'_> {
             }
         }
         for (index, mut node) in take(&mut graph.nodes).into_iter().enumerate() {
-            let is_rigid = ["Constant", "ConstantOfShape", "BitCast"].iter().any(|op_type| node.is(op_type));
+            let is_rigid = node.has(Property::Stores) || node.is("BitCast");
             if is_rigid || self.model.schema(&node).is_none() {
                 self.surround(node, types, &mut nodes)?;
                 continue;

@@ -28,6 +28,15 @@ macro_rules! ensure {
     };
 }
 
+/// As `ensure!`, where a valid model needs something that the engine lacks.
+macro_rules! ensure_supported {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            return Err($crate::Error::unsupported(format!($($message)*)));
+        }
+    };
+}
+
 pub mod backend;
 mod noise;
 mod operator;

@@ -12,7 +12,7 @@ pub fn check_types(model: &Model) -> Result<(), Error> {
 
 fn check_graph(model: &Model, graph: &Graph, types: &Types) -> Result<(), Error> {
     for (index, node) in graph.nodes.iter().enumerate() {
-        check_node(model, node, index, types).map_err(|error| error.within(node.label()))?;
+        check_node(model, node, index, types).map_err(|error| node.blame(error))?;
     }
     let declared = graph.inputs.iter().chain(&graph.outputs).chain(&graph.value_info);
     let stored = graph.initializers.iter().map(|it| (&it.name, Some(Type::Tensor(it.value.elem()))));

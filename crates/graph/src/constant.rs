@@ -46,7 +46,7 @@ impl Constant {
         match self {
             Self::Dense(tensor) => Ok(tensor.clone()),
             Self::Sparse(sparse) => sparse.to_dense(),
-            Self::Opaque { elem, .. } => Err(Error::new(format!("{elem} tensors are not supported"))),
+            Self::Opaque { elem, .. } => Err(Error::unsupported(format!("{elem} tensors are not supported"))),
         }
     }
 }

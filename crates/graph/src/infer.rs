@@ -76,8 +76,7 @@ fn infer_graph(model: &Model, graph: &Graph, given: &[Option<Type>], outer: Look
     let mut subgraphs = BTreeMap::<_, BTreeMap<_, _>>::new();
     for (index, node) in graph.nodes.iter().enumerate() {
         let lookup = |name: &str| scope.get(name).copied().unwrap_or_else(|| outer(name));
-        let (outputs, inner) =
-            infer_node(model, node, &lookup).map_err(|error| error.within(node.label()))?;
+        let (outputs, inner) = infer_node(model, node, &lookup).map_err(|error| node.blame(error))?;
         for (name, ty) in node.outputs.iter().zip(outputs).filter(|(name, _)| !name.is_empty()) {
             scope.insert(name.clone(), ty.or_else(|| declared.get(name.as_str()).copied()));
         }

@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 mod check;
+mod class;
 mod constant;
 mod error;
 mod files;
@@ -23,8 +24,9 @@ mod validate;
 
 pub use bytes::Bytes;
 pub use check::check_types;
+pub use class::{Class, Property, computes, only_copies};
 pub use constant::{Constant, SparseTensor};
-pub use error::{Error, Escaped};
+pub use error::{Error, Escaped, NodeLabel};
 pub use files::{Draft, draft};
 pub use graph::{Extra, Function, Graph, Initializer, Model, ValueInfo};
 pub use halfwise_kernels::{Bool, DType, Element};

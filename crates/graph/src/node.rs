@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::{Constant, DType, ElemType, Escaped, Extra, Graph, Tensor};
+use crate::{Constant, DType, ElemType, Error, Extra, Graph, NodeLabel, Tensor};
 
 #[derive(Clone, Debug, Default)]
 pub struct Node {
@@ -59,9 +59,13 @@ impl Node {
         if self.name.is_empty() { self.writes().next().unwrap_or_default() } else { &self.name }
     }
 
-    /// How messages name the node: `node "/layer1/conv1" (Conv)`.
-    pub fn label(&self) -> String {
-        format!("node \"{}\" ({})", Escaped(self.display_name()), Escaped(&self.op_type))
+    pub fn label(&self) -> NodeLabel<'_> {
+        NodeLabel { name: self.display_name(), op_type: &self.op_type }
+    }
+
+    /// Says that `error` happened in this node.
+    pub fn blame(&self, error: Error) -> Error {
+        error.in_node(self.display_name(), &self.op_type)
     }
 
     /// The input at `index`, unless it is left out.

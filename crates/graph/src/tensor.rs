@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use halfwise_kernels::{AlignedVec, DType, Element, Slice, SliceMut};
 
-use crate::limits;
+use crate::{Error, limits};
 
 /// Why a tensor cannot be made.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -19,6 +19,12 @@ pub enum TensorError {
     OverRank { rank: usize, limit: usize },
     #[error("a {dtype} tensor of shape {shape:?} cannot be made of {bytes} bytes")]
     WrongSize { dtype: DType, shape: Vec<usize>, bytes: usize },
+}
+
+impl From<TensorError> for Error {
+    fn from(error: TensorError) -> Self {
+        Self::new(error.to_string())
+    }
 }
 
 /// The number of elements in `shape`, unless the product of its non-empty axes overflows.

@@ -27,10 +27,10 @@ fn check_names(graph: &Graph, outer: &[&HashSet<&str>]) -> Result<(), Error> {
     let is_undefined = |name: &str| !scopes.iter().any(|scope| scope.contains(name));
     for node in &graph.nodes {
         if let Some(name) = node.inputs.iter().find(|name| !name.is_empty() && is_undefined(name)) {
-            return Err(Error::new(format!("its input \"{name}\" is defined nowhere")).within(node.label()));
+            return Err(node.blame(Error::new(format!("its input \"{name}\" is defined nowhere"))));
         }
         for (_, subgraph) in node.subgraphs() {
-            check_names(subgraph, &scopes).map_err(|error| error.within(node.label()))?;
+            check_names(subgraph, &scopes).map_err(|error| node.blame(error))?;
         }
     }
     match graph.outputs.iter().find(|output| is_undefined(&output.name)) {
@@ -62,7 +62,7 @@ fn defined_once(graph: &Graph) -> Result<HashSet<&str>, Error> {
     defined.extend(stored);
     for node in &graph.nodes {
         if let Some(name) = node.writes().find(|name| !defined.insert(name)) {
-            return Err(twice(name).within(node.label()));
+            return Err(node.blame(twice(name)));
         }
     }
     Ok(defined)
@@ -101,9 +101,7 @@ fn running_order(nodes: &[Node]) -> Result<Vec<usize>, Error> {
                 order.push(index);
             }
             State::Waiting => {
-                return Err(
-                    Error::new("it depends on its own output, in a cycle").within(nodes[index].label())
-                );
+                return Err(nodes[index].blame(Error::new("it depends on its own output, in a cycle")));
             }
             State::Unseen => {
                 states[index] = State::Waiting;

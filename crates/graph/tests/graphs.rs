@@ -32,8 +32,11 @@ fn listing(graph: &Graph) -> Vec<String> {
 
 #[test]
 fn labels_stay_on_one_line() {
-    assert_eq!(op("Conv", "x", "y").named("/a\n\x1b[0m").label(), r#"node "/a\n\u{1b}[0m" (Conv)"#);
-    assert_eq!(Node::new("GRU", ["x"], ["", "h"]).label(), r#"node "h" (GRU)"#);
+    assert_eq!(
+        op("Conv", "x", "y").named("/a\n\x1b[0m").label().to_string(),
+        r#"node "/a\n\u{1b}[0m" (Conv)"#
+    );
+    assert_eq!(Node::new("GRU", ["x"], ["", "h"]).label().to_string(), r#"node "h" (GRU)"#);
 }
 
 #[test]
@@ -168,7 +171,7 @@ fn each_operator_gives_its_type() {
         (op("RMSNormalization", "x wide", "y"), F32),
     ];
     for (node, dtype) in cases {
-        let label = node.label();
+        let label = node.label().to_string();
         assert_eq!(infer_types(&model([node], 23)).unwrap().get("y"), Some(dtype.into()), "{label}");
     }
 }

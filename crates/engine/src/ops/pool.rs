@@ -76,7 +76,7 @@ fn sliding(node: &mut Loader, reducing: Reducing) -> Result<Operator> {
 /// ONNX's reference counts the taps that `ceil_mode` leaves beyond the padding, and ONNX Runtime does
 /// not. PyTorch, which such models come from, settles it against counting, but has no dilation.
 fn check_divisor(axis: &Axis) -> Result<()> {
-    ensure!(
+    ensure_supported!(
         axis.dilation == 1 || axis.padded_taps(axis.output.saturating_sub(1)) == axis.kernel,
         "count_include_pad is not supported where ceil_mode leaves a dilated window beyond the padding: \
          engines disagree on the divisor"

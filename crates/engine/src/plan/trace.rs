@@ -133,7 +133,10 @@ impl<'a> Trace<'a> {
 
         let mut outputs = Vec::new();
         for (index, output) in instruction.outputs.iter().enumerate() {
-            ensure!(output.is_none() || index < planned.shapes.len(), "output {index} is not supported");
+            ensure_supported!(
+                output.is_none() || index < planned.shapes.len(),
+                "output {index} is not supported"
+            );
             outputs.push(output.and_then(|(_, ty)| ty.dtype()));
         }
         let mut buffers = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use halfwise_graph::{Escaped, Tensor, Type};
+use halfwise_graph::{Tensor, Type};
 
 use crate::Error;
 use crate::operator::Operator;
@@ -64,6 +64,6 @@ impl Instruction {
     }
 
     pub fn blame_node(name: &str, op_type: &str, error: Error) -> Error {
-        error.within(format_args!("node \"{}\" ({op_type})", Escaped(name)))
+        error.in_node(name, op_type)
     }
 }

@@ -37,7 +37,7 @@ pub(crate) fn load<'a>(graph: &'a Graph, captures: &[&'a str], outer: Scope<'a>)
     let (mut instructions, mut registers) = (Vec::new(), inputs.len());
     instructions.extend(builder.probes(fed.iter().map(|input| &*input.name)));
     for (index, node) in nodes {
-        let added = builder.add(index, node, &mut registers).map_err(|error| error.within(node.label()))?;
+        let added = builder.add(index, node, &mut registers).map_err(|error| node.blame(error))?;
         instructions.extend(added);
         instructions.extend(builder.probes(node.writes()));
         builder.release_inputs(node);

@@ -202,7 +202,7 @@ fn checked(instruction: &Instruction, values: Vec<Value>) -> Result<Vec<Value>> 
     for (index, output) in instruction.outputs.iter().enumerate() {
         let Some((_, expected)) = output else { continue };
         let Some(actual) = values.get(index).map(|value| value.view().ty()) else {
-            bail!("output {index} is not supported")
+            return Err(crate::Error::unsupported(format!("output {index} is not supported")));
         };
         ensure!(actual == *expected, "output {index} is {actual}, but should be {expected}");
     }

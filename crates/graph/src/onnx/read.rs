@@ -110,7 +110,7 @@ fn node(mut proto: NodeProto) -> Result<Node, Error> {
         outputs: take(&mut proto.output),
         ..Node::default()
     };
-    let attributes = attributes(&mut proto.attribute).map_err(|error| error.within(node.label()))?;
+    let attributes = attributes(&mut proto.attribute).map_err(|error| node.blame(error))?;
     Ok(Node { attributes, extra: Extra::keep(proto), ..node })
 }
 

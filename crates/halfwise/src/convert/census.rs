@@ -1,6 +1,8 @@
 //! What a report can say of models without running them.
 
-use halfwise_graph::{self as graph, Constant, Graph, Model, Node, Type, Types, infer_types};
+use halfwise_graph::{
+    self as graph, Constant, Graph, Model, Node, Property, Type, Types, computes, infer_types,
+};
 
 use super::prepare::Read;
 use super::{OutputCheck, Report, Size, Status};
@@ -80,14 +82,13 @@ impl TypedNode<'_> {
     }
 
     pub fn computes_in_half(&self) -> bool {
-        halfwise_amp::computes(self.node) && self.output.or(self.input).is_some_and(graph::DType::is_half)
+        computes(self.node) && self.output.or(self.input).is_some_and(graph::DType::is_half)
     }
 
     pub fn changes_precision(&self) -> bool {
         let is_change =
             |(from, to): (graph::DType, graph::DType)| from != to && (from.is_half() || to.is_half());
-        (self.node.is("Cast") || self.node.is("CastLike"))
-            && self.input.zip(self.output).is_some_and(is_change)
+        self.node.has(Property::Casts) && self.input.zip(self.output).is_some_and(is_change)
     }
 }
 

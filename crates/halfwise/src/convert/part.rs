@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use halfwise_engine::unsupported;
-use halfwise_graph::{Attribute, DType, ElemType, Graph, Model, Node, ValueInfo};
+use halfwise_graph::{Attribute, DType, ElemType, Graph, Model, Node, Property, ValueInfo};
 
 /// The nodes that the engine has no operator for, or for something inside, by index and with the cause.
 pub fn without_operator(model: &Model) -> Vec<(usize, String)> {
@@ -69,8 +69,7 @@ pub fn yielding(model: &Model, outputs: &[String]) -> Model {
         for node in &mut graph.nodes {
             let seed = match node.op_type.as_str() {
                 "Dropout" if node.input(2).is_some() => Attribute::Int(count.into()),
-                "Bernoulli" | "Multinomial" | "RandomNormal" | "RandomNormalLike" | "RandomUniform"
-                | "RandomUniformLike" => Attribute::Float(count.into()),
+                _ if node.has(Property::Draws) => Attribute::Float(count.into()),
                 _ => continue,
             };
             node.attributes.entry("seed".into()).or_insert(seed);

@@ -34,7 +34,7 @@ fn check_arities(model: &Model) -> Result<(), Error> {
     let mut nodes = Vec::new();
     model.graph.walk(&mut |graph| nodes.extend(graph.nodes.iter().filter(|node| node.domain.is_empty())));
     let mut known = nodes.into_iter().filter_map(|node| Some((node, model.schema(node)?)));
-    known.try_for_each(|(node, schema)| schema.check_arity(node).map_err(|error| error.within(node.label())))
+    known.try_for_each(|(node, schema)| schema.check_arity(node).map_err(|error| node.blame(error)))
 }
 
 /// The initializers that are meant to be replaced by a caller, so that their types are part of the

@@ -95,7 +95,7 @@ impl<'a> Reference<'a> {
             match (failure.node_in(&model.graph).filter(|index| !refused.contains(index)), &failure) {
                 // Any other failure on a sample is the fault of that sample or of the model.
                 (Some(index), Failure::Engine(error, sample))
-                    if sample.is_none() || error.cause().contains(" supported") =>
+                    if sample.is_none() || error.is_unsupported() =>
                 {
                     refusals.push(error.to_string());
                     attempts += 1;

@@ -33,7 +33,8 @@ impl Failure {
     /// The index of the node that the engine failed at.
     pub fn node_in(&self, graph: &graph::Graph) -> Option<usize> {
         let Self::Engine(error, _) = self else { return None };
-        graph.nodes.iter().position(|node| error.is_within(&node.label()))
+        let outermost = error.nodes().next()?;
+        graph.nodes.iter().position(|node| node.label() == outermost)
     }
 
     pub fn into_error(self, model: &crate::Model) -> Error {

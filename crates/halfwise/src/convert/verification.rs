@@ -105,8 +105,8 @@ fn repair_crash(plan: &mut Plan, failure: &Failure, measured: &Measured) -> bool
     let mut inner = vec![node];
     node.subgraphs().for_each(|(_, body)| body.walk(&mut |body| inner.extend(&body.nodes)));
     if let Failure::Engine(error, None) = failure {
-        let message = error.to_string();
-        return inner.iter().any(|node| message.contains(&node.label()) && plan.exclude(node.display_name()));
+        let is_blamed = |node: &Node| error.nodes().any(|it| it == node.label());
+        return inner.iter().any(|node| is_blamed(node) && plan.exclude(node.display_name()));
     }
     let failed: Vec<_> =
         inner.iter().flat_map(|node| node.writes().chain(node.reads())).map(str::to_owned).collect();

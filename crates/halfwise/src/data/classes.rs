@@ -1,6 +1,6 @@
 //! Reading a model's output as a classification.
 
-use halfwise_graph::Graph;
+use halfwise_graph::{Graph, Property};
 
 use crate::{DType, Error, ErrorKind, Model, Result, Value, ops};
 
@@ -29,22 +29,10 @@ pub fn probabilities(model: &Model, outputs: &[Value]) -> Result<Option<Vec<Vec<
 
 /// Whether the first output comes from a Softmax or a Sigmoid, through nodes that keep its values.
 pub(crate) fn yields_probabilities(graph: &Graph) -> bool {
-    const KEEP_VALUES: [&str; 10] = [
-        "Cast",
-        "Dropout",
-        "Flatten",
-        "Gather",
-        "Identity",
-        "Reshape",
-        "Slice",
-        "Squeeze",
-        "Transpose",
-        "Unsqueeze",
-    ];
     let mut value = graph.outputs.first().map(|output| output.name.as_str());
     for node in graph.nodes.iter().rev() {
         if node.writes().next() == value {
-            if !KEEP_VALUES.iter().any(|op_type| node.is(op_type)) {
+            if !node.has(Property::KeepsValues) {
                 return node.is("Softmax") || node.is("Sigmoid");
             }
             value = node.input(0);

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use halfwise_amp::{Decision, Plan, Request, Target, computes, half_types, widen};
+use halfwise_amp::{Decision, Plan, Request, Target, half_types, widen};
 use halfwise_cuda::Cuda;
 use halfwise_engine::{Options, Program};
-use halfwise_graph::{self as graph, DType};
+use halfwise_graph::{self as graph, DType, computes};
 use halfwise_kernels::Cpu;
 
 use crate::convert::{TypedNode, typed_nodes};

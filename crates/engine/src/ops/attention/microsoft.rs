@@ -206,7 +206,7 @@ impl Call {
         let mut problem = Problem::new(heads, past, attributes.scale, Heads::side_by_side)?;
         let [batch, _, queries, keys] = problem.scores;
         // ONNX Runtime then lets the last query see every key, which no definition asks for.
-        ensure!(
+        ensure_supported!(
             !attributes.is_causal || queries <= 1 || problem.past + queries >= keys,
             "unidirectional is not supported with more new keys than queries"
         );
@@ -215,9 +215,11 @@ impl Call {
                 [len] if len == batch || len == 2 * batch => [batch, 1, 1, keys],
                 [rows, columns] => [rows, 1, 1, columns],
                 [rows, tokens, columns] => [rows, 1, tokens, columns],
-                _ => bail!(
-                    "a mask of {shape:?} is not supported with {batch} sequences of {queries} queries and {keys} keys"
-                ),
+                _ => {
+                    return Err(crate::Error::unsupported(format!(
+                        "a mask of {shape:?} is not supported with {batch} sequences of {queries} queries and {keys} keys"
+                    )));
+                }
             };
             problem.kernel.adjustments.push(Adjustment::Add(problem.mask(3, &penalties, keys)?));
         }

@@ -65,7 +65,7 @@ fn load(
     let measure = move |[shape, zero]: [Option<&[usize]>; 2]| {
         let kernel = attributes.kernel(shape.unwrap_or_default())?;
         let depth = kernel.filter.depth();
-        ensure!(
+        ensure_supported!(
             depth <= MAX_DEPTH,
             "each output sums {depth} products, but at most {MAX_DEPTH} are supported"
         );

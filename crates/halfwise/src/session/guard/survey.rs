@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use halfwise_amp::{AS_IF_INFINITE, Errors, Ranges, Recorder, Sketches, sketch_error};
 use halfwise_engine::{Observed, Observer, Program, Sighting};
-use halfwise_graph::{self as graph, Node};
+use halfwise_graph::{self as graph, Node, NodeLabel};
 use halfwise_kernels::f16;
 
 use super::check::Check;
@@ -71,7 +71,7 @@ impl Survey {
             let values = node.writes().chain(node.inputs.iter().map(String::as_str));
             let mut sizes = values.filter_map(|name| Some(self.ranges.get(name)?.magnitude.largest));
             let magnitude = sizes.find(|&size| size < AS_IF_INFINITE && f16::from_f32(size).is_infinite())?;
-            Some(Overflow { node: node.label(), magnitude: Some(magnitude) })
+            Some(Overflow { node: node.label().to_string(), magnitude: Some(magnitude) })
         })
     }
 }
@@ -84,7 +84,7 @@ pub(super) struct Overflow {
 
 impl Overflow {
     pub fn seen_at(Sighting { name, op_type }: &Sighting) -> Self {
-        Self { node: format!("node \"{name}\" ({op_type})"), magnitude: None }
+        Self { node: NodeLabel { name, op_type }.to_string(), magnitude: None }
     }
 }
 

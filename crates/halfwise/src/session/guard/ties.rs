@@ -3,14 +3,12 @@
 use std::collections::HashMap;
 
 use halfwise_engine::Value;
-use halfwise_graph::{Graph, Node};
+use halfwise_graph::{Graph, Node, Property};
 use halfwise_kernels::Cpu;
 
 use crate::convert::as_f64;
 use crate::verified::row_len;
 
-/// These leave a decision's elements in their order.
-const RELABELLING: [&str; 7] = ["Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Not"];
 /// A score this many times the size of those at stake is a mask, and no part of their spread.
 const MASK_RATIO: f64 = 100.0;
 
@@ -27,7 +25,7 @@ impl Decision {
             graph.nodes.iter().flat_map(|node| node.writes().map(move |name| (name, node))).collect();
         let mut decision = |mut name: &'a str| {
             let mut node = *makers.get(name)?;
-            while RELABELLING.iter().any(|op_type| node.is(op_type)) {
+            while node.has(Property::KeepsOrder) {
                 name = node.input(0)?;
                 node = makers.get(name)?;
             }
@@ -39,9 +37,7 @@ impl Decision {
             Some(match node.op_type.as_str() {
                 "ArgMax" | "ArgMin" => Self::Ranking { scores: score(0)?, axis: axis(0) },
                 "TopK" if node.outputs[0] != name => Self::Ranking { scores: score(0)?, axis: axis(-1) },
-                "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" => {
-                    Self::Comparison { sides: [score(0)?, score(1)?] }
-                }
+                _ if node.has(Property::Compares) => Self::Comparison { sides: [score(0)?, score(1)?] },
                 _ => return None,
             })
         };
