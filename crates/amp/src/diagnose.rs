@@ -9,7 +9,8 @@ use crate::contents::HalfRange;
 use crate::flow::{Flow, Step, Value, ValueId};
 use crate::measure::{AS_IF_INFINITE, Errors, Range, Ranges};
 use crate::rewrite::CAST_PREFIX;
-use crate::{Reason, Request, Target, is_half};
+use crate::typed::is_half;
+use crate::{Reason, Request, Target};
 
 /// An overflow can hide for this many steps: the reciprocal of an infinite norm is zero, which is
 /// close to the tiny number that it should be.

@@ -15,6 +15,7 @@ mod calibrate;
 mod contents;
 mod cut;
 mod diagnose;
+mod elements;
 mod flow;
 mod measure;
 mod narrow;
@@ -27,37 +28,18 @@ mod repair;
 mod restore;
 mod rewrite;
 mod rules;
+mod typed;
 mod widen;
-
-use std::collections::HashSet;
 
 pub use baseline::float32_baseline;
 pub use diagnose::{Counterparts, Culprit, Diagnosis, Fault, counterparts};
+pub use elements::{as_f64, row_len};
 pub use halfwise_graph::Error;
-use halfwise_graph::{DType, Graph, Model, Type, Types, infer_types};
 pub use measure::{AS_IF_INFINITE, Distance, Errors, Range, Ranges, Recorder, Sketches, sketch_error};
 pub use opset::{raise_opset, useful_opsets};
 pub use plan::{Decision, Plan, Request, Target, was_converted};
 pub use reason::Reason;
 pub use repair::Evidence;
 pub use restore::restore_float32;
+pub use typed::{TypedNode, half_types, typed_nodes};
 pub use widen::widen;
-
-/// The half types that the model has values of, as it does if it was written in mixed precision.
-pub fn half_types(model: &Model) -> Result<HashSet<DType>, Error> {
-    fn search(graph: &Graph, types: &Types, found: &mut HashSet<DType>) {
-        found.extend(
-            graph.definitions().filter_map(|name| types.get(name)?.dtype()).filter(|it| it.is_half()),
-        );
-        for (index, node) in graph.nodes.iter().enumerate() {
-            node.subgraphs().for_each(|(name, body)| search(body, types.subgraph(index, name), found));
-        }
-    }
-    let mut found = HashSet::new();
-    search(&model.graph, &infer_types(model)?, &mut found);
-    Ok(found)
-}
-
-fn is_half(ty: Option<Type>) -> bool {
-    ty.and_then(Type::dtype).is_some_and(DType::is_half)
-}

@@ -9,7 +9,8 @@ use halfwise_graph::{
 use halfwise_kernels::Cpu;
 
 use crate::narrow::narrowed;
-use crate::{is_half, widen};
+use crate::typed::is_half;
+use crate::widen;
 
 /// The model [widened](widen), with its weights stored in float32 and without the casts that have nothing
 /// left to do. Its inputs and outputs keep their types. Its functions must have been inlined.

@@ -8,8 +8,8 @@ use halfwise_graph::{
     type_attribute,
 };
 
-use crate::is_half;
 use crate::rewrite::{cast, keep_name, name_in};
+use crate::typed::is_half;
 
 /// Attributes that set the type in which a node computes.
 const WORKING_TYPES: [&str; 3] = ["stash_type", "softmax_precision", "precision"];

@@ -21,7 +21,7 @@ pub fn convert(args: &Convert, common: &Common) -> Result<()> {
         return Err(Failure::new(format!("cannot write {}: {cause}", report.display())));
     }
     let model = terminal::open_model(&args.model, &args.judging.limits)?;
-    args.judging.check_report(&files.with_model("the source model", &model))?;
+    args.judging.check_report(&files.with_model("the source model", &model.files()))?;
     let mut options = ConvertOptions::default();
     options.calibration = (!args.calibration.is_empty()).then(|| args.judging.samples(&args.calibration));
     (options.to, options.tolerance, options.half_io) = (args.to, args.judging.tolerance, args.half_io);
@@ -42,8 +42,9 @@ pub fn compare(args: &Compare, common: &Common) -> Result<()> {
     args.judging.check_report(&files)?;
     let open = |name| terminal::open_model(name, &args.judging.limits);
     let (reference, candidate) = (open(&args.reference)?, open(&args.candidate)?);
-    let files =
-        files.with_model("the reference model", &reference).with_model("the candidate model", &candidate);
+    let files = files
+        .with_model("the reference model", &reference.files())
+        .with_model("the candidate model", &candidate.files());
     args.judging.check_report(&files)?;
     let mut options = CompareOptions::default();
     (options.tolerance, options.threads, options.progress) =

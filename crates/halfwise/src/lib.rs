@@ -12,38 +12,34 @@ mod convert;
 #[doc(hidden)]
 pub mod cuda;
 pub mod data;
-mod dtype;
-mod error;
-mod files;
+mod feeds;
 mod interrupt;
 mod model;
 pub mod ops;
-mod render;
 mod scalar;
 mod session;
-mod target;
 mod tensor;
 mod value;
-mod verified;
 
-pub use convert::{
-    Baseline, CompareOptions, ConvertOptions, Culprit, Fault, Layer, OutputCheck, Progress, ProgressHandler,
-    Range, Report, Samples, Size, Status, compare, convert,
-};
-pub use dtype::{DType, Element};
-pub use error::{Error, ErrorKind, Result};
+pub use convert::{CompareOptions, ConvertOptions, Samples, compare, convert};
+pub use halfwise_convert::{Progress, ProgressHandler};
 // For the command, which prints a model's text too.
 #[doc(hidden)]
 pub use halfwise_graph::Escaped;
 pub use halfwise_graph::limits::Limits;
 pub use halfwise_kernels::{Bool, bf16, f16};
+// For the command and the Python package, which write files too.
+#[doc(hidden)]
+pub use halfwise_report::FilesInUse;
+pub use halfwise_report::{
+    Baseline, Culprit, DType, Element, Error, ErrorKind, Fault, Layer, OutputCheck, Range, Report, Result,
+    Size, Status,
+};
+pub use halfwise_session::{Accumulate, Guard, Precision};
 pub use interrupt::interruptible;
 pub use model::{Download, Model, ModelBuilder, Summary};
 pub use scalar::{Number, cast};
-pub use session::{Accumulate, Device, Guard, Hardware, Precision, Session, SessionBuilder, Step};
-// For the command and the Python package, which write files too.
-#[doc(hidden)]
-pub use target::FilesInUse;
+pub use session::{Device, Hardware, Session, SessionBuilder, Step};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
 pub use value::{Dim, Value, ValueInfo, ValueRef};
 

@@ -11,7 +11,9 @@ use crate::{Failure, Result};
 /// Refuses a bad `-o` before the work. It can be asked before the model is downloaded, and again after.
 pub fn check_target(args: &Run, model: Option<&Model>) -> Result<()> {
     let Some(path) = &args.output else { return Ok(()) };
-    let files = model.iter().fold(FilesInUse::default(), |files, model| files.with_model("the model", model));
+    let files = model
+        .iter()
+        .fold(FilesInUse::default(), |files, model| files.with_model("the model", &model.files()));
     let files =
         files.with("an input", data::files(&args.job.inputs)?).with("the list of labels", &args.labels);
     files.check_target(path)?;

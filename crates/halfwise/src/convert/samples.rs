@@ -1,18 +1,12 @@
 //! The inputs on which a model is measured.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use halfwise_graph as graph;
-use halfwise_kernels::{Cpu, Magnitude};
+use halfwise_convert::{Calibration, Named, SampleReader};
 
-use super::options::Reporter;
-use super::outputs::as_f64;
-use super::spool::{Named, Spool};
 use crate::data::{self, PhotoOptions, Sample};
-use crate::verified::RowRanges;
-use crate::{Error, FilesInUse, Model, Result, Tensor};
+use crate::{Model, Result, Tensor};
 
 type Arrays = Vec<(String, Tensor)>;
 
@@ -22,7 +16,6 @@ pub struct Samples<'a>(Origin<'a>);
 enum Origin<'a> {
     Files(Vec<PathBuf>, PhotoOptions),
     Arrays(Box<dyn Iterator<Item = Arrays> + Send + 'a>),
-    AsFed(Vec<Named>),
 }
 
 impl<'a> Samples<'a> {
@@ -36,15 +29,8 @@ impl<'a> Samples<'a> {
         Self(Origin::Arrays(Box::new(samples.into_iter())))
     }
 
-    /// Inputs that a session has run, which need no adjusting and may hold NaN.
-    pub(crate) fn as_fed(runs: Vec<Named>) -> Self {
-        Self(Origin::AsFed(runs))
-    }
-
-    /// The files that will be read.
-    pub(super) fn files_in_use(&self) -> Result<FilesInUse> {
-        let Origin::Files(paths, _) = &self.0 else { return Ok(FilesInUse::default()) };
-        Ok(FilesInUse::default().with("a sample", data::files(paths)?))
+    pub(super) fn for_model(self, model: &'a Model) -> Calibration<'a> {
+        Calibration::Given(Box::new(SamplesFor { origin: self.0, model }))
     }
 }
 
@@ -54,32 +40,27 @@ impl fmt::Debug for Samples<'_> {
     }
 }
 
-/// Samples that have been checked, and can be run any number of times.
-pub(super) struct StoredSamples {
-    pub spool: Spool,
-    /// How a message names each.
-    pub labels: Vec<String>,
-    /// The optional inputs that some sample feeds.
-    pub fed_defaults: HashSet<String>,
-    pub ranges: RowRanges,
+/// Samples, and the model whose inputs they are made to fit.
+struct SamplesFor<'a> {
+    origin: Origin<'a>,
+    model: &'a Model,
 }
 
-impl StoredSamples {
-    pub fn new(samples: Samples, model: &Model, cpu: &Cpu, reporter: &mut Reporter) -> Result<Self> {
-        let mut stored = Self {
-            spool: Spool::new()?,
-            labels: Vec::new(),
-            fed_defaults: HashSet::new(),
-            ranges: RowRanges::default(),
-        };
+impl SampleReader for SamplesFor<'_> {
+    fn files(&self) -> Result<Vec<PathBuf>> {
+        match &self.origin {
+            Origin::Files(paths, _) => data::files(paths),
+            Origin::Arrays(_) => Ok(Vec::new()),
+        }
+    }
+
+    fn read(&mut self, each: &mut dyn FnMut(String, Named) -> Result<()>) -> Result<()> {
         let mut add = |label: String, sample: Sample| {
-            reporter.tell("reading samples", stored.labels.len(), None)?;
-            let record = without_nan(cpu, sample).map_err(|error| error.context(&label))?;
-            stored.push(label, &record, model, cpu)
+            each(label, sample.tensors.into_iter().map(|(name, it)| (name, it.into_inner())).collect())
         };
-        match samples.0 {
+        match &mut self.origin {
             Origin::Files(paths, photos) => {
-                for sample in data::samples(model, &paths, &photos)? {
+                for sample in data::samples(self.model, paths, photos)? {
                     let sample = sample?;
                     add(sample.path().map(|path| path.display().to_string()).unwrap_or_default(), sample)?;
                 }
@@ -88,53 +69,11 @@ impl StoredSamples {
                 for (index, arrays) in sets.enumerate() {
                     let label = format!("sample {index}");
                     let samples =
-                        Sample::from_arrays(model, arrays).map_err(|error| error.context(&label))?;
+                        Sample::from_arrays(self.model, arrays).map_err(|error| error.context(&label))?;
                     samples.into_iter().try_for_each(|sample| add(label.clone(), sample))?;
                 }
             }
-            Origin::AsFed(runs) => {
-                runs.iter().try_for_each(|run| stored.push("a checked run".into(), run, model, cpu))?;
-            }
         }
-        reporter.tell("reading samples", stored.labels.len(), Some(stored.labels.len()))?;
-        if stored.labels.is_empty() {
-            return Err(Error::wrong_value("the set of samples is empty"));
-        }
-        Ok(stored)
+        Ok(())
     }
-
-    fn push(&mut self, label: String, record: &Named, model: &Model, cpu: &Cpu) -> Result<()> {
-        let mut ranges = RowRanges::default();
-        for (name, tensor) in record {
-            ranges.add(cpu, name, tensor.view(), tensor.shape());
-            if model.optional_inputs().iter().any(|input| input.name() == name) {
-                self.fed_defaults.insert(name.clone());
-            }
-        }
-        self.ranges.widen(&ranges);
-        self.labels.push(label);
-        self.spool.push(record)
-    }
-}
-
-fn without_nan(cpu: &Cpu, sample: Sample) -> Result<Named> {
-    let checked = |(name, tensor): (String, graph::Tensor)| match first_nan(cpu, &tensor) {
-        Some(index) => Err(Error::wrong_value(format!("input {name:?} holds a NaN at {index:?}"))),
-        None => Ok((name, tensor)),
-    };
-    sample.tensors.into_iter().map(|(name, tensor)| checked((name, tensor.into_inner()))).collect()
-}
-
-/// An infinity is let through, since masks are made of them.
-fn first_nan(cpu: &Cpu, tensor: &graph::Tensor) -> Option<Vec<usize>> {
-    let dtype = tensor.dtype();
-    if !dtype.is_float() || dtype.is_vectorised() && Magnitude::of(cpu, tensor.data(), 0.0).not_finite == 0 {
-        return None;
-    }
-    let mut place = as_f64(cpu, tensor).position(f64::is_nan)?;
-    let mut index = tensor.shape().to_vec();
-    for len in index.iter_mut().rev() {
-        (place, *len) = (place / *len, place % *len);
-    }
-    Some(index)
 }

@@ -1,7 +1,5 @@
 //! Reading a model's output as a classification.
 
-use halfwise_graph::{Graph, Property};
-
 use crate::{DType, Error, ErrorKind, Model, Result, Value, ops};
 
 /// The probability of each class for each row of the first output, if that holds class scores:
@@ -25,20 +23,6 @@ pub fn probabilities(model: &Model, outputs: &[Value]) -> Result<Option<Vec<Vec<
         return Err(Error::new(ErrorKind::Run, cause));
     }
     Ok(Some(rows))
-}
-
-/// Whether the first output comes from a Softmax or a Sigmoid, through nodes that keep its values.
-pub(crate) fn yields_probabilities(graph: &Graph) -> bool {
-    let mut value = graph.outputs.first().map(|output| output.name.as_str());
-    for node in graph.nodes.iter().rev() {
-        if node.writes().next() == value {
-            if !node.has(Property::KeepsValues) {
-                return node.is("Softmax") || node.is("Sigmoid");
-            }
-            value = node.input(0);
-        }
-    }
-    false
 }
 
 fn class_count(shape: &[usize]) -> Option<usize> {

@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use halfwise_formats::text::{decode_text, read_text};
 use halfwise_graph::map_file;
 use serde::Deserialize;
 
-use crate::files::{decode_text, read_text};
-use crate::model::{Contents, Repository};
+use crate::model::{Contents, IMAGENET_CLASSES, Repository};
 use crate::{Error, Model, Result};
-
-pub(crate) const IMAGENET_CLASSES: usize = 1000;
 
 /// Reads one label from each line of a text file.
 pub fn read_labels(path: impl AsRef<Path>) -> Result<Vec<String>> {

@@ -17,18 +17,13 @@
 mod classes;
 mod conform;
 mod labels;
-mod npy;
-mod npy_header;
-mod photo;
-mod recipe;
+mod npz;
+mod photos;
 mod samples;
 mod seeded;
 
 pub use classes::probabilities;
-pub(crate) use classes::yields_probabilities;
-pub(crate) use labels::IMAGENET_CLASSES;
 pub use labels::{labels, read_labels};
-pub use npy::write_npz;
-pub use recipe::PhotoOptions;
-pub(crate) use recipe::{Crop, Interpolation, Recipe};
+pub use npz::write_npz;
+pub use photos::PhotoOptions;
 pub use samples::{Sample, files, samples};

@@ -1,14 +1,14 @@
 //! From paths to the feeds of one run each.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use halfwise_graph::onnx;
-use image::ImageFormat;
+use halfwise_formats::{Format, is_named_as_input, npy};
 
-use super::{PhotoOptions, Recipe, conform, npy, npy_header};
-use crate::session::check_feeds;
+use super::conform;
+use super::photos::{self, PhotoOptions};
+use crate::feeds::check_feeds;
 use crate::value::quoted_names;
 use crate::{Error, Model, Result, Tensor, ValueInfo, ValueRef};
 
@@ -96,45 +96,22 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Images that cannot be read count, so that they are refused rather than passed over in silence.
-fn is_named_as_input(path: &Path) -> bool {
-    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let is_known =
-        ["npy", "npz", "heic", "heif", "jpe", "jp2", "jxl", "mpo"].iter().any(|known| extension == *known);
-    !is_hidden && (is_known || ImageFormat::from_extension(extension).is_some())
-}
-
 fn read(model: &Model, path: &Path, options: &PhotoOptions) -> Result<Vec<Sample>> {
-    let (file, start) = open(path).map_err(|error| Error::new(crate::ErrorKind::Io(error.kind()), error))?;
-    let is_photo = image::guess_format(&start).is_ok();
-    let arrays = if is_photo {
-        let input = only_input(model)?;
-        vec![(input.name().to_owned(), Recipe::new(model, input, options)?.prepare(file, input)?)]
-    } else if start.starts_with(npy_header::MAGIC) {
-        vec![(only_input(model)?.name().to_owned(), npy::read_npy(file)?)]
-    } else if start.starts_with(npy::NPZ_MAGIC) {
-        with_lone_array_named(model, npy::read_npz(file)?)?
-    } else if start.is_empty() {
-        return Err(Error::wrong_value("the file is empty"));
-    } else {
-        let kind = onnx::stand_in(&start)
-            .or(start.get(4..10).filter(|it| it == b"ftyphe").and(Some("a HEIC photo")));
-        let kind = kind.map(|kind| format!(", but {kind}")).unwrap_or_default();
-        return Err(Error::wrong_value(format!(
-            "it is not a JPEG, PNG, WebP, GIF or BMP image, nor a .npy or .npz file{kind}"
-        )));
+    let (file, format) = Format::open(path)?;
+    let arrays = match format {
+        Format::Photo => {
+            let input = only_input(model)?;
+            vec![(input.name().to_owned(), photos::prepare(file, model, input, options)?)]
+        }
+        Format::Npy => vec![(only_input(model)?.name().to_owned(), Tensor::from_inner(npy::read_npy(file)?))],
+        Format::Npz => {
+            let arrays = npy::read_npz(file)?.into_iter();
+            with_lone_array_named(model, arrays.map(|(name, it)| (name, Tensor::from_inner(it))).collect())?
+        }
     };
+    let is_photo = format == Format::Photo;
     let samples = Sample::from_arrays(model, arrays)?.into_iter();
     Ok(samples.map(|sample| Sample { path: Some(path.to_owned()), is_photo, ..sample }).collect())
-}
-
-/// The file and its first bytes, which tell its format better than its name does.
-fn open(path: &Path) -> io::Result<(File, Vec<u8>)> {
-    let (mut file, mut start) = (File::open(path)?, Vec::new());
-    (&file).take(32).read_to_end(&mut start)?;
-    file.rewind()?;
-    Ok((file, start))
 }
 
 fn only_input(model: &Model) -> Result<&ValueInfo> {

@@ -1,6 +1,6 @@
 //! Made-up inputs, for timing a model.
 
-use super::{PhotoOptions, Recipe, Sample};
+use super::{PhotoOptions, Sample, photos};
 use crate::{DType, Dim, Error, Model, Result, Tensor, ValueInfo, ops};
 
 /// For a free axis that is neither the batch nor a side of an image: the length of a short text.
@@ -47,7 +47,7 @@ fn seeded(model: &Model, input: &ValueInfo, options: &PhotoOptions) -> Result<Te
     if let [batch, rest @ ..] = &mut free[..] {
         *batch = 1;
         if rest.len() == 3
-            && let Ok(recipe) = Recipe::new(model, input, options)
+            && let Ok(recipe) = photos::recipe(model, input, options)
         {
             rest.copy_from_slice(&recipe.shape());
         }

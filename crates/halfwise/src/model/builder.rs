@@ -4,9 +4,10 @@ use std::fmt;
 use std::path::Path;
 
 use halfwise_graph::Bytes;
+use halfwise_report::within_limits;
 
 use super::source::Source;
-use super::{Download, Model, within};
+use super::{Download, Model};
 use crate::{Error, Limits, Result};
 
 /// The options for opening a [`Model`].
@@ -22,6 +23,31 @@ use crate::{Error, Limits, Result};
 pub struct ModelBuilder<'a> {
     limits: Limits,
     on_download: Option<Box<Progress<'a>>>,
+}
+
+impl Model {
+    /// Opens one of:
+    ///
+    /// - an ONNX file;
+    /// - a folder with timm's `config.json` and `model.safetensors` for a ResNet or a VGG;
+    /// - `hf:OWNER/REPO`, such a folder on the Hugging Face hub;
+    /// - `hf:OWNER/REPO/PATH.onnx`, an ONNX file there.
+    ///
+    /// `@REVISION` after `REPO` names a branch, a tag or a commit. Only `hf:` uses the network: for files
+    /// that are not yet cached, and to ask where a named branch or tag is now.
+    pub fn open(name: impl AsRef<Path>) -> Result<Self> {
+        Self::builder().open(name)
+    }
+
+    /// Takes the contents of an ONNX file that has no external data.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
+        Self::builder().open_bytes(bytes)
+    }
+
+    /// Starts from the default options, to change the [`Limits`] or to follow downloads.
+    pub fn builder<'a>() -> ModelBuilder<'a> {
+        ModelBuilder::default()
+    }
 }
 
 impl<'a> ModelBuilder<'a> {
@@ -57,15 +83,17 @@ impl<'a> ModelBuilder<'a> {
     /// Opens what [`Model::open`] does.
     pub fn open(mut self, name: impl AsRef<Path>) -> Result<Model> {
         let mut progress = |download: Download| self.on_download.iter_mut().for_each(|tell| tell(download));
-        within(self.limits, || match name.as_ref().to_str().and_then(|name| name.strip_prefix("hf:")) {
-            Some(name) => Model::new(Source::download(name, &mut progress)?, true),
-            None => Model::new(Source::local(name.as_ref())?, false),
+        within_limits(self.limits, || {
+            match name.as_ref().to_str().and_then(|name| name.strip_prefix("hf:")) {
+                Some(name) => Model::new(Source::download(name, &mut progress)?, true),
+                None => Model::new(Source::local(name.as_ref())?, false),
+            }
         })
     }
 
     /// Takes what [`Model::from_bytes`] does.
     pub fn open_bytes(self, bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Model> {
-        within(self.limits, || Model::new(Source::Bytes(Bytes::from_owner(bytes)), false))
+        within_limits(self.limits, || Model::new(Source::Bytes(Bytes::from_owner(bytes)), false))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod builder;
 mod hub;
+mod scores;
 mod source;
 mod stamp;
 mod summary;
@@ -9,18 +10,19 @@ mod timm;
 
 use std::collections::HashSet;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use builder::ModelBuilder;
+use halfwise_convert::StoredModel;
 use halfwise_graph::{self as graph, OpenFiles, limits};
-use halfwise_kernels::halt;
+use halfwise_report::within_limits;
 pub use hub::Download;
 pub(crate) use hub::{Contents, Repository};
 use source::Source;
 use stamp::Stamp;
 pub use summary::Summary;
-pub(crate) use timm::Config;
+pub(crate) use timm::{Config, IMAGENET_CLASSES};
 
 use crate::{Error, Limits, Result, ValueInfo};
 
@@ -46,29 +48,6 @@ struct Opened {
 }
 
 impl Model {
-    /// Opens one of:
-    ///
-    /// - an ONNX file;
-    /// - a folder with timm's `config.json` and `model.safetensors` for a ResNet or a VGG;
-    /// - `hf:OWNER/REPO`, such a folder on the Hugging Face hub;
-    /// - `hf:OWNER/REPO/PATH.onnx`, an ONNX file there.
-    ///
-    /// `@REVISION` after `REPO` names a branch, a tag or a commit. Only `hf:` uses the network: for files
-    /// that are not yet cached, and to ask where a named branch or tag is now.
-    pub fn open(name: impl AsRef<Path>) -> Result<Self> {
-        Self::builder().open(name)
-    }
-
-    /// Takes the contents of an ONNX file that has no external data.
-    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
-        Self::builder().open_bytes(bytes)
-    }
-
-    /// Starts from the default options, to change the [`Limits`] or to follow downloads.
-    pub fn builder<'a>() -> ModelBuilder<'a> {
-        ModelBuilder::default()
-    }
-
     fn new(source: Source, from_hub: bool) -> Result<Self> {
         let stamps = source.stamps()?;
         let mut model = source.read(&OpenFiles::default())?;
@@ -78,7 +57,7 @@ impl Model {
         let inputs = graph.inputs.iter().map(ValueInfo::from_inner);
         let (optional_inputs, inputs) = inputs.partition(|input| initialized.contains(input.name()));
         let outputs = graph.outputs.iter().map(ValueInfo::from_inner).collect();
-        let yields_probabilities = crate::data::yields_probabilities(&graph);
+        let yields_probabilities = scores::yields_probabilities(&graph);
         let limits = limits::current();
         let opened = Opened {
             source,
@@ -120,7 +99,7 @@ impl Model {
 
     /// Does `work` for this model. Everything public that reads or runs it goes through here.
     pub(crate) fn within_limits<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
-        within(self.0.limits, work)
+        within_limits(self.0.limits, work)
     }
 
     /// The same model with its files open, so that renaming or replacing them changes nothing.
@@ -131,22 +110,6 @@ impl Model {
         let files =
             self.0.stamps.iter().rev().take(MOST_HELD_FILES).map(Stamp::open).collect::<Result<_>>()?;
         Ok(Self(self.0.clone(), Arc::new(OpenFiles(files))))
-    }
-
-    /// Reads the graph anew. Its weights are slices of the mapped files.
-    pub(crate) fn read(&self) -> Result<graph::Model> {
-        self.check_unchanged()?;
-        self.0.source.read(&self.1)
-    }
-
-    pub(crate) fn check_unchanged(&self) -> Result<()> {
-        self.0.stamps.iter().try_for_each(|stamp| stamp.check(&self.1))
-    }
-
-    /// What was [`read`](Self::read), with its functions inlined.
-    pub(crate) fn inlined(&self, mut graph: graph::Model) -> Result<graph::Model> {
-        graph::inline_functions(&mut graph).map_err(|error| self.blame(error.into()))?;
-        Ok(graph)
     }
 
     /// That of a timm model, or of the one that this was converted from.
@@ -161,9 +124,28 @@ impl Model {
     pub(crate) fn yields_probabilities(&self) -> bool {
         self.0.yields_probabilities
     }
+}
 
-    /// Puts the model's file in front of `error`.
-    pub(crate) fn blame(&self, error: Error) -> Error {
+#[doc(hidden)]
+impl StoredModel for Model {
+    fn read(&self) -> Result<graph::Model> {
+        self.check_unchanged()?;
+        self.0.source.read(&self.1)
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        self.0.stamps.iter().try_for_each(|stamp| stamp.check(&self.1))
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        Model::files(self)
+    }
+
+    fn limits(&self) -> Limits {
+        self.0.limits
+    }
+
+    fn blame(&self, error: Error) -> Error {
         self.0.source.blame(error)
     }
 }
@@ -173,9 +155,4 @@ impl fmt::Debug for Model {
         let mut fields = f.debug_struct("Model");
         fields.field("inputs", &self.inputs()).field("outputs", &self.outputs()).finish_non_exhaustive()
     }
-}
-
-/// Does `work` under `limits`, and makes an error of an interruption or a lack of memory.
-fn within<R>(limits: Limits, work: impl FnOnce() -> Result<R>) -> Result<R> {
-    limits::enforce(limits, || halt::catch(work))?
 }

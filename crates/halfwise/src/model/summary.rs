@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use halfwise_convert::StoredModel;
 use halfwise_graph::{self as graph, Attribute, Constant};
 
 use crate::{DType, Model, Result};

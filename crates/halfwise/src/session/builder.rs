@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use halfwise_cuda::{Cuda, Gpu};
 use halfwise_kernels::Cpu;
+use halfwise_session::{Guarded, Listener, Programs};
 
-use super::guard::{Guarded, Listener};
-use super::programs::Programs;
 use crate::{Accumulate, Device, Error, Guard, Hardware, Model, Precision, Result, Session};
 
 /// The options of a [`Session`].
@@ -20,6 +19,18 @@ pub struct SessionBuilder {
     tolerance: Option<f64>,
     accumulate: Accumulate,
     listener: Listener,
+}
+
+impl Session {
+    /// Prepares `model` with the default options.
+    pub fn new(model: &Model) -> Result<Self> {
+        Self::builder().build(model)
+    }
+
+    /// Starts from the default options.
+    pub fn builder() -> SessionBuilder {
+        SessionBuilder::default()
+    }
 }
 
 impl SessionBuilder {
@@ -75,8 +86,12 @@ impl SessionBuilder {
         let cpu = self.cpu()?;
         let cuda =
             self.gpu()?.map(|gpu| Cuda::new(gpu, cpu.clone())).transpose().map_err(Error::on_device)?;
-        let programs = model.within_limits(|| Programs::new(model, self.precision, cpu, cuda))?;
-        Ok(Session { guarded: Guarded::new(programs, self.guard, self.tolerance, self.listener.clone())? })
+        let backend = cuda.clone().map(|cuda| Arc::new(cuda) as _);
+        let model = model.held()?;
+        let programs =
+            model.within_limits(|| Programs::new(Box::new(model.clone()), self.precision, cpu, backend))?;
+        let guarded = Guarded::new(programs, self.guard, self.tolerance, self.listener.clone())?;
+        Ok(Session { model, cuda, guarded })
     }
 
     fn cpu(&self) -> Result<Cpu> {

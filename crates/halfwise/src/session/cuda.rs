@@ -1,14 +1,14 @@
 //! Running on tensors that are on the GPU already.
 
+use halfwise_convert::RowRanges;
 use halfwise_cuda::{Cuda, DeviceTensor, Held, Stream};
 use halfwise_engine::backend::Whole;
 use halfwise_engine::{self as engine, Program};
 use halfwise_graph as graph;
 use halfwise_kernels::Cpu;
+use halfwise_session::{Answer, Inputs, Job};
 
-use super::feeds::{check_names, check_tensor, mismatch};
-use super::guard::{Answer, Inputs, Job};
-use crate::verified::RowRanges;
+use crate::feeds::{check_names, check_tensor, mismatch};
 use crate::{Error, Result, Session, Tensor, TensorView, ValueInfo};
 
 /// The elements of each row of an input that come from the GPU at every run, to tell whether it needs a check.
@@ -22,7 +22,7 @@ impl<'a> CudaSession<'a> {
     /// Fails unless the session runs on the GPU that `tensor` is on.
     pub fn new(session: &'a Session, tensor: &DeviceTensor) -> Result<Self> {
         let (ordinal, device) = (tensor.ordinal(), session.hardware().device);
-        match &session.guarded.programs.compiler.cuda {
+        match &session.cuda {
             Some(cuda) if device == crate::Device::Cuda(ordinal) => Ok(Self(session, cuda)),
             _ => Err(Error::wrong_type(format!(
                 "a tensor is on cuda:{ordinal}, but the session's device is {device}"

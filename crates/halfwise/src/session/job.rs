@@ -1,11 +1,11 @@
 //! A call of a session on inputs in ordinary memory.
 
+use halfwise_convert::RowRanges;
 use halfwise_engine::{self as engine, Program, StepProfile};
 use halfwise_graph as graph;
 use halfwise_kernels::Cpu;
+use halfwise_session::{Inputs, Job};
 
-use super::guard::{Inputs, Job};
-use crate::verified::RowRanges;
 use crate::{DType, Result, Tensor, ValueInfo, ValueRef};
 
 pub(super) struct HostJob<'a> {

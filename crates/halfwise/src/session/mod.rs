@@ -1,30 +1,25 @@
 //! Running a model.
 
 mod builder;
-mod choices;
-mod compiler;
 mod cuda;
 mod device;
-mod feeds;
-mod guard;
 mod job;
-mod programs;
-mod save;
 
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 pub use builder::SessionBuilder;
-pub use choices::{Accumulate, Guard, Precision};
 pub use cuda::CudaSession;
 pub use device::{Device, Hardware};
-pub(crate) use feeds::check_feeds;
-use guard::{Answer, Guarded, Job};
+use halfwise_cuda::Cuda;
 use halfwise_engine as engine;
+use halfwise_session::{Answer, Guarded, Job};
 use job::HostJob;
 
+use crate::feeds::{self, check_feeds};
 use crate::value::quoted_names;
-use crate::{Error, Model, Result, Tensor, Value, ValueInfo, ValueRef};
+use crate::{Error, Model, Report, Result, Tensor, Value, ValueInfo, ValueRef};
 
 /// A model that is ready to run. Threads may share it and run it at the same time.
 ///
@@ -41,6 +36,9 @@ use crate::{Error, Model, Result, Tensor, Value, ValueInfo, ValueRef};
 /// # Ok::<(), halfwise::Error>(())
 /// ```
 pub struct Session {
+    /// With its files held open.
+    model: Model,
+    cuda: Option<Cuda>,
     guarded: Guarded,
 }
 
@@ -63,19 +61,9 @@ pub struct Step {
 }
 
 impl Session {
-    /// Prepares `model` with the default options.
-    pub fn new(model: &Model) -> Result<Self> {
-        Self::builder().build(model)
-    }
-
-    /// Starts from the default options.
-    pub fn builder() -> SessionBuilder {
-        SessionBuilder::default()
-    }
-
     /// The model that it runs.
     pub fn model(&self) -> &Model {
-        &self.guarded.programs.model
+        &self.model
     }
 
     /// The inputs that must be fed.
@@ -90,18 +78,17 @@ impl Session {
 
     /// What it runs on.
     pub fn hardware(&self) -> Hardware {
-        let compiler = &self.guarded.programs.compiler;
-        Hardware::of(&compiler.cpu, compiler.cuda.as_ref().map(|cuda| cuda.gpu()))
+        Hardware::of(self.guarded.programs.cpu(), self.cuda.as_ref().map(Cuda::gpu))
     }
 
-    /// The nodes that the [guard](Guard) has moved to float32, after an overflow or a check.
+    /// The nodes that the [guard](crate::Guard) has moved to float32, after an overflow or a check.
     pub fn promoted(&self) -> Vec<String> {
         self.guarded.programs.promoted()
     }
 
     /// Computes every output from inputs given by name.
     ///
-    /// Some runs are [checked](Guard) against float32, the first among them, and take a few times as long.
+    /// Some runs are [checked](crate::Guard) against float32, the first among them, and take a few times as long.
     pub fn run(&self, feeds: &[(&str, ValueRef)]) -> Result<Vec<Value>> {
         let (Answer::Own((outputs, _)) | Answer::Float32(outputs)) = self.execute(feeds, false)?;
         Ok(public_values(outputs))
@@ -131,6 +118,15 @@ impl Session {
             device: if is_offloaded { self.hardware().device } else { Device::Cpu },
         };
         Ok((public_values(outputs), steps.into_iter().map(step).collect()))
+    }
+
+    /// Writes the model to the ONNX file `target` with the types that it has now, as [`convert`](crate::convert()) would.
+    ///
+    /// The file is verified on the inputs of a few runs that were checked, so a session that opens it starts
+    /// where this one is. If none was checked, the report says that it is unverified. ONNX rounds some values that a
+    /// session does not, so the file may keep more nodes in float32, but never fewer.
+    pub fn save(&self, target: impl AsRef<Path>) -> Result<Report> {
+        self.model.within_limits(|| self.guarded.save(target.as_ref()))
     }
 
     /// Where the named outputs are among all.
@@ -171,7 +167,7 @@ impl fmt::Debug for Session {
         let mut fields = f.debug_struct("Session");
         fields
             .field("model", self.model())
-            .field("precision", &self.guarded.programs.compiler.precision)
+            .field("precision", &self.guarded.programs.precision())
             .finish_non_exhaustive()
     }
 }

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use halfwise_formats::photo::{Crop, Interpolation, Recipe};
+use halfwise_formats::text::{decode_text, read_text};
 use halfwise_graph::{Bytes, Model};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::resnet::Block;
 use super::vgg;
-use crate::data::{Crop, IMAGENET_CLASSES, Interpolation, Recipe};
-use crate::files::{decode_text, read_text};
 use crate::{Error, Result};
 
+pub(crate) const IMAGENET_CLASSES: usize = 1000;
 /// More would be a mistake, and naming each would exhaust memory.
 const MAX_CLASSES: usize = 1 << 22;
 /// Where a model's metadata keeps the file, so that a converted model keeps its labels and photo recipe.

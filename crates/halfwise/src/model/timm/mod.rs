@@ -9,8 +9,8 @@ mod weights;
 use std::path::Path;
 
 use config::Architecture;
-pub(crate) use config::Config;
 pub(super) use config::check_config;
+pub(crate) use config::{Config, IMAGENET_CLASSES};
 use halfwise_graph::{self as graph, OpenFiles};
 use network::Network;
 use weights::Weights;

@@ -1,0 +1,66 @@
+//! Checks feeds against what a model declares.
+
+use halfwise_graph::limits;
+
+use crate::ops::Form;
+use crate::value::quoted_names;
+use crate::{Error, Model, Result, ValueInfo, ValueRef};
+
+pub(crate) fn check_feeds(model: &Model, feeds: &[(&str, ValueRef)]) -> Result<()> {
+    check_names(model, feeds, check_value)
+}
+
+/// Checks that the feeds are the model's inputs, and has `check_value` look at each.
+pub(crate) fn check_names<V: Copy>(
+    model: &Model,
+    feeds: &[(&str, V)],
+    check_value: impl Fn(&ValueInfo, V) -> Result<()>,
+) -> Result<()> {
+    for (index, &(name, value)) in feeds.iter().enumerate() {
+        let input = model.input(name).ok_or_else(|| {
+            let names = quoted_names(model.inputs());
+            Error::wrong_value(format!("the model has no input {name:?}; its inputs are {names}"))
+        })?;
+        if find(&feeds[..index], name).is_some() {
+            return Err(Error::wrong_value(format!("input {name:?} is given twice")));
+        }
+        check_value(input, value)?;
+    }
+    match model.inputs().iter().find(|input| find(feeds, input.name()).is_none()) {
+        Some(input) => {
+            Err(Error::wrong_value(format!("input {:?} is missing; it takes {input}", input.name())))
+        }
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn find<V: Copy>(feeds: &[(&str, V)], name: &str) -> Option<V> {
+    feeds.iter().find(|(fed, _)| *fed == name).map(|&(_, value)| value)
+}
+
+fn check_value(input: &ValueInfo, value: ValueRef) -> Result<()> {
+    match (value, input.is_sequence()) {
+        (ValueRef::Tensor(tensor), false) => check_tensor(input, tensor.into()),
+        (ValueRef::Sequence(tensors), true) => {
+            tensors.iter().try_for_each(|it| check_tensor(input, it.view().into()))
+        }
+        (ValueRef::Tensor(_), true) => Err(Error::wrong_type(mismatch(input, "one tensor"))),
+        (ValueRef::Sequence(_), false) => Err(Error::wrong_type(mismatch(input, "a sequence"))),
+    }
+}
+
+pub(crate) fn check_tensor(input: &ValueInfo, tensor: Form) -> Result<()> {
+    let message = || mismatch(input, &format!("{} {:?}", tensor.dtype, tensor.shape));
+    if input.dtype().is_some_and(|dtype| dtype != tensor.dtype) {
+        Err(Error::wrong_type(message()))
+    } else if !input.admits(tensor.shape) {
+        Err(Error::wrong_value(message()))
+    } else {
+        let bytes = limits::tensor_bytes(tensor.dtype.inner(), tensor.shape);
+        bytes.map(drop).map_err(|error| Error::from(error).context(format!("input {:?}", input.name())))
+    }
+}
+
+pub(crate) fn mismatch(input: &ValueInfo, given: &str) -> String {
+    format!("input {:?} takes {input}, but was given {given}", input.name())
+}

@@ -1,0 +1,113 @@
+//! Gives a model's nodes their types, and makes a program of the result.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use halfwise_amp::{Decision, Plan, Request, Target, TypedNode, half_types, typed_nodes, widen};
+use halfwise_convert::Record;
+use halfwise_engine::backend::Backend;
+use halfwise_engine::{Options, Program};
+use halfwise_graph::{self as graph, DType, computes};
+use halfwise_kernels::Cpu;
+use halfwise_report::Result;
+
+use crate::Precision;
+
+/// What the guard has made of a session's types.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Types {
+    #[default]
+    AsOpened,
+    /// By the static rules, with these nodes in float32 too.
+    Without(HashSet<String>),
+    Float32,
+}
+
+pub struct Compiled {
+    pub program: Program,
+    /// The nodes that compute in half precision, in running order.
+    pub in_half: Vec<String>,
+    /// Whether any value is rounded, if only by a cast, so that there is something to guard.
+    pub rounds: bool,
+}
+
+pub(crate) struct Compiler {
+    pub precision: Precision,
+    pub cpu: Cpu,
+    /// What runs the programs, if not the CPU.
+    backend: Option<Arc<dyn Backend>>,
+    /// The half types of the model's own values.
+    pub own_types: HashSet<DType>,
+    /// What a conversion left in the model.
+    pub record: Option<Record>,
+}
+
+impl Compiler {
+    pub fn new(
+        model: &graph::Model,
+        precision: Precision,
+        cpu: Cpu,
+        backend: Option<Arc<dyn Backend>>,
+    ) -> Result<Self> {
+        Ok(Self { precision, cpu, backend, own_types: half_types(model)?, record: Record::of(model) })
+    }
+
+    /// The half type of the nodes that are planned: the model's own, if it has one.
+    pub fn half(&self) -> DType {
+        let asked = if self.precision == Precision::BF16 { DType::BF16 } else { DType::F16 };
+        [asked, DType::F16, DType::BF16].into_iter().find(|it| self.own_types.contains(it)).unwrap_or(asked)
+    }
+
+    pub fn compile(&self, model: graph::Model, types: &Types) -> Result<Compiled> {
+        let is_mixed = !self.own_types.is_empty();
+        let keeps_its_types = is_mixed || self.record.is_some() || self.precision == Precision::Exact;
+        let moved = match types {
+            Types::Without(moved) => moved,
+            Types::AsOpened if self.precision != Precision::F32 && keeps_its_types => {
+                let in_half = if is_mixed { own_half_nodes(&model)? } else { Vec::new() };
+                return Ok(Compiled { program: self.program(model)?, in_half, rounds: is_mixed });
+            }
+            Types::AsOpened if self.precision != Precision::F32 => &HashSet::new(),
+            _ => {
+                let program = self.program(self.in_float32(model)?)?;
+                return Ok(Compiled { program, in_half: Vec::new(), rounds: false });
+            }
+        };
+        let request = self.request(&model, moved)?;
+        self.follow(&Plan::new(&self.in_float32(model)?, &request)?)
+    }
+
+    /// The model that results are checked against, and that plans start from.
+    pub fn in_float32(&self, model: graph::Model) -> Result<graph::Model> {
+        Ok(if self.own_types.is_empty() { model } else { widen(model)? })
+    }
+
+    /// What to plan for `model` once it is [in float32](Self::in_float32). What a file left in float32 stays there.
+    pub fn request(&self, model: &graph::Model, moved: &HashSet<String>) -> Result<Request> {
+        let only_half =
+            (!self.own_types.is_empty()).then(|| own_half_nodes(model)).transpose()?.map(HashSet::from_iter);
+        let (keep_f32, cpu) = (moved.clone(), Some(self.cpu.clone()));
+        Ok(Request { keep_f32, only_half, cpu, ..Request::new(self.half(), Target::Session) })
+    }
+
+    pub fn follow(&self, plan: &Plan) -> Result<Compiled> {
+        let in_half = half_nodes(plan);
+        Ok(Compiled { program: self.program(plan.apply()?)?, rounds: !in_half.is_empty(), in_half })
+    }
+
+    fn program(&self, typed: graph::Model) -> Result<Program> {
+        let backend = self.backend.clone();
+        let options = Options { cpu: self.cpu.clone(), fuse: self.precision != Precision::Exact, backend };
+        Ok(Program::new(typed, options)?)
+    }
+}
+
+pub(crate) fn half_nodes(plan: &Plan) -> Vec<String> {
+    let in_half = plan.decisions().filter(|(node, decision)| *decision == Decision::Half && computes(node));
+    in_half.map(|(node, _)| node.display_name().to_owned()).collect()
+}
+
+fn own_half_nodes(model: &graph::Model) -> Result<Vec<String>> {
+    let in_half = typed_nodes(model)?.into_iter().filter(TypedNode::computes_in_half);
+    Ok(in_half.map(|it| it.node.display_name().to_owned()).collect())
+}

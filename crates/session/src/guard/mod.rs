@@ -1,0 +1,25 @@
+//! What keeps a session from being silently wrong.
+//!
+//! Every `run` is watched for overflow, and `schedule` picks some to be checked by their `footprint`.
+//! A `check` runs the `reference` and comes to a `verdict`. After a miss, `repair` moves nodes to float32
+//! on the evidence of a `survey`, and `warnings` tells the user.
+
+mod check;
+mod finding;
+mod footprint;
+mod guarded;
+mod reference;
+mod repair;
+mod rerun;
+mod run;
+mod samples;
+mod schedule;
+mod survey;
+mod ties;
+mod verdict;
+mod warnings;
+
+pub use guarded::Guarded;
+pub use run::{Answer, Job};
+pub use samples::Inputs;
+pub use warnings::Listener;
