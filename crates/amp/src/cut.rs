@@ -16,7 +16,7 @@ pub enum Member {
 /// Chooses a side for each of `count` free members so that the fewest groups have members on both.
 /// Of the best choices, it returns the one with the fewest on the half side.
 pub fn smallest_half(count: usize, groups: impl Iterator<Item = Vec<Member>>) -> Vec<bool> {
-    let mut network = Network { vertices: vec![Vertex::default(); count], edges: Vec::new() };
+    let mut network = CutNetwork { vertices: vec![Vertex::default(); count], edges: Vec::new() };
     let sources: Vec<_> = groups.filter_map(|group| network.add_group(&group)).collect();
     for source in sources {
         while network.augment(source) {}
@@ -40,12 +40,12 @@ struct Edge {
     capacity: usize,
 }
 
-struct Network {
+struct CutNetwork {
     vertices: Vec<Vertex>,
     edges: Vec<Edge>,
 }
 
-impl Network {
+impl CutNetwork {
     /// A group is one edge of capacity 1 that every member can enter and leave. Returns its entry if
     /// that is a source.
     fn add_group(&mut self, group: &[Member]) -> Option<usize> {

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use halfwise_graph::{DType, Error, Graph, Model, Node};
 
 use crate::calibrate::vanishing;
-use crate::contents::HalfRange;
-use crate::flow::{Flow, Step, Value, ValueId};
-use crate::measure::{AS_IF_INFINITE, Errors, Range, Ranges};
+use crate::flat::{FlatGraph, FlatValue, ValueId, Vertex};
+use crate::half_range::HalfRange;
+use crate::measure::{AS_IF_INFINITE, Errors, Ranges, ValueRange};
 use crate::rewrite::CAST_PREFIX;
 use crate::typed::is_half;
 use crate::{Reason, Request, Target};
 
-/// An overflow can hide for this many steps: the reciprocal of an infinite norm is zero, which is
+/// An overflow can hide for this many vertices: the reciprocal of an infinite norm is zero, which is
 /// close to the tiny number that it should be.
 const LONGEST_GAP: u8 = 2;
 
@@ -48,15 +48,15 @@ pub fn counterparts(reference: &Graph, candidate: &Graph) -> Counterparts {
 
 /// What goes wrong at a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum Symptom {
     Overflows,
     Vanishes,
     Drifts,
 }
 
-pub struct Culprit<'a> {
+pub struct Suspect<'a> {
     pub node: &'a Node,
-    pub fault: Fault,
+    pub fault: Symptom,
     /// Words that follow the node's name.
     pub description: String,
 }
@@ -77,19 +77,19 @@ pub struct Diagnosis<'a> {
 impl Diagnosis<'_> {
     /// The first node of a chain of wrong values that ends in a failed output. An error
     /// that later nodes undo is thus passed over. If no output failed, the first node that overflows.
-    pub fn culprit<'m>(&self, candidate: &'m Model) -> Result<Option<Culprit<'m>>, Error> {
-        let flow = Flow::outline(candidate, &Request::new(self.half, Target::File))?;
-        let is_suspect = self.suspects(&flow);
-        let wrong = flow.values.iter().enumerate().filter(|&(id, value)| match self.failed {
+    pub fn culprit<'m>(&self, candidate: &'m Model) -> Result<Option<Suspect<'m>>, Error> {
+        let flat = FlatGraph::outline(candidate, &Request::new(self.half, Target::File))?;
+        let is_suspect = self.suspects(&flat);
+        let wrong = flat.values.iter().enumerate().filter(|&(id, value)| match self.failed {
             [] => self.overflow_time(value.name).is_some(),
             _ => is_suspect[id] && self.is_wrong(value.name),
         });
         let makers: HashMap<_, _> =
-            flow.nodes().flat_map(|step| step.outputs.iter().map(move |&id| (id, step))).collect();
+            flat.nodes().flat_map(|vertex| vertex.outputs.iter().map(move |&id| (id, vertex))).collect();
         let mut wrong: Vec<_> =
             wrong.filter_map(|(id, value)| Some((id, value.name, *makers.get(&id)?))).collect();
         // The user knows the source's nodes, but not the casts that a plan put between them.
-        wrong.sort_by_key(|(_, _, step)| step.node.name.starts_with(CAST_PREFIX));
+        wrong.sort_by_key(|(_, _, vertex)| vertex.node.name.starts_with(CAST_PREFIX));
         // In a loop, the first to overflow need not be the first in the graph.
         let earliest =
             wrong.iter().filter_map(|it| Some((self.overflow_time(it.1)?, it))).min_by_key(|it| it.0);
@@ -97,19 +97,19 @@ impl Diagnosis<'_> {
             Some((_, earliest)) if self.overflow_time(first.1).is_some() => earliest,
             _ => first,
         });
-        Ok(first.map(|&(id, _, step)| self.describe(&flow, step, id)))
+        Ok(first.map(|&(id, _, vertex)| self.describe(&flat, vertex, id)))
     }
 
     /// Which values are in such a chain.
-    fn suspects(&self, flow: &Flow) -> Vec<bool> {
+    fn suspects(&self, flat: &FlatGraph) -> Vec<bool> {
         let start =
-            |value: &Value| if self.failed.iter().any(|name| name == value.name) { 0 } else { u8::MAX };
-        // For each value, how many steps lie between it and a chain.
-        let mut gaps: Vec<_> = flow.values.iter().map(start).collect();
-        for step in flow.steps.iter().rev() {
-            let gap = step.outputs.iter().map(|&id| gaps[id]).min().unwrap_or(u8::MAX);
-            for &id in step.inputs.iter().filter(|&&id| !flow.values[id].name.is_empty()) {
-                let name = flow.values[id].name;
+            |value: &FlatValue| if self.failed.iter().any(|name| name == value.name) { 0 } else { u8::MAX };
+        // For each value, how many vertices lie between it and a chain.
+        let mut gaps: Vec<_> = flat.values.iter().map(start).collect();
+        for vertex in flat.vertices.iter().rev() {
+            let gap = vertex.outputs.iter().map(|&id| gaps[id]).min().unwrap_or(u8::MAX);
+            for &id in vertex.inputs.iter().filter(|&&id| !flat.values[id].name.is_empty()) {
+                let name = flat.values[id].name;
                 let joins = match gap {
                     0 => self.is_wrong(name) || !self.errors.contains_key(name),
                     _ => gap <= LONGEST_GAP && self.overflow_time(name).is_some(),
@@ -127,7 +127,7 @@ impl Diagnosis<'_> {
             || self.failed.iter().any(|failed| failed == name)
     }
 
-    fn original(&self, name: &str) -> Option<&Range> {
+    fn original(&self, name: &str) -> Option<&ValueRange> {
         self.reference.get(self.counterparts.get(name)?)
     }
 
@@ -139,8 +139,8 @@ impl Diagnosis<'_> {
         range.first_not_finite.filter(|_| range.magnitude.not_finite > original.not_finite && !is_meant)
     }
 
-    fn describe<'m>(&self, flow: &Flow, step: &Step<'m>, id: ValueId) -> Culprit<'m> {
-        let (value, half) = (&flow.values[id], self.half);
+    fn describe<'m>(&self, flat: &FlatGraph, vertex: &Vertex<'m>, id: ValueId) -> Suspect<'m> {
+        let (value, half) = (&flat.values[id], self.half);
         let (original, error) =
             (self.original(value.name), self.errors.get(value.name).copied().unwrap_or(0.0));
         let vanishes = original
@@ -153,23 +153,23 @@ impl Diagnosis<'_> {
                     true => Reason::Reaches { largest, half, is_input: false }.to_string(),
                     false => "yields infinities or NaN where float32 does not".to_owned(),
                 };
-                (Fault::Overflows, description)
+                (Symptom::Overflows, description)
             }
-            (None, Some(reason)) => (Fault::Vanishes, reason.to_string()),
+            (None, Some(reason)) => (Symptom::Vanishes, reason.to_string()),
             _ if !self.candidate.contains_key(value.name) => {
-                (Fault::Drifts, "yields other integers or truth values than float32 does".to_owned())
+                (Symptom::Drifts, "yields other integers or truth values than float32 does".to_owned())
             }
             _ if original.is_some_and(|it| {
                 it.magnitude.not_finite > self.candidate[value.name].magnitude.not_finite
             }) =>
             {
-                (Fault::Drifts, "yields finite values where float32 has infinities or NaN".to_owned())
+                (Symptom::Drifts, "yields finite values where float32 has infinities or NaN".to_owned())
             }
             _ if self.candidate[value.name].magnitude.largest == 0.0 => {
-                (Fault::Vanishes, "yields only zeros where float32 does not".to_owned())
+                (Symptom::Vanishes, "yields only zeros where float32 does not".to_owned())
             }
-            _ => (Fault::Drifts, format!("has an error of {error:.1e}, and is the first to be so far off")),
+            _ => (Symptom::Drifts, format!("has an error of {error:.1e}, and is the first to be so far off")),
         };
-        Culprit { node: step.node, fault, description }
+        Suspect { node: vertex.node, fault, description }
     }
 }

@@ -11,7 +11,7 @@ use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::cast::cast;
 use halfwise_kernels::{Cpu, Magnitude, Slice};
 
-use crate::contents::HalfRange;
+use crate::half_range::HalfRange;
 
 /// The elements in a sketch. After the first samples, sketches shrink to spare the disk.
 const SKETCH_LEN: usize = 1024;
@@ -21,14 +21,14 @@ const EARLY_SAMPLES: usize = 8;
 pub const AS_IF_INFINITE: f32 = 1e30;
 
 /// What was seen of each floating-point value, by name.
-pub type Ranges = HashMap<String, Range>;
+pub type Ranges = HashMap<String, ValueRange>;
 /// One run's sketch of each value, by name.
 pub type Sketches = HashMap<String, Vec<f32>>;
 /// Each value's relative distance from its float32 counterpart, by name. For integers, the share that differ.
 pub type Errors = HashMap<String, f64>;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Range {
+pub struct ValueRange {
     /// Its floor is the smallest normal number of the half type.
     pub magnitude: Magnitude,
     /// The largest relative error that rounding to the half type would have made.
@@ -37,7 +37,7 @@ pub struct Range {
     pub(crate) first_not_finite: Option<u64>,
 }
 
-pub struct Recorder {
+pub struct RangeRecorder {
     cpu: Cpu,
     half: DType,
     samples: usize,
@@ -47,7 +47,7 @@ pub struct Recorder {
     sketches: HashMap<String, (u64, Vec<f32>)>,
 }
 
-impl Recorder {
+impl RangeRecorder {
     pub fn new(cpu: &Cpu, half: DType) -> Self {
         Self {
             cpu: cpu.clone(),
@@ -198,8 +198,8 @@ impl Distance {
 mod tests {
     use super::*;
 
-    fn recorder() -> Recorder {
-        Recorder::new(&Cpu::new(Some(1)).unwrap(), DType::F16)
+    fn recorder() -> RangeRecorder {
+        RangeRecorder::new(&Cpu::new(Some(1)).unwrap(), DType::F16)
     }
 
     #[test]

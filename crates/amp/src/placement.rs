@@ -1,10 +1,9 @@
-//! Gives the steps that are safe in either type the one that needs the fewest casts.
+//! Gives the vertices that are safe in either type the one that needs the fewest casts.
 
 use halfwise_graph::Class;
 
 use crate::cut::{Member, smallest_half};
-use crate::flow::{Flow, Step, StepId, Value};
-use crate::ports::Role;
+use crate::flat::{Demand, FlatGraph, FlatValue, Vertex, VertexId};
 use crate::{Decision, Reason, Target};
 
 /// A table of this many elements is worth halving even if it is only copied from.
@@ -16,24 +15,24 @@ const SIZEABLE_FILTER: usize = 1 << 8;
 /// A model with fewer weights stays in a core's cache even in float32.
 const SIZEABLE_MODEL: usize = 1 << 16;
 
-pub fn decide(flow: &Flow, pins: &[Option<Reason>], is_forced: &[bool]) -> Vec<Decision> {
-    let is_sizeable = flow.target == Target::File || !is_small(flow);
-    let member = |id: StepId| match pins[id] {
+pub fn decide(flat: &FlatGraph, pins: &[Option<Reason>], is_forced: &[bool]) -> Vec<Decision> {
+    let is_sizeable = flat.target == Target::File || !is_small(flat);
+    let member = |id: VertexId| match pins[id] {
         Some(_) => Member::Float32,
-        None if is_forced[id] || is_sizeable && gains(flow, &flow.steps[id]) => Member::Half,
+        None if is_forced[id] || is_sizeable && gains(flat, &flat.vertices[id]) => Member::Half,
         None => Member::Free(id),
     };
-    let members: Vec<_> = (0..flow.steps.len()).map(member).collect();
-    let groups = flow.values.iter().filter(|value| !value.is_constant).map(|value| sharers(value, &members));
-    let mut is_half = smallest_half(flow.steps.len(), groups);
-    for (id, step) in flow.steps.iter().enumerate() {
+    let members: Vec<_> = (0..flat.vertices.len()).map(member).collect();
+    let groups = flat.values.iter().filter(|value| !value.is_constant).map(|value| sharers(value, &members));
+    let mut is_half = smallest_half(flat.vertices.len(), groups);
+    for (id, vertex) in flat.vertices.iter().enumerate() {
         is_half[id] = match members[id] {
-            Member::Free(_) => is_half[id] || finishes_half_step(flow, step, &is_half),
+            Member::Free(_) => is_half[id] || finishes_half_vertex(flat, vertex, &is_half),
             fixed => fixed == Member::Half,
         };
     }
-    for (id, step) in flow.steps.iter().enumerate().rev().filter(|(id, _)| pins[*id].is_none()) {
-        is_half[id] |= flow.target == Target::File && arranges_half_weight(flow, step, &is_half);
+    for (id, vertex) in flat.vertices.iter().enumerate().rev().filter(|(id, _)| pins[*id].is_none()) {
+        is_half[id] |= flat.target == Target::File && arranges_half_weight(flat, vertex, &is_half);
     }
     let decision = |(is_half, pin): (bool, &Option<Reason>)| match is_half {
         true => Decision::Half,
@@ -42,23 +41,23 @@ pub fn decide(flow: &Flow, pins: &[Option<Reason>], is_forced: &[bool]) -> Vec<D
     is_half.into_iter().zip(pins).map(decision).collect()
 }
 
-/// Whether half precision pays for the casts around the step.
-pub fn gains(flow: &Flow, step: &Step) -> bool {
+/// Whether half precision pays for the casts around the vertex.
+pub fn gains(flat: &FlatGraph, vertex: &Vertex) -> bool {
     let is_large_table =
-        |value: &Value| value.is_constant && value.contents.is_some_and(|it| it.len >= LARGE_TABLE);
-    match step.class {
-        Class::Product => flow.target == Target::File || !has_few_weights(flow, step),
-        Class::Move => step.operands().any(|id| is_large_table(&flow.values[id])),
+        |value: &FlatValue| value.is_constant && value.contents.is_some_and(|it| it.len >= LARGE_TABLE);
+    match vertex.class {
+        Class::Product => flat.target == Target::File || !has_few_weights(flat, vertex),
+        Class::Move => vertex.operands().any(|id| is_large_table(&flat.values[id])),
         _ => false,
     }
 }
 
-fn has_few_weights(flow: &Flow, step: &Step) -> bool {
-    let weights = step.inputs.iter().take(2).map(|&id| &flow.values[id]).max_by_key(|it| it.stored_len());
-    let is_filter = |value: &Value| value.stored_shape.as_ref().is_some_and(|shape| shape.len() > 3);
+fn has_few_weights(flat: &FlatGraph, vertex: &Vertex) -> bool {
+    let weights = vertex.inputs.iter().take(2).map(|&id| &flat.values[id]).max_by_key(|it| it.stored_len());
+    let is_filter = |value: &FlatValue| value.stored_shape.as_ref().is_some_and(|shape| shape.len() > 3);
     // A recurrent layer's weights are in two inputs, and attention has none.
     let all: Option<usize> =
-        step.operands().filter_map(|id| flow.values[id].stored_len()).reduce(usize::saturating_add);
+        vertex.operands().filter_map(|id| flat.values[id].stored_len()).reduce(usize::saturating_add);
     weights
         .filter(|it| it.stored_shape.is_some())
         .zip(all)
@@ -66,18 +65,20 @@ fn has_few_weights(flow: &Flow, step: &Step) -> bool {
 }
 
 /// The size of a model whose products have no stored weights is not known.
-fn is_small(flow: &Flow) -> bool {
-    let steps = flow.steps.iter().filter(|step| step.class == Class::Product || gains(flow, step));
-    let weights = steps.flat_map(Step::operands).filter_map(|id| flow.values[id].stored_len());
+fn is_small(flat: &FlatGraph) -> bool {
+    let vertices =
+        flat.vertices.iter().filter(|vertex| vertex.class == Class::Product || gains(flat, vertex));
+    let weights = vertices.flat_map(Vertex::operands).filter_map(|id| flat.values[id].stored_len());
     weights.reduce(usize::saturating_add).is_some_and(|len| len < SIZEABLE_MODEL)
 }
 
 /// Those who make and use a value. It takes one cast unless they all have the same type.
-fn sharers(value: &Value, members: &[Member]) -> Vec<Member> {
-    let user =
-        |&(step, role): &(StepId, Role)| if role == Role::Data { members[step] } else { Member::Float32 };
+fn sharers(value: &FlatValue, members: &[Member]) -> Vec<Member> {
+    let user = |&(vertex, demand): &(VertexId, Demand)| {
+        if demand == Demand::Data { members[vertex] } else { Member::Float32 }
+    };
     let outside = |is_half| if is_half { Member::Half } else { Member::Float32 };
-    let maker = value.producer.map_or(outside(value.arrives_half), |step| members[step]);
+    let maker = value.producer.map_or(outside(value.arrives_half), |vertex| members[vertex]);
     value
         .uses
         .iter()
@@ -89,22 +90,24 @@ fn sharers(value: &Value, members: &[Member]) -> Vec<Member> {
 
 /// Where the count of casts is the same either way, float32 is safer. But a cast must not part a
 /// product from the bias, batch norm or rectifier that runtimes fuse into it.
-fn finishes_half_step(flow: &Flow, step: &Step, is_half: &[bool]) -> bool {
-    let mut variables = step.operands().map(|id| &flow.values[id]).filter(|value| !value.is_constant);
+fn finishes_half_vertex(flat: &FlatGraph, vertex: &Vertex, is_half: &[bool]) -> bool {
+    let mut variables = vertex.operands().map(|id| &flat.values[id]).filter(|value| !value.is_constant);
     let (Some(input), None) = (variables.next(), variables.next()) else { return false };
-    let is_finish = step.class == Class::Filter || step.node.is("BatchNormalization") || step.node.is("Add");
+    let is_finish =
+        vertex.class == Class::Filter || vertex.node.is("BatchNormalization") || vertex.node.is("Add");
     is_finish && input.uses.len() == 1 && !input.is_output && input.producer.is_some_and(|id| is_half[id])
 }
 
-/// Whether the step only rearranges a constant for half-precision steps, so that it can be stored in their type.
-fn arranges_half_weight(flow: &Flow, step: &Step, is_half: &[bool]) -> bool {
-    let is_half_weight = |value: &Value| {
-        let is_only_for_half = value.uses.iter().all(|&(user, role)| role == Role::Data && is_half[user]);
+/// Whether the vertex only rearranges a constant for half-precision vertices, so that it can be stored in their type.
+fn arranges_half_weight(flat: &FlatGraph, vertex: &Vertex, is_half: &[bool]) -> bool {
+    let is_half_weight = |value: &FlatValue| {
+        let is_only_for_half =
+            value.uses.iter().all(|&(user, demand)| demand == Demand::Data && is_half[user]);
         value.is_constant
             && !value.is_output
             && !value.is_read_as_it_is
             && !value.uses.is_empty()
             && is_only_for_half
     };
-    step.class == Class::Move && step.outputs.iter().all(|&id| is_half_weight(&flow.values[id]))
+    vertex.class == Class::Move && vertex.outputs.iter().all(|&id| is_half_weight(&flat.values[id]))
 }

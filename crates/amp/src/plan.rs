@@ -1,90 +1,43 @@
 //! A precision for each node.
 
-use std::collections::HashSet;
-
-use halfwise_graph::{DType, Error, Model, Node};
-use halfwise_kernels::Cpu;
+use halfwise_graph::{Error, Model, Node};
 
 use crate::calibrate::Findings;
-use crate::flow::{Flow, Step};
+use crate::flat::{FlatGraph, Vertex};
 use crate::measure::Ranges;
 use crate::repair::{Evidence, Repair};
-use crate::{Reason, placement, rewrite, rules};
-
-/// Who will run the rewritten graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// Our engine, where a half-precision node may take float32 parameters at any opset. Weights stay
-    /// as they are, and casts follow them.
-    Session,
-    /// Any runtime, so every node keeps to its schema. Weights are stored in half precision.
-    File,
-}
-
-/// What to plan for. Nodes are named by [`Node::display_name`].
-#[derive(Clone, Debug)]
-pub struct Request {
-    /// Float16 or bfloat16.
-    pub half: DType,
-    pub target: Target,
-    /// Nodes that must stay in float32.
-    pub keep_f32: HashSet<String>,
-    /// If given, so must every other node that [computes](halfwise_graph::computes) at run time.
-    pub only_half: Option<HashSet<String>>,
-    /// Other nodes that go to half precision wherever their schemas allow.
-    pub force_half: HashSet<String>,
-    /// Initializers that are only the defaults of inputs, and so keep their types.
-    pub defaults: HashSet<String>,
-    /// Whether float32 inputs and outputs become half precision.
-    pub half_io: bool,
-    /// What scans and converts the weights. The default is the calling thread.
-    pub cpu: Option<Cpu>,
-}
-
-impl Request {
-    pub fn new(half: DType, target: Target) -> Self {
-        let [keep_f32, force_half, defaults] = Default::default();
-        Self { half, target, keep_f32, only_half: None, force_half, defaults, half_io: false, cpu: None }
-    }
-}
-
-/// What becomes of a node that computes in float32.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Decision {
-    Half,
-    Float32(Reason),
-}
+use crate::{Decision, Reason, Request, Target, placement, rewrite, rules};
 
 /// A decision for each node of a model, subgraphs included.
-pub struct Plan<'a> {
+pub struct PrecisionPlan<'a> {
     model: &'a Model,
     request: Request,
-    flow: Flow<'a>,
+    flat: FlatGraph<'a>,
     findings: Findings,
     is_forced: Vec<bool>,
     decisions: Vec<Decision>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> PrecisionPlan<'a> {
     /// Plans by the static rules, in time linear in the nodes and weights.
     pub fn new(model: &'a Model, request: &Request) -> Result<Self, Error> {
-        let flow = Flow::new(model, request)?;
-        let is_forced = |step: &Step| {
-            let name = step.node.display_name();
+        let flat = FlatGraph::new(model, request)?;
+        let is_forced = |vertex: &Vertex| {
+            let name = vertex.node.display_name();
             request.force_half.contains(name)
                 && !request.keep_f32.contains(name)
-                && step.ports.obstacle.is_none()
+                && vertex.ports.obstacle.is_none()
         };
-        let (findings, is_forced) = (Findings::none(&flow), flow.steps.iter().map(is_forced).collect());
+        let (findings, is_forced) = (Findings::none(&flat), flat.vertices.iter().map(is_forced).collect());
         let mut plan =
-            Self { model, request: request.clone(), flow, findings, is_forced, decisions: Vec::new() };
+            Self { model, request: request.clone(), flat, findings, is_forced, decisions: Vec::new() };
         plan.decide();
         Ok(plan)
     }
 
     /// Plans again, knowing the ranges of the float32 model's values.
     pub fn calibrate(&mut self, ranges: &Ranges, tolerance: f64) {
-        self.findings = Findings::of(&self.flow, ranges, self.request.half, tolerance);
+        self.findings = Findings::of(&self.flat, ranges, self.request.half, tolerance);
         // A session has seen too few inputs to relax a rule.
         if self.request.target == Target::Session {
             self.findings.fits.fill(false);
@@ -95,9 +48,9 @@ impl<'a> Plan<'a> {
     /// Moves to float32 the nodes that cause the most error at the least cost. Returns whether any
     /// were left to move.
     pub fn repair(&mut self, evidence: &Evidence) -> bool {
-        let Self { flow, decisions, is_forced, .. } = &*self;
-        let moves = Repair { flow, decisions, is_forced, half: self.request.half, evidence }.moves();
-        moves.iter().for_each(|(&step, &reason)| self.findings.pins[step] = Some(reason));
+        let Self { flat, decisions, is_forced, .. } = &*self;
+        let moves = Repair { flat, decisions, is_forced, half: self.request.half, evidence }.moves();
+        moves.iter().for_each(|(&vertex, &reason)| self.findings.pins[vertex] = Some(reason));
         self.decide();
         !moves.is_empty()
     }
@@ -105,16 +58,19 @@ impl<'a> Plan<'a> {
     /// Moves to float32 a node that fails in half precision. Returns whether it was free to move.
     pub fn exclude(&mut self, name: &str) -> bool {
         let is_free = |&id: &usize| self.decisions[id] == Decision::Half && !self.is_forced[id];
-        let named = (0..self.flow.steps.len()).filter(|&id| self.flow.steps[id].node.display_name() == name);
-        let steps: Vec<_> = named.filter(is_free).collect();
-        steps.iter().for_each(|&step| self.findings.pins[step] = Some(Reason::Fails(self.request.half)));
+        let named =
+            (0..self.flat.vertices.len()).filter(|&id| self.flat.vertices[id].node.display_name() == name);
+        let vertices: Vec<_> = named.filter(is_free).collect();
+        vertices
+            .iter()
+            .for_each(|&vertex| self.findings.pins[vertex] = Some(Reason::Fails(self.request.half)));
         self.decide();
-        !steps.is_empty()
+        !vertices.is_empty()
     }
 
     fn decide(&mut self) {
         let settled = self.request.target == Target::File && was_converted(self.model);
-        let mut pins = rules::pins(&self.flow, &self.request, &self.findings.fits);
+        let mut pins = rules::pins(&self.flat, &self.request, &self.findings.fits);
         for (id, pin) in pins.iter_mut().enumerate() {
             *pin = match *pin {
                 _ if self.is_forced[id] => None,
@@ -122,30 +78,32 @@ impl<'a> Plan<'a> {
                 _ => self.findings.pins[id].or(*pin).or(settled.then_some(Reason::Settled)),
             };
         }
-        self.decisions = placement::decide(&self.flow, &pins, &self.is_forced);
+        self.decisions = placement::decide(&self.flat, &pins, &self.is_forced);
     }
 
     /// The nodes that compute with float32 values, in running order.
     pub fn decisions(&self) -> impl Iterator<Item = (&'a Node, Decision)> {
-        let steps = self.flow.steps.iter().zip(&self.decisions);
-        steps.filter(|(step, _)| step.computes()).map(|(step, &decision)| (step.node, decision))
+        let vertices = self.flat.vertices.iter().zip(&self.decisions);
+        vertices.filter(|(vertex, _)| vertex.computes()).map(|(vertex, &decision)| (vertex.node, decision))
     }
 
     /// How many nodes go to half precision although none of their values has a range.
     pub fn unmeasured(&self, ranges: &Ranges) -> usize {
         let is_unmeasured = |&id: &usize| {
-            let value = &self.flow.values[id];
+            let value = &self.flat.values[id];
             value.producer.is_some() && !value.is_constant && !ranges.contains_key(value.name)
         };
-        let steps = self.flow.steps.iter().zip(&self.decisions);
-        steps
-            .filter(|(step, decision)| **decision == Decision::Half && step.outputs.iter().all(is_unmeasured))
+        let vertices = self.flat.vertices.iter().zip(&self.decisions);
+        vertices
+            .filter(|(vertex, decision)| {
+                **decision == Decision::Half && vertex.outputs.iter().all(is_unmeasured)
+            })
             .count()
     }
 
     /// The model with its casts in place. It shares the weights that it leaves alone with the original.
     pub fn apply(&self) -> Result<Model, Error> {
-        let graph = rewrite::rewrite(&self.model.graph, &self.flow, &self.decisions, &self.request)?;
+        let graph = rewrite::rewrite(&self.model.graph, &self.flat, &self.decisions, &self.request)?;
         Ok(Model { graph, ..self.model.clone() })
     }
 }

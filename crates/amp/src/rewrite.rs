@@ -7,9 +7,8 @@ use std::mem::take;
 
 use halfwise_graph::{Constant, DType, Error, Graph, Names, Node};
 
-use crate::flow::{Flow, Scope, Step, StepId, Value, ValueId};
+use crate::flat::{Demand, FlatGraph, FlatScope, FlatValue, ValueId, Vertex, VertexId};
 use crate::narrow::{holding, narrowed};
-use crate::ports::Role;
 use crate::{Decision, Request, Target};
 
 /// Starts the name of each cast in a file.
@@ -19,19 +18,19 @@ const LARGEST_COPY: usize = 1024;
 
 pub fn rewrite(
     graph: &Graph,
-    flow: &Flow,
+    flat: &FlatGraph,
     decisions: &[Decision],
     request: &Request,
 ) -> Result<Graph, Error> {
     let mut names = Names::of(graph);
     let is_file = request.target == Target::File;
-    let node_names = flow.steps.iter().map(|step| &*step.node.name).filter(|_| is_file).collect();
+    let node_names = flat.vertices.iter().map(|vertex| &*vertex.node.name).filter(|_| is_file).collect();
     let mut rewriter =
-        Rewriter { flow, decisions, half: request.half, is_file, node_names, forms: Vec::new() };
+        Rewriter { flat, decisions, half: request.half, is_file, node_names, forms: Vec::new() };
     rewriter.forms =
-        flow.values.iter().map(|value| rewriter.forms_of(value, &mut names)).collect::<Result<_, _>>()?;
+        flat.values.iter().map(|value| rewriter.forms_of(value, &mut names)).collect::<Result<_, _>>()?;
     let mut graph = graph.clone();
-    rewriter.graph(&mut graph, &flow.main);
+    rewriter.graph(&mut graph, &flat.main);
     Ok(graph)
 }
 
@@ -66,7 +65,7 @@ impl Forms {
 }
 
 struct Rewriter<'a> {
-    flow: &'a Flow<'a>,
+    flat: &'a FlatGraph<'a>,
     decisions: &'a [Decision],
     half: DType,
     is_file: bool,
@@ -76,25 +75,25 @@ struct Rewriter<'a> {
 }
 
 impl Rewriter<'_> {
-    fn is_half(&self, step: StepId) -> bool {
-        self.decisions[step] == Decision::Half
+    fn is_half(&self, vertex: VertexId) -> bool {
+        self.decisions[vertex] == Decision::Half
     }
 
-    fn wants_half(&self, step: StepId, role: Role) -> bool {
-        role == Role::Data && self.is_half(step)
+    fn wants_half(&self, vertex: VertexId, demand: Demand) -> bool {
+        demand == Demand::Data && self.is_half(vertex)
     }
 
     fn dtype(&self, is_half: bool) -> DType {
         if is_half { self.half } else { DType::F32 }
     }
 
-    fn forms_of(&self, value: &Value, names: &mut Names) -> Result<Forms, Error> {
+    fn forms_of(&self, value: &FlatValue, names: &mut Names) -> Result<Forms, Error> {
         let is_wanted =
-            |in_half| value.uses.iter().any(|&(step, role)| self.wants_half(step, role) == in_half);
-        let is_half = value.arrives_half || value.producer.is_some_and(|step| self.is_half(step));
+            |in_half| value.uses.iter().any(|&(vertex, demand)| self.wants_half(vertex, demand) == in_half);
+        let is_half = value.arrives_half || value.producer.is_some_and(|vertex| self.is_half(vertex));
         let mut forms = Forms { is_half, made: value.name.into(), narrowed: None, other: None };
         let stored = value.stored.as_ref().filter(|_| self.is_file && is_wanted(true));
-        let narrow = |stored| narrowed(&self.flow.cpu, stored, self.half);
+        let narrow = |stored| narrowed(&self.flat.cpu, stored, self.half);
         if value.is_output && is_half != value.leaves_half {
             forms.made = name_in(self.dtype(is_half), value.name, names);
             forms.other = Some(self.cast(&forms.made, value.name, !is_half, names));
@@ -122,11 +121,11 @@ impl Rewriter<'_> {
         values.iter().filter_map(|&id| self.forms[id].other.clone())
     }
 
-    fn graph(&self, graph: &mut Graph, scope: &Scope) {
+    fn graph(&self, graph: &mut Graph, scope: &FlatScope) {
         let mut nodes: Vec<_> = self.others(&scope.given).collect();
         let mut defined = scope.given.clone();
-        for (node, &id) in take(&mut graph.nodes).into_iter().zip(&scope.steps) {
-            let outputs = &self.flow.steps[id].outputs;
+        for (node, &id) in take(&mut graph.nodes).into_iter().zip(&scope.vertices) {
+            let outputs = &self.flat.vertices[id].outputs;
             nodes.push(self.node(node, id));
             nodes.extend(self.others(outputs));
             defined.extend(outputs);
@@ -143,45 +142,46 @@ impl Rewriter<'_> {
         let declared = graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.value_info);
         declared.filter(|info| halved.contains(&info.name)).for_each(|info| info.ty = Some(self.half.into()));
         // What is declared of another graph's value may no longer be true.
-        let own: HashSet<_> = defined.iter().map(|&id| self.flow.values[id].name).collect();
+        let own: HashSet<_> = defined.iter().map(|&id| self.flat.values[id].name).collect();
         graph.value_info.retain(|info| own.contains(&*info.name) || info.ty != Some(DType::F32.into()));
     }
 
-    fn node(&self, mut node: Node, id: StepId) -> Node {
-        let step = &self.flow.steps[id];
-        for ((name, &value), &role) in node.inputs.iter_mut().zip(&step.inputs).zip(&step.ports.roles) {
+    fn node(&self, mut node: Node, id: VertexId) -> Node {
+        let vertex = &self.flat.vertices[id];
+        for ((name, &value), &demand) in node.inputs.iter_mut().zip(&vertex.inputs).zip(&vertex.ports.demands)
+        {
             let forms = &self.forms[value];
-            let wanted = forms.name(self.wants_half(id, role)).filter(|_| role != Role::Any);
+            let wanted = forms.name(self.wants_half(id, demand)).filter(|_| demand != Demand::Any);
             name.clone_from(wanted.unwrap_or(&forms.made));
         }
-        let outputs: Vec<_> = step.outputs.iter().map(|&value| self.forms[value].made.clone()).collect();
+        let outputs: Vec<_> = vertex.outputs.iter().map(|&value| self.forms[value].made.clone()).collect();
         if outputs != node.outputs {
             if !self.node_names.contains(node.display_name()) {
                 keep_name(&mut node);
             }
             node.outputs = outputs;
         }
-        for ((_, body), scope) in node.subgraphs_mut().zip(&step.bodies) {
+        for ((_, body), scope) in node.subgraphs_mut().zip(&vertex.bodies) {
             self.graph(body, scope);
         }
         // The first operand sets the type of the result.
-        if self.is_half(id) && step.ports.roles.first() == Some(&Role::Operand) {
+        if self.is_half(id) && vertex.ports.demands.first() == Some(&Demand::Operand) {
             node.inputs.swap(0, 1);
         }
-        match step.outputs.first().and_then(|&value| self.forms[value].narrowed.clone()) {
+        match vertex.outputs.first().and_then(|&value| self.forms[value].narrowed.clone()) {
             Some(value) => holding(node, value),
-            None if node.is("Cast") => self.existing_cast(node, id, step),
+            None if node.is("Cast") => self.existing_cast(node, id, vertex),
             None => node,
         }
     }
 
     /// A cast of the model's own follows its result's type. In a file, it goes if that leaves it nothing to do.
-    fn existing_cast(&self, node: Node, id: StepId, step: &Step) -> Node {
-        let (&[input], &[output]) = (&step.inputs[..], &step.outputs[..]) else { return node };
-        let is_half = |value: ValueId| self.flow.values[value].ty == Some(self.half.into());
-        let takes_half = match step.ports.roles[0] {
-            Role::Any => self.forms[input].is_half || is_half(input) && self.is_half(id),
-            role => self.wants_half(id, role),
+    fn existing_cast(&self, node: Node, id: VertexId, vertex: &Vertex) -> Node {
+        let (&[input], &[output]) = (&vertex.inputs[..], &vertex.outputs[..]) else { return node };
+        let is_half = |value: ValueId| self.flat.values[value].ty == Some(self.half.into());
+        let takes_half = match vertex.ports.demands[0] {
+            Demand::Any => self.forms[input].is_half || is_half(input) && self.is_half(id),
+            demand => self.wants_half(id, demand),
         };
         match (self.is_file && takes_half && (self.is_half(id) || is_half(output)), self.is_half(id)) {
             (true, _) => Node { op_type: "Identity".into(), attributes: Default::default(), ..node },

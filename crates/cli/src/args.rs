@@ -24,15 +24,15 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a model on photos or arrays
-    Run(Run),
+    Run(RunArgs),
     /// Time a model, on seeded inputs if none are given
-    Bench(Bench),
+    Bench(BenchArgs),
     /// Write a model in mixed precision, and verify it on samples
-    Convert(Convert),
+    Convert(ConvertArgs),
     /// Find where a half-precision model parts from its float32 original
-    Compare(Compare),
+    Compare(CompareArgs),
     /// Show what halfwise runs on, and what a model holds
-    Info(Info),
+    Info(InfoArgs),
 }
 
 #[derive(Args)]
@@ -53,7 +53,7 @@ impl Common {
 
 // It is not global, because those after the subcommand would replace those before it.
 #[derive(Args)]
-pub struct Limits {
+pub struct LimitChanges {
     /// Change a limit on what a model may ask for: nesting, function_bytes, rank, tensor_bytes,
     /// image_pixels or loop_iterations
     #[arg(long = "limit", value_name = "NAME=N", value_parser = parse_limit, display_order = 102)]
@@ -61,9 +61,9 @@ pub struct Limits {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     #[command(flatten)]
-    pub job: Job,
+    pub job: Workload,
     /// Save the outputs, keyed by name
     #[arg(short, long, value_name = "OUT.npz")]
     pub output: Option<PathBuf>,
@@ -79,16 +79,16 @@ pub struct Run {
 }
 
 #[derive(Args)]
-pub struct Bench {
+pub struct BenchArgs {
     #[command(flatten)]
-    pub job: Job,
+    pub job: Workload,
     /// The length of the inputs' first axis
     #[arg(long, value_name = "N")]
     pub batch: Option<NonZero<usize>>,
 }
 
 #[derive(Args)]
-pub struct Convert {
+pub struct ConvertArgs {
     #[arg(help = MODEL_HELP)]
     pub model: PathBuf,
     /// Where to write the result
@@ -117,7 +117,7 @@ pub struct Convert {
 }
 
 #[derive(Args)]
-pub struct Compare {
+pub struct CompareArgs {
     /// The float32 model. One in half precision is widened to float32
     pub reference: PathBuf,
     /// The same model as any tool converted it
@@ -138,22 +138,22 @@ pub struct Judging {
     #[arg(long, value_name = "OUT.html")]
     pub report: Option<PathBuf>,
     #[command(flatten)]
-    pub limits: Limits,
+    pub limits: LimitChanges,
     #[command(flatten)]
     pub photo: Photo,
 }
 
 #[derive(Args)]
-pub struct Info {
+pub struct InfoArgs {
     #[arg(help = MODEL_HELP)]
     pub model: Option<PathBuf>,
     #[command(flatten)]
-    pub limits: Limits,
+    pub limits: LimitChanges,
 }
 
 /// A model, how to run it, and on what.
 #[derive(Args)]
-pub struct Job {
+pub struct Workload {
     #[arg(help = MODEL_HELP)]
     pub model: PathBuf,
     #[arg(value_name = "INPUT", help = INPUT_HELP)]
@@ -174,12 +174,12 @@ pub struct Job {
     #[arg(long, default_value_t)]
     pub accumulate: Accumulate,
     #[command(flatten)]
-    pub limits: Limits,
+    pub limits: LimitChanges,
     #[command(flatten)]
     pub photo: Photo,
 }
 
-impl Job {
+impl Workload {
     pub fn builder(&self, common: &Common) -> SessionBuilder {
         common
             .builder()

@@ -7,7 +7,7 @@ use halfwise::{Model, Session, ValueRef};
 use serde::Serialize;
 
 use crate::Result;
-use crate::args::{Bench, Common};
+use crate::args::{BenchArgs, Common};
 use crate::terminal::{self, Align};
 
 const WARM_UP: Duration = Duration::from_millis(200);
@@ -32,16 +32,16 @@ struct Timing {
     precision: String,
     /// What is in effect, which may not be what was asked for.
     accumulate: String,
-    inputs: Vec<Input>,
+    inputs: Vec<TimedInput>,
 }
 
 #[derive(Serialize)]
-struct Input {
+struct TimedInput {
     name: String,
     shape: Vec<usize>,
 }
 
-pub fn bench(args: &Bench, common: &Common) -> Result<()> {
+pub fn bench(args: &BenchArgs, common: &Common) -> Result<()> {
     let model = terminal::open_model(&args.job.model, &args.job.limits)?;
     let samples = samples(&model, args)?;
     let start = Instant::now();
@@ -71,7 +71,7 @@ pub fn bench(args: &Bench, common: &Common) -> Result<()> {
 }
 
 /// At least one sample.
-fn samples(model: &Model, args: &Bench) -> halfwise::Result<Vec<Sample>> {
+fn samples(model: &Model, args: &BenchArgs) -> halfwise::Result<Vec<Sample>> {
     let options = args.job.photo.options();
     let batched = |sample: halfwise::Result<Sample>| match args.batch {
         Some(batch) => sample?.with_batch(model, batch.get()),
@@ -99,9 +99,11 @@ pub fn milliseconds(duration: Duration) -> f64 {
     duration.as_nanos() as f64 / 1e6
 }
 
-fn inputs(sample: &Sample) -> Vec<Input> {
+fn inputs(sample: &Sample) -> Vec<TimedInput> {
     let input = |(name, value): (&str, _)| match value {
-        ValueRef::Tensor(tensor) => Some(Input { name: name.to_owned(), shape: tensor.shape().to_vec() }),
+        ValueRef::Tensor(tensor) => {
+            Some(TimedInput { name: name.to_owned(), shape: tensor.shape().to_vec() })
+        }
         _ => None,
     };
     sample.feeds().into_iter().filter_map(input).collect()
@@ -112,7 +114,7 @@ impl Timing {
         let Self {
             median_ms, min_ms, max_ms, runs, load_ms, first_ms, threads, isa, precision, inputs, ..
         } = self;
-        let inputs = inputs.iter().map(|Input { name, shape }| ("input", format!("{name} {shape:?}")));
+        let inputs = inputs.iter().map(|TimedInput { name, shape }| ("input", format!("{name} {shape:?}")));
         let rows = inputs.chain([
             (
                 "device",

@@ -7,10 +7,10 @@ use std::time::Duration;
 use halfwise::{CompareOptions, ConvertOptions, FilesInUse, ProgressHandler, Report, Samples, Status, data};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::args::{Common, Compare, Convert, Judging};
+use crate::args::{Common, CompareArgs, ConvertArgs, Judging};
 use crate::{Failure, Result, terminal};
 
-pub fn convert(args: &Convert, common: &Common) -> Result<()> {
+pub fn convert(args: &ConvertArgs, common: &Common) -> Result<()> {
     // What can be refused before a download is refused first.
     let files = FilesInUse::default().with("a sample", data::files(&args.calibration)?);
     files.check_target(&args.output)?;
@@ -37,7 +37,7 @@ pub fn convert(args: &Convert, common: &Common) -> Result<()> {
     }
 }
 
-pub fn compare(args: &Compare, common: &Common) -> Result<()> {
+pub fn compare(args: &CompareArgs, common: &Common) -> Result<()> {
     let files = FilesInUse::default().with("a sample", data::files(&args.inputs)?);
     args.judging.check_report(&files)?;
     let open = |name| terminal::open_model(name, &args.judging.limits);

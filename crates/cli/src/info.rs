@@ -5,12 +5,12 @@ use indicatif::DecimalBytes;
 use serde_json::{Value as Json, json};
 
 use crate::Result;
-use crate::args::{Common, Info};
+use crate::args::{Common, InfoArgs};
 use crate::terminal::{self, Align};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub fn info(args: &Info, common: &Common, hardware: Hardware) -> Result<()> {
+pub fn info(args: &InfoArgs, common: &Common, hardware: Hardware) -> Result<()> {
     let model = args.model.as_deref().map(|name| terminal::open_model(name, &args.limits)).transpose()?;
     let summary = model.as_ref().map(Model::summary).transpose()?;
     let model = model.as_ref().zip(summary.as_ref());

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::Result;
-use crate::args::Limits;
+use crate::args::LimitChanges;
 
 /// Writes one line to standard error.
 pub fn say(level: &str, message: &dyn Display) {
@@ -49,7 +49,7 @@ pub fn print_table<const N: usize>(
 }
 
 /// Opens a model, drawing a bar for each download.
-pub fn open_model(name: &Path, limits: &Limits) -> Result<Model> {
+pub fn open_model(name: &Path, limits: &LimitChanges) -> Result<Model> {
     let mut bar = ProgressBar::hidden();
     let builder = Model::builder().on_download(move |download| match download.received {
         0 => bar = download_bar(download),

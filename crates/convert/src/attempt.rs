@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ptr;
 
-use halfwise_amp::{Decision, Plan, Request, Target, TypedNode, typed_nodes, was_converted};
+use halfwise_amp::{Decision, PrecisionPlan, Request, Target, TypedNode, typed_nodes, was_converted};
 use halfwise_graph::{self as graph, Node};
 use halfwise_kernels::Cpu;
 use halfwise_report::{DType, Layer, Report, Result};
@@ -13,13 +13,13 @@ use crate::measured::Measured;
 use crate::patterns::matching;
 use crate::prepare::{self, Read};
 use crate::progress::Reporter;
-use crate::reference::Reference;
+use crate::reference::ReferenceRuns;
 use crate::run::Runner;
 use crate::verification::{MARGIN, Round, verify};
 use crate::{ConvertSettings, StoredModel};
 
 /// What is to be converted, and how.
-pub struct Job<'a> {
+pub struct Conversion<'a> {
     pub source: &'a dyn StoredModel,
     pub before: &'a Read,
     pub options: &'a ConvertSettings,
@@ -38,7 +38,7 @@ pub struct Attempt {
     pub has_margin: bool,
 }
 
-impl Job<'_> {
+impl Conversion<'_> {
     /// The inputs with a default whose types are part of the interface.
     pub fn defaults(&self, model: &graph::Model) -> HashSet<String> {
         prepare::defaults(model, self.runner.map_or(&HashSet::new(), |it| &it.samples.fed_defaults))
@@ -50,7 +50,7 @@ impl Job<'_> {
         reporter.tell("planning", 0, None)?;
         let mut notes = Vec::new();
         let (model, request) = self.request(start, &mut notes);
-        let plan = Plan::new(&model, &request).map_err(|error| source.blame(error.into()))?;
+        let plan = PrecisionPlan::new(&model, &request).map_err(|error| source.blame(error.into()))?;
         let unverified = |converted: graph::Model| -> Result<Attempt> {
             let mut report =
                 unverified_report(self.options.to, tolerance, self.before, &converted, &converted)?;
@@ -63,7 +63,7 @@ impl Job<'_> {
             return Ok(attempt);
         };
 
-        let reference = Reference::measure(runner, start, start, reporter);
+        let reference = ReferenceRuns::measure(runner, start, start, reporter);
         let mut reference = reference.map_err(|failure| failure.into_error(source))?;
         reference.is_widened |= self.before.has_half_values;
         let round = verify(plan, &reference, start, tolerance, reporter);

@@ -8,8 +8,8 @@ use crate::census::unverified_report;
 use crate::measured::Measured;
 use crate::prepare::Read;
 use crate::progress::Reporter;
-use crate::reference::Reference;
-use crate::run::{Mode, Pass, Runner};
+use crate::reference::ReferenceRuns;
+use crate::run::{RunMode, Runner, SamplePass};
 use crate::samples::StoredSamples;
 use crate::settings::tolerance;
 use crate::{Calibration, CompareSettings, ProgressHandler, StoredModel};
@@ -34,13 +34,13 @@ pub fn compare(
     let samples = StoredSamples::new(inputs, &before.stored.graph, &cpu, &mut reporter)?;
 
     let runner = Runner { cpu, half: half.inner(), samples };
-    let expected = Reference::measure(&runner, &before.inlined, &after.inlined, &mut reporter);
+    let expected = ReferenceRuns::measure(&runner, &before.inlined, &after.inlined, &mut reporter);
     let expected = expected.map_err(|failure| failure.into_error(reference))?;
     let mut measured = Measured::new(&expected, &before.inlined, after.inlined.clone());
-    let pass = Pass {
+    let pass = SamplePass {
         model: &after.inlined,
         outputs: &expected.checked,
-        mode: Mode::Exact,
+        mode: RunMode::Exact,
         stage: "measuring the candidate",
     };
     measured.trial = within_limits(candidate.limits(), || {

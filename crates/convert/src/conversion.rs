@@ -7,7 +7,7 @@ use halfwise_graph::{self as graph, onnx};
 use halfwise_kernels::Cpu;
 use halfwise_report::{DType, Error, ErrorKind, FilesInUse, Report, Result, Status};
 
-use crate::attempt::{Attempt, Job};
+use crate::attempt::{Attempt, Conversion};
 use crate::prepare::{self, Read};
 use crate::progress::Reporter;
 use crate::run::Runner;
@@ -33,7 +33,7 @@ pub fn convert(
     let samples = calibration.map(store).transpose()?;
     let runner = samples.map(|samples| Runner { cpu: cpu.clone(), half: half.inner(), samples });
 
-    let job = Job { source, before: &before, options, tolerance, cpu: &cpu, runner: runner.as_ref() };
+    let job = Conversion { source, before: &before, options, tolerance, cpu: &cpu, runner: runner.as_ref() };
     let Attempt { mut converted, mut report, failure, .. } = best_attempt(&job, &mut reporter)?;
     report.files = files;
     if let Some(cause) = rejection(&report, failure, &job) {
@@ -67,8 +67,8 @@ fn check_request(
 
 /// A plan only moves float32 nodes. So a source's half-precision nodes are restored to float32 first,
 /// unless they have the right type and prove good as they are.
-fn best_attempt(job: &Job, reporter: &mut Reporter) -> Result<Attempt> {
-    let Job { source, before: Read { inlined, has_half_values, .. }, options, .. } = job;
+fn best_attempt(job: &Conversion, reporter: &mut Reporter) -> Result<Attempt> {
+    let Conversion { source, before: Read { inlined, has_half_values, .. }, options, .. } = job;
     if !has_half_values {
         return job.attempt(inlined, reporter);
     }
@@ -102,7 +102,7 @@ fn best_attempt(job: &Job, reporter: &mut Reporter) -> Result<Attempt> {
 
 /// Has the file say what a session cannot tell from its types: what it was verified on, or that it is meant
 /// to be all float32.
-fn keep_record(job: &Job, converted: &mut graph::Model, report: &Report) -> Result<()> {
+fn keep_record(job: &Conversion, converted: &mut graph::Model, report: &Report) -> Result<()> {
     let types = half_types(converted)?;
     if job.runner.is_some() || report.before != report.after || half_types(&job.before.inlined)? != types {
         Record::remove_from(converted);
@@ -119,8 +119,8 @@ fn keep_record(job: &Job, converted: &mut graph::Model, report: &Report) -> Resu
 }
 
 /// Why the result must not be written, if it must not.
-fn rejection(report: &Report, failure: Option<String>, job: &Job) -> Option<String> {
-    let Job { options, before, .. } = job;
+fn rejection(report: &Report, failure: Option<String>, job: &Conversion) -> Option<String> {
+    let Conversion { options, before, .. } = job;
     let Some(failure) = failure else {
         let cause = if report.samples == 0 { "there are no samples" } else { "the report's notes say why" };
         return (options.require_verified && report.status != Status::Verified)

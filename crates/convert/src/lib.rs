@@ -29,6 +29,6 @@ pub use conversion::convert;
 pub use progress::{Progress, ProgressHandler};
 pub use samples::{Calibration, SampleReader};
 pub use settings::{CompareSettings, ConvertSettings, tolerance};
-pub use spool::Named;
+pub use spool::NamedTensors;
 pub use stored_model::StoredModel;
 pub use verified::{Record, RowRanges};

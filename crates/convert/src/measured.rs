@@ -6,14 +6,14 @@ use halfwise_amp::{self as amp, Counterparts, Diagnosis, counterparts};
 use halfwise_graph::{Model, Node};
 use halfwise_report::{Baseline, Culprit, Fault, Layer, Range, Report, Result, Status};
 
-use crate::reference::{Reference, Trial};
+use crate::reference::{ReferenceRuns, Trial};
 
 /// How many of the nodes that cannot be run are named.
 const REFUSALS_SHOWN: usize = 3;
 
 /// A candidate, and what running it showed.
 pub struct Measured<'a> {
-    pub reference: &'a Reference<'a>,
+    pub reference: &'a ReferenceRuns<'a>,
     pub candidate: Model,
     pub counterparts: Counterparts,
     pub trial: Trial,
@@ -21,7 +21,7 @@ pub struct Measured<'a> {
 
 impl<'a> Measured<'a> {
     /// A candidate for `original` that has yet to be run.
-    pub fn new(reference: &'a Reference<'a>, original: &Model, candidate: Model) -> Self {
+    pub fn new(reference: &'a ReferenceRuns<'a>, original: &Model, candidate: Model) -> Self {
         let counterparts = counterparts(&original.graph, &candidate.graph);
         Self { reference, candidate, counterparts, trial: Trial::default() }
     }
@@ -90,11 +90,11 @@ impl<'a> Measured<'a> {
             // A slight drift before a gross fault is not its cause.
             threshold: tolerance.max(self.trial.worst_failure().min(1.0) / 10.0),
         };
-        Ok(diagnosis.culprit(&self.candidate)?.map(|amp::Culprit { node, fault, description }| {
+        Ok(diagnosis.culprit(&self.candidate)?.map(|amp::Suspect { node, fault, description }| {
             let fault = match fault {
-                amp::Fault::Overflows => Fault::Overflows,
-                amp::Fault::Vanishes => Fault::Vanishes,
-                amp::Fault::Drifts => Fault::Drifts,
+                amp::Symptom::Overflows => Fault::Overflows,
+                amp::Symptom::Vanishes => Fault::Vanishes,
+                amp::Symptom::Drifts => Fault::Drifts,
             };
             Culprit::new(node, fault, description)
         }))

@@ -12,13 +12,13 @@ use halfwise_report::{OutputCheck, Result};
 use crate::outputs::Tally;
 use crate::part::{checkable_values, without_operator};
 use crate::progress::Reporter;
-use crate::run::{Failure, Mode, Pass, Runner};
-use crate::spool::{Named, Spool};
+use crate::run::{RunFailure, RunMode, Runner, SamplePass};
+use crate::spool::{NamedTensors, Spool};
 
 /// Each refusal costs a loading of the model, so later ones take the rest of their operator's nodes along.
 const SINGLE_REFUSALS: usize = 8;
 
-pub struct Reference<'a> {
+pub struct ReferenceRuns<'a> {
     pub runner: &'a Runner,
     /// Whether it stands for a model with half-precision values.
     pub is_widened: bool,
@@ -64,15 +64,15 @@ impl Trial {
     }
 }
 
-impl<'a> Reference<'a> {
+impl<'a> ReferenceRuns<'a> {
     /// Runs as much of `model` as the engine can, in float32. Only values that `candidate` has too are checked.
     pub fn measure(
         runner: &'a Runner,
         model: &Model,
         candidate: &Model,
         reporter: &mut Reporter,
-    ) -> Result<Self, Failure> {
-        let unfit = |error| Failure::Engine(error, None);
+    ) -> Result<Self, RunFailure> {
+        let unfit = |error| RunFailure::Engine(error, None);
         let is_widened = !half_types(model).map_err(unfit)?.is_empty();
         let widened = is_widened.then(|| float32_baseline(model.clone())).transpose().map_err(unfit)?;
         let model = widened.as_ref().unwrap_or(model);
@@ -83,19 +83,20 @@ impl<'a> Reference<'a> {
             let mut checked = checkable_values(&model.graph, &refused);
             checked.retain(|name| shared.contains(name.as_str()));
             let mut results = Spool::new()?;
-            let mut keep = |outputs: Named, sketches: Sketches| {
-                let sketches: Named =
+            let mut keep = |outputs: NamedTensors, sketches: Sketches| {
+                let sketches: NamedTensors =
                     sketches.into_iter().map(|(name, it)| (name, Tensor::vector(&it))).collect();
                 results.push(&outputs).and_then(|()| results.push(&sketches))
             };
-            let pass = Pass { model, outputs: &checked, mode: Mode::Exact, stage: "measuring float32" };
+            let pass =
+                SamplePass { model, outputs: &checked, mode: RunMode::Exact, stage: "measuring float32" };
             let failure = match runner.run(pass, reporter, &mut keep) {
                 Ok(ranges) => return Ok(Self { runner, is_widened, checked, refusals, ranges, results }),
                 Err(failure) => failure,
             };
             match (failure.node_in(&model.graph).filter(|index| !refused.contains(index)), &failure) {
                 // Any other failure on a sample is the fault of that sample or of the model.
-                (Some(index), Failure::Engine(error, sample))
+                (Some(index), RunFailure::Engine(error, sample))
                     if sample.is_none() || error.is_unsupported() =>
                 {
                     refusals.push(error.to_string());
@@ -112,11 +113,11 @@ impl<'a> Reference<'a> {
     /// Runs `pass` and compares what it yields. Inner values are measured if they have `counterparts`.
     pub fn try_out(
         &self,
-        pass: Pass,
+        pass: SamplePass,
         counterparts: &Counterparts,
         tolerance: f64,
         reporter: &mut Reporter,
-    ) -> Result<Trial, Failure> {
+    ) -> Result<Trial, RunFailure> {
         let mut results = self.results.replay()?;
         let mut tallies: Vec<_> = self.checked.iter().map(|_| Tally::default()).collect();
         let (mut errors, mut differing) = (Errors::new(), HashSet::new());
@@ -162,7 +163,7 @@ fn are_alike(cpu: &Cpu, expected: &[&Tensor], actual: &[&Tensor]) -> bool {
     pairs.all(|(a, b)| a == b || a.is_nan() && b.is_nan())
 }
 
-fn by_name(tensors: &Named) -> HashMap<&String, Vec<&Tensor>> {
+fn by_name(tensors: &NamedTensors) -> HashMap<&String, Vec<&Tensor>> {
     let mut lists = HashMap::<_, Vec<_>>::new();
     tensors.iter().for_each(|(name, tensor)| lists.entry(name).or_default().push(tensor));
     lists

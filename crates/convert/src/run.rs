@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::mem::take;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use halfwise_amp::{Ranges, Recorder, Sketches};
+use halfwise_amp::{RangeRecorder, Ranges, Sketches};
 use halfwise_engine::{Observer, Options, Program, Value, ValueRef};
 use halfwise_graph::{self as graph, DType, Tensor, Type};
 use halfwise_kernels::Cpu;
@@ -15,22 +15,22 @@ use crate::StoredModel;
 use crate::part::yielding;
 use crate::progress::Reporter;
 use crate::samples::StoredSamples;
-use crate::spool::Named;
+use crate::spool::NamedTensors;
 
 /// Why the runs did not finish.
-pub enum Failure {
+pub enum RunFailure {
     /// The engine could not load the model or, if there is a label, run it on that sample.
     Engine(graph::Error, Option<String>),
     Other(Error),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for RunFailure {
     fn from(error: Error) -> Self {
         Self::Other(error)
     }
 }
 
-impl Failure {
+impl RunFailure {
     /// The index of the node that the engine failed at.
     pub fn node_in(&self, graph: &graph::Graph) -> Option<usize> {
         let Self::Engine(error, _) = self else { return None };
@@ -48,7 +48,7 @@ impl Failure {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
+pub enum RunMode {
     /// Every value is rounded to its type, and measured.
     Exact,
     /// As a session runs it.
@@ -56,10 +56,10 @@ pub enum Mode {
 }
 
 /// One pass over the samples.
-pub struct Pass<'a> {
+pub struct SamplePass<'a> {
     pub model: &'a graph::Model,
     pub outputs: &'a [String],
-    pub mode: Mode,
+    pub mode: RunMode,
     pub stage: &'a str,
 }
 
@@ -73,19 +73,19 @@ impl Runner {
     /// Calls `each` with every sample's outputs and sketches. A sequence's tensors share its name.
     pub fn run(
         &self,
-        pass: Pass,
+        pass: SamplePass,
         reporter: &mut Reporter,
-        each: &mut dyn FnMut(Named, Sketches) -> Result<()>,
-    ) -> Result<Ranges, Failure> {
+        each: &mut dyn FnMut(NamedTensors, Sketches) -> Result<()>,
+    ) -> Result<Ranges, RunFailure> {
         let labels = &self.samples.labels;
         reporter.tell(pass.stage, 0, Some(labels.len()))?;
         let mut model = yielding(pass.model, pass.outputs);
         let inputs = self.open_inputs(&mut model.graph)?;
-        let recorder = Arc::new(Mutex::new(Recorder::new(&self.cpu, self.half)));
-        let observer = (pass.mode == Mode::Exact).then(|| observer(recorder.clone()));
-        let options = Options { cpu: self.cpu.clone(), fuse: pass.mode == Mode::Fused, backend: None };
+        let recorder = Arc::new(Mutex::new(RangeRecorder::new(&self.cpu, self.half)));
+        let observer = (pass.mode == RunMode::Exact).then(|| observer(recorder.clone()));
+        let options = Options { cpu: self.cpu.clone(), fuse: pass.mode == RunMode::Fused, backend: None };
         let program = Program::observed(model, options, observer.as_ref())
-            .map_err(|error| Failure::Engine(error, None))?;
+            .map_err(|error| RunFailure::Engine(error, None))?;
 
         let mut samples = self.samples.spool.replay()?;
         for (index, label) in labels.iter().enumerate() {
@@ -93,7 +93,8 @@ impl Runner {
             let tensors: Vec<_> =
                 inputs.iter().map(|input| input.fed_from(&self.cpu, &sample)).collect::<Result<_>>()?;
             let feeds: Vec<_> = tensors.iter().map(|tensor| ValueRef::Tensor(tensor.view())).collect();
-            let values = program.run(&feeds).map_err(|error| Failure::Engine(error, Some(label.clone())))?;
+            let values =
+                program.run(&feeds).map_err(|error| RunFailure::Engine(error, Some(label.clone())))?;
             each(named(pass.outputs, values), locked(&recorder).end_sample())?;
             reporter.tell(pass.stage, index + 1, Some(labels.len()))?;
         }
@@ -101,7 +102,7 @@ impl Runner {
     }
 
     /// Turns the defaults that samples replace into inputs, and returns all that must be fed.
-    fn open_inputs(&self, graph: &mut graph::Graph) -> Result<Vec<Input>> {
+    fn open_inputs(&self, graph: &mut graph::Graph) -> Result<Vec<OpenInput>> {
         let is_fed = |it: &graph::Initializer| self.samples.fed_defaults.contains(&it.name);
         let (defaults, constants): (Vec<_>, Vec<_>) =
             take(&mut graph.initializers).into_iter().partition(is_fed);
@@ -111,7 +112,7 @@ impl Runner {
             let default =
                 defaults.iter().find(|it| it.name == input.name).map(|it| it.value.to_dense()).transpose()?;
             let (dtype, default) = (input.ty.and_then(Type::dtype), default.map(|it| it.detached()));
-            Ok(Input { name: input.name.clone(), dtype, default })
+            Ok(OpenInput { name: input.name.clone(), dtype, default })
         };
         let inputs = open.map(input).collect();
         graph.initializers = constants;
@@ -119,15 +120,15 @@ impl Runner {
     }
 }
 
-struct Input {
+struct OpenInput {
     name: String,
     dtype: Option<DType>,
     default: Option<Tensor>,
 }
 
-impl Input {
+impl OpenInput {
     /// Floats are rounded for a model that takes half precision.
-    fn fed_from(&self, cpu: &Cpu, sample: &Named) -> Result<Tensor> {
+    fn fed_from(&self, cpu: &Cpu, sample: &NamedTensors) -> Result<Tensor> {
         let given = sample.iter().find(|(name, _)| *name == self.name).map(|(_, tensor)| tensor);
         let missing = || Error::wrong_value(format!("the reference has no input {:?}", self.name));
         let tensor = given.or(self.default.as_ref()).ok_or_else(missing)?;
@@ -140,15 +141,15 @@ impl Input {
     }
 }
 
-fn observer(recorder: Arc<Mutex<Recorder>>) -> Observer {
+fn observer(recorder: Arc<Mutex<RangeRecorder>>) -> Observer {
     Arc::new(move |seen| locked(&recorder).see(seen.name, seen.data, seen.shape, seen.strides))
 }
 
-fn locked(recorder: &Mutex<Recorder>) -> MutexGuard<'_, Recorder> {
+fn locked(recorder: &Mutex<RangeRecorder>) -> MutexGuard<'_, RangeRecorder> {
     recorder.lock().expect("nothing panics under the lock")
 }
 
-fn named(names: &[String], values: Vec<Value>) -> Named {
+fn named(names: &[String], values: Vec<Value>) -> NamedTensors {
     let tensors = |value| match value {
         Value::Tensor(tensor) => vec![tensor],
         Value::Sequence(sequence) => sequence.tensors,

@@ -9,7 +9,7 @@ use halfwise_kernels::{Cpu, Magnitude};
 use halfwise_report::{Error, FilesInUse, Result};
 
 use crate::progress::Reporter;
-use crate::spool::{Named, Spool};
+use crate::spool::{NamedTensors, Spool};
 use crate::verified::RowRanges;
 
 /// Reads a caller's samples, and makes them fit the model's inputs.
@@ -17,14 +17,14 @@ pub trait SampleReader {
     /// The files that will be read.
     fn files(&self) -> Result<Vec<PathBuf>>;
     /// Gives `each` one sample at a time, with the words that name it in a message. It is called once.
-    fn read(&mut self, each: &mut dyn FnMut(String, Named) -> Result<()>) -> Result<()>;
+    fn read(&mut self, each: &mut dyn FnMut(String, NamedTensors) -> Result<()>) -> Result<()>;
 }
 
 /// Where the samples come from.
 pub enum Calibration<'a> {
     Given(Box<dyn SampleReader + 'a>),
     /// Inputs that a session has run, which may hold NaN.
-    Checked(Vec<Named>),
+    Checked(Vec<NamedTensors>),
 }
 
 impl Calibration<'_> {
@@ -75,7 +75,13 @@ impl StoredSamples {
         Ok(stored)
     }
 
-    fn push(&mut self, label: String, record: &Named, defaults: &HashSet<&str>, cpu: &Cpu) -> Result<()> {
+    fn push(
+        &mut self,
+        label: String,
+        record: &NamedTensors,
+        defaults: &HashSet<&str>,
+        cpu: &Cpu,
+    ) -> Result<()> {
         let mut ranges = RowRanges::default();
         for (name, tensor) in record {
             ranges.add(cpu, name, tensor.view(), tensor.shape());
@@ -89,7 +95,7 @@ impl StoredSamples {
     }
 }
 
-fn refuse_nan(cpu: &Cpu, sample: &Named) -> Result<()> {
+fn refuse_nan(cpu: &Cpu, sample: &NamedTensors) -> Result<()> {
     sample.iter().try_for_each(|(name, tensor)| match first_nan(cpu, tensor) {
         Some(index) => Err(Error::wrong_value(format!("input {name:?} holds a NaN at {index:?}"))),
         None => Ok(()),

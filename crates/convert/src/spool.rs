@@ -6,7 +6,7 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use halfwise_graph::Tensor;
 use halfwise_report::{DType, Error, Result};
 
-pub type Named = Vec<(String, Tensor)>;
+pub type NamedTensors = Vec<(String, Tensor)>;
 
 /// A list of records in a temporary file that has no name, and so cannot outlive the process.
 pub struct Spool(File);
@@ -48,7 +48,7 @@ fn write_record(out: &mut impl Write, record: &[(String, Tensor)]) -> io::Result
 pub struct Replay<'a>(BufReader<&'a File>);
 
 impl Replay<'_> {
-    pub fn record(&mut self) -> Result<Named> {
+    pub fn record(&mut self) -> Result<NamedTensors> {
         (0..self.number()?).map(|_| self.tensor()).collect()
     }
 

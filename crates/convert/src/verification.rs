@@ -1,13 +1,13 @@
 //! Runs a plan on the samples, and repairs it until it is well inside the tolerance.
 
-use halfwise_amp::{Decision, Evidence, Plan};
+use halfwise_amp::{Decision, Evidence, PrecisionPlan};
 use halfwise_graph::{Model, Node};
 use halfwise_report::Error;
 
 use crate::measured::Measured;
 use crate::progress::Reporter;
-use crate::reference::{Reference, Trial};
-use crate::run::{Failure, Mode, Pass};
+use crate::reference::{ReferenceRuns, Trial};
+use crate::run::{RunFailure, RunMode, SamplePass};
 
 /// Repair goes on until the samples use no more than this share of the tolerance, because other
 /// inputs like them may be a little worse.
@@ -29,12 +29,12 @@ pub struct Round<'a> {
 /// The first candidate that is inside the margin. Failing that, the first that is inside the tolerance,
 /// since it has the most in half precision. Failing that, the last that was tried.
 pub fn verify<'a>(
-    mut plan: Plan<'a>,
-    reference: &'a Reference<'a>,
+    mut plan: PrecisionPlan<'a>,
+    reference: &'a ReferenceRuns<'a>,
     original: &Model,
     tolerance: f64,
     reporter: &mut Reporter,
-) -> Result<Round<'a>, Failure> {
+) -> Result<Round<'a>, RunFailure> {
     plan.calibrate(&reference.ranges, tolerance);
     let (mut stage, mut passable) = ("verifying".to_owned(), None);
     for number in 1.. {
@@ -44,7 +44,7 @@ pub fn verify<'a>(
         match try_both_ways(&measured, has_half_nodes || reference.is_widened, tolerance, &stage, reporter) {
             Ok(trial) => measured.trial = trial,
             Err(failure) if repair_crash(&mut plan, &failure, &measured) => continue,
-            Err(failure @ Failure::Engine(..)) => return passable.ok_or(failure),
+            Err(failure @ RunFailure::Engine(..)) => return passable.ok_or(failure),
             Err(failure) => return Err(failure),
         }
         let round = Round { measured, decisions, unmeasured: plan.unmeasured(&reference.ranges) };
@@ -63,7 +63,7 @@ pub fn verify<'a>(
 }
 
 /// Moves nodes to float32 for the sake of the outputs that are beyond `goal`. Returns whether any moved.
-fn repair(plan: &mut Plan, Measured { reference, trial, .. }: &Measured, goal: f64) -> bool {
+fn repair(plan: &mut PrecisionPlan, Measured { reference, trial, .. }: &Measured, goal: f64) -> bool {
     let failed: Vec<_> = trial.beyond(goal).map(|output| output.name.clone()).collect();
     let worst = trial.beyond(goal).filter_map(|it| Some(it.error?.max(it.row_error))).fold(0.0, f64::max);
     // Integers that differ have no measure of how near they came.
@@ -80,14 +80,15 @@ fn try_both_ways(
     tolerance: f64,
     stage: &str,
     reporter: &mut Reporter,
-) -> Result<Trial, Failure> {
+) -> Result<Trial, RunFailure> {
     let mut try_out = |mode, stage| {
-        let pass = Pass { model: &measured.candidate, outputs: &measured.reference.checked, mode, stage };
+        let pass =
+            SamplePass { model: &measured.candidate, outputs: &measured.reference.checked, mode, stage };
         measured.reference.try_out(pass, &measured.counterparts, tolerance, reporter)
     };
-    let mut trial = try_out(Mode::Exact, stage)?;
+    let mut trial = try_out(RunMode::Exact, stage)?;
     if also_fused && trial.failures().next().is_none() {
-        let fused = try_out(Mode::Fused, "verifying with fused steps")?;
+        let fused = try_out(RunMode::Fused, "verifying with fused steps")?;
         for (exact, fused) in
             trial.outputs.iter_mut().zip(fused.outputs).filter(|(exact, fused)| fused.error > exact.error)
         {
@@ -99,12 +100,12 @@ fn try_both_ways(
 
 /// Mends the plan where a node that ran in float32 failed: it has no half-precision kernel here, or
 /// rounding gave it an index or a shape that does not fit. Returns whether anything changed.
-fn repair_crash(plan: &mut Plan, failure: &Failure, measured: &Measured) -> bool {
+fn repair_crash(plan: &mut PrecisionPlan, failure: &RunFailure, measured: &Measured) -> bool {
     let graph = &measured.candidate.graph;
     let Some(node) = failure.node_in(graph).map(|index| &graph.nodes[index]) else { return false };
     let mut inner = vec![node];
     node.subgraphs().for_each(|(_, body)| body.walk(&mut |body| inner.extend(&body.nodes)));
-    if let Failure::Engine(error, None) = failure {
+    if let RunFailure::Engine(error, None) = failure {
         let is_blamed = |node: &Node| error.nodes().any(|it| it == node.label());
         return inner.iter().any(|node| is_blamed(node) && plan.exclude(node.display_name()));
     }

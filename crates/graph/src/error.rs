@@ -3,6 +3,8 @@
 use std::fmt::{self, Write};
 use std::io;
 
+use halfwise_kernels::DType;
+
 /// Why a model cannot be read, written, understood or run. It displays as one line: its places, and then its cause.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
@@ -93,6 +95,25 @@ impl std::error::Error for Error {}
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::of_category(Category::Io(error.kind()), error.to_string())
+    }
+}
+
+/// Why a tensor cannot be made.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum TensorError {
+    #[error("a {dtype} tensor of shape {shape:?} does not fit in memory")]
+    TooLarge { dtype: DType, shape: Vec<usize> },
+    #[error("a {dtype} tensor of shape {shape:?} is over the limit tensor_bytes={limit}")]
+    OverBytes { dtype: DType, shape: Vec<usize>, limit: usize },
+    #[error("a tensor of {rank} axes is over the limit rank={limit}")]
+    OverRank { rank: usize, limit: usize },
+    #[error("a {dtype} tensor of shape {shape:?} cannot be made of {bytes} bytes")]
+    WrongSize { dtype: DType, shape: Vec<usize>, bytes: usize },
+}
+
+impl From<TensorError> for Error {
+    fn from(error: TensorError) -> Self {
+        Self::new(error.to_string())
     }
 }
 

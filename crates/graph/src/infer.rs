@@ -11,11 +11,11 @@ use crate::{Attribute, DType, ElemType, Error, Graph, Model, Node, Param, Schema
 #[derive(Clone, Debug, Default)]
 pub struct Types {
     /// From the main graph inwards. A value of unknown type still hides an outer one of its name.
-    scopes: Vec<Arc<Scope>>,
+    scopes: Vec<Arc<GraphTypes>>,
     subgraphs: BTreeMap<usize, BTreeMap<String, Types>>,
 }
 
-type Scope = HashMap<String, Option<Type>>;
+type GraphTypes = HashMap<String, Option<Type>>;
 
 impl Types {
     pub fn get(&self, name: &str) -> Option<Type> {
@@ -32,7 +32,7 @@ impl Types {
     }
 
     /// Lets this graph and those inside it see the scope around them.
-    fn enclose(&mut self, outer: &Arc<Scope>) {
+    fn enclose(&mut self, outer: &Arc<GraphTypes>) {
         self.scopes.insert(0, Arc::clone(outer));
         self.subgraphs.values_mut().flat_map(BTreeMap::values_mut).for_each(|inner| inner.enclose(outer));
     }
@@ -67,7 +67,8 @@ fn infer_graph(model: &Model, graph: &Graph, given: &[Option<Type>], outer: Look
     let declared = graph.value_info.iter().chain(&graph.outputs);
     let declared: HashMap<&str, Type> =
         declared.filter_map(|info| Some((info.name.as_str(), info.ty?))).collect();
-    let mut scope = Scope::with_capacity(graph.inputs.len() + graph.initializers.len() + graph.nodes.len());
+    let mut scope =
+        GraphTypes::with_capacity(graph.inputs.len() + graph.initializers.len() + graph.nodes.len());
     scope.extend(graph.initializers.iter().map(|it| (it.name.clone(), Some(Type::Tensor(it.value.elem())))));
     for (index, input) in graph.inputs.iter().enumerate() {
         let slot = scope.entry(input.name.clone()).or_default();

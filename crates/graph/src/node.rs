@@ -1,22 +1,8 @@
-//! Nodes and their attributes.
+//! Making and reading nodes and their attributes.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
-use crate::{Constant, DType, ElemType, Error, Extra, Graph, NodeLabel, Tensor};
-
-#[derive(Clone, Debug, Default)]
-pub struct Node {
-    pub name: String,
-    pub domain: String,
-    pub op_type: String,
-    /// Tells apart functions that share a domain and a name.
-    pub overload: String,
-    /// An empty name is an optional input left out. The same goes for outputs.
-    pub inputs: Vec<String>,
-    pub outputs: Vec<String>,
-    pub attributes: BTreeMap<String, Attribute>,
-    pub extra: Extra,
-}
+use crate::{Attribute, Constant, DType, ElemType, Error, Extra, Graph, Node, NodeLabel, Tensor};
 
 impl Node {
     /// A node of the standard domain.
@@ -134,22 +120,6 @@ impl Node {
     pub fn writes(&self) -> impl Iterator<Item = &str> {
         self.outputs.iter().map(String::as_str).filter(|name| !name.is_empty())
     }
-}
-
-#[derive(Clone, Debug)]
-pub enum Attribute {
-    Int(i64),
-    Float(f32),
-    String(Vec<u8>),
-    Tensor(Constant),
-    Graph(Box<Graph>),
-    Ints(Vec<i64>),
-    Floats(Vec<f32>),
-    Strings(Vec<Vec<u8>>),
-    /// Inside a function: the value of the call's attribute of this name.
-    Reference(String),
-    /// One that is carried but not read: a type, or a list of tensors, graphs or types.
-    Opaque(Extra),
 }
 
 macro_rules! attributes_from {

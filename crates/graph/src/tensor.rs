@@ -6,32 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use halfwise_kernels::{AlignedVec, DType, Element, Slice, SliceMut};
 
-use crate::{Error, limits};
-
-/// Why a tensor cannot be made.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum TensorError {
-    #[error("a {dtype} tensor of shape {shape:?} does not fit in memory")]
-    TooLarge { dtype: DType, shape: Vec<usize> },
-    #[error("a {dtype} tensor of shape {shape:?} is over the limit tensor_bytes={limit}")]
-    OverBytes { dtype: DType, shape: Vec<usize>, limit: usize },
-    #[error("a tensor of {rank} axes is over the limit rank={limit}")]
-    OverRank { rank: usize, limit: usize },
-    #[error("a {dtype} tensor of shape {shape:?} cannot be made of {bytes} bytes")]
-    WrongSize { dtype: DType, shape: Vec<usize>, bytes: usize },
-}
-
-impl From<TensorError> for Error {
-    fn from(error: TensorError) -> Self {
-        Self::new(error.to_string())
-    }
-}
-
-/// The number of elements in `shape`, unless the product of its non-empty axes overflows.
-pub fn element_count(shape: &[usize]) -> Option<usize> {
-    let product = shape.iter().try_fold(1usize, |product, &len| product.checked_mul(len.max(1)))?;
-    isize::try_from(product).ok().map(|_| if shape.contains(&0) { 0 } else { product })
-}
+use crate::{TensorError, element_count, limits};
 
 fn check_size(dtype: DType, shape: &[usize], bytes: usize) -> Result<(), TensorError> {
     match element_count(shape).and_then(|count| count.checked_mul(dtype.size())) {

@@ -2,7 +2,7 @@
 
 use halfwise_graph::limits;
 
-use crate::ops::Form;
+use crate::ops::TensorForm;
 use crate::value::quoted_names;
 use crate::{Error, Model, Result, ValueInfo, ValueRef};
 
@@ -49,7 +49,7 @@ fn check_value(input: &ValueInfo, value: ValueRef) -> Result<()> {
     }
 }
 
-pub(crate) fn check_tensor(input: &ValueInfo, tensor: Form) -> Result<()> {
+pub(crate) fn check_tensor(input: &ValueInfo, tensor: TensorForm) -> Result<()> {
     let message = || mismatch(input, &format!("{} {:?}", tensor.dtype, tensor.shape));
     if input.dtype().is_some_and(|dtype| dtype != tensor.dtype) {
         Err(Error::wrong_type(message()))

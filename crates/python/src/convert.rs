@@ -18,9 +18,9 @@ use crate::ops::ThreadCount;
 
 /// A report as JSON, as text and as a page, and the files that the page must not replace. Python keeps
 /// those, so that it can pickle one.
-pub type Report = ([String; 3], Vec<(OsString, String)>);
+pub type RenderedReport = ([String; 3], Vec<(OsString, String)>);
 
-pub fn rendered(report: &halfwise::Report) -> Report {
+pub fn rendered(report: &halfwise::Report) -> RenderedReport {
     let json = serde_json::to_string(report).expect("a report is plain data");
     let files = report.files.0.iter().map(|(path, role)| (path.into(), role.clone()));
     ([json, report.to_string(), report.to_html()], files.collect())
@@ -33,7 +33,7 @@ pub fn write_page(path: PathBuf, page: &str, files_in_use: Vec<(PathBuf, String)
 
 /// Paths and how to prepare the photos among them, or an iterator over lists of named arrays.
 #[derive(FromPyObject)]
-pub enum Inputs {
+pub enum SampleInputs {
     Arrays(Py<PyIterator>),
     Files(Vec<PathBuf>, Photos),
 }
@@ -49,7 +49,7 @@ pub struct Photos {
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-pub struct Options {
+pub struct ConvertArguments {
     to: String,
     tolerance: Option<f64>,
     keep_f32: Vec<String>,
@@ -65,9 +65,9 @@ pub fn convert(
     py: Python,
     source: Source,
     target: PathBuf,
-    calibration: Option<Inputs>,
-    given: Options,
-) -> Result<(Report, Option<String>)> {
+    calibration: Option<SampleInputs>,
+    given: ConvertArguments,
+) -> Result<(RenderedReport, Option<String>)> {
     let to = match given.to.as_str() {
         "f16" | "float16" => DType::F16,
         "bf16" | "bfloat16" => DType::BF16,
@@ -98,10 +98,10 @@ pub fn convert(
 pub fn compare(
     py: Python,
     models: [Source; 2],
-    inputs: Inputs,
+    inputs: SampleInputs,
     tolerance: Option<f64>,
     threads: Option<ThreadCount>,
-) -> Result<Report> {
+) -> Result<RenderedReport> {
     let [reference, candidate] = models;
     let outcome = detached(py, |callbacks| {
         let mut options = CompareOptions::default();
@@ -119,7 +119,7 @@ fn progress(callbacks: &Callbacks) -> ProgressHandler<'_> {
     })
 }
 
-impl Inputs {
+impl SampleInputs {
     fn samples<'a>(&'a self, callbacks: &'a Callbacks) -> Samples<'a> {
         match self {
             Self::Files(paths, Photos { size, crop, mean, std }) => {

@@ -20,8 +20,8 @@ pub struct CudaTensor {
     pub inner: DeviceTensor,
 }
 
-type Shared<'py> = PyRef<'py, CudaTensor>;
-type Form<'py> = (Bound<'py, PyArrayDescr>, Vec<usize>);
+type TensorRef<'py> = PyRef<'py, CudaTensor>;
+type ArrayForm<'py> = (Bound<'py, PyArrayDescr>, Vec<usize>);
 
 #[pymethods]
 impl CudaTensor {
@@ -59,12 +59,12 @@ impl CudaOutput {
 }
 
 #[derive(FromPyObject)]
-enum Operand<'py> {
-    Tensor(Shared<'py>),
+enum CudaOperand<'py> {
+    Tensor(TensorRef<'py>),
     Number(f32),
 }
 
-impl Operand<'_> {
+impl CudaOperand<'_> {
     fn term(&self) -> Term<'_> {
         match self {
             Self::Tensor(tensor) => Term::Tensor(&tensor.inner),
@@ -75,15 +75,15 @@ impl Operand<'_> {
 
 /// The scale, the bias, the mean and the variance, and then `eps`, the axis and whether a ReLU follows.
 #[derive(FromPyObject)]
-struct Norm<'py>([Shared<'py>; 4], f32, isize, bool);
+struct CudaNorm<'py>([TensorRef<'py>; 4], f32, isize, bool);
 
-impl Norm<'_> {
+impl CudaNorm<'_> {
     fn get(&self) -> BatchNorm<'_> {
         BatchNorm { tensors: inner(&self.0), eps: self.1, axis: self.2, relu: self.3 }
     }
 }
 
-fn inner<'a, const N: usize>(tensors: &'a [Shared; N]) -> [&'a DeviceTensor; N] {
+fn inner<'a, const N: usize>(tensors: &'a [TensorRef; N]) -> [&'a DeviceTensor; N] {
     tensors.each_ref().map(|tensor| &tensor.inner)
 }
 
@@ -99,7 +99,7 @@ impl CudaStream {
     /// Queues work that writes `out`, without the GIL.
     fn queue(
         &self,
-        out: &Shared,
+        out: &TensorRef,
         work: impl FnOnce(Stream, &DeviceTensor) -> halfwise::Result<()> + Send,
     ) -> Result<()> {
         let (py, out) = (out.py(), &out.inner);
@@ -125,7 +125,7 @@ impl CudaStream {
         self.waits.store(true, Relaxed);
     }
 
-    fn cast(&self, saturate: bool, x: Shared, out: Shared) -> Result<()> {
+    fn cast(&self, saturate: bool, x: TensorRef, out: TensorRef) -> Result<()> {
         let x = &x.inner;
         self.queue(&out, |stream, out| cuda::cast(stream, x, saturate, out))
     }
@@ -134,9 +134,9 @@ impl CudaStream {
         &self,
         name: &str,
         parameters: Vec<f32>,
-        x: Shared,
-        dy: Option<Shared>,
-        out: Shared,
+        x: TensorRef,
+        dy: Option<TensorRef>,
+        out: TensorRef,
     ) -> Result<()> {
         let (function, x, dy) =
             (Activation::named(name, &parameters)?, &x.inner, dy.as_ref().map(|dy| &dy.inner));
@@ -144,27 +144,32 @@ impl CudaStream {
     }
 
     #[staticmethod]
-    fn binary_output<'py>(py: Python<'py>, name: &str, a: Operand, b: Operand) -> Result<Form<'py>> {
+    fn binary_output<'py>(
+        py: Python<'py>,
+        name: &str,
+        a: CudaOperand,
+        b: CudaOperand,
+    ) -> Result<ArrayForm<'py>> {
         let (dtype, shape) = cuda::binary_output(Binary::named(name)?, [a.term(), b.term()])?;
         Ok((from_dtype(py, dtype)?, shape))
     }
 
-    fn binary(&self, name: &str, a: Operand, b: Operand, out: Shared) -> Result<()> {
+    fn binary(&self, name: &str, a: CudaOperand, b: CudaOperand, out: TensorRef) -> Result<()> {
         let (function, terms) = (Binary::named(name)?, [a.term(), b.term()]);
         self.queue(&out, |stream, out| cuda::binary(stream, function, terms, out))
     }
 
-    fn batch_norm(&self, norm: Norm, x: Shared, out: Shared) -> Result<()> {
+    fn batch_norm(&self, norm: CudaNorm, x: TensorRef, out: TensorRef) -> Result<()> {
         let (norm, x) = (norm.get(), &x.inner);
         self.queue(&out, |stream, out| norm.infer(stream, x, out))
     }
 
     fn batch_norm_train(
         &self,
-        norm: Norm,
-        running: Option<([Shared; 2], f64, bool)>,
-        x: Shared,
-        out: Shared,
+        norm: CudaNorm,
+        running: Option<([TensorRef; 2], f64, bool)>,
+        x: TensorRef,
+        out: TensorRef,
     ) -> Result<()> {
         let running = running
             .as_ref()
@@ -175,10 +180,10 @@ impl CudaStream {
 
     fn batch_norm_backward(
         &self,
-        norm: Norm,
+        norm: CudaNorm,
         training: bool,
-        dy_and_x: [Shared; 2],
-        gradients: [Shared; 3],
+        dy_and_x: [TensorRef; 2],
+        gradients: [TensorRef; 3],
     ) -> Result<()> {
         let (norm, inputs, results) = (norm.get(), inner(&dy_and_x), inner(&gradients));
         self.queue(&gradients[0], |stream, _| norm.backward(stream, training, inputs, results))

@@ -16,7 +16,7 @@ const BOOL: u8 = 6;
 
 /// `DLTensor`, which is also how `DLManagedTensor` starts.
 #[repr(C)]
-struct Header {
+struct DlTensor {
     data: *mut c_void,
     device: [i32; 2],
     rank: i32,
@@ -35,7 +35,7 @@ struct Versioned {
     context: *mut c_void,
     deleter: *mut c_void,
     flags: u64,
-    tensor: Header,
+    tensor: DlTensor,
 }
 
 /// Relabels a freshly exported bfloat16 tensor as uint16, and says whether it was one.
@@ -47,7 +47,7 @@ pub fn relabel_bfloat16(capsule: &Bound<PyCapsule>) -> PyResult<bool> {
         match capsule.pointer_checked(Some(c"dltensor_versioned")) {
             Ok(pointer) if pointer.cast::<u32>().read() != 1 => return Ok(false),
             Ok(pointer) => &mut pointer.cast::<Versioned>().as_mut().tensor,
-            Err(_) => capsule.pointer_checked(Some(c"dltensor"))?.cast::<Header>().as_mut(),
+            Err(_) => capsule.pointer_checked(Some(c"dltensor"))?.cast::<DlTensor>().as_mut(),
         }
     };
     let is_bfloat16 = (header.type_code, header.bits) == (BFLOAT, 16);
@@ -60,7 +60,7 @@ pub fn relabel_bfloat16(capsule: &Bound<PyCapsule>) -> PyResult<bool> {
 /// The tensor in an unversioned capsule from a GPU. It is not taken over, so it lives as long as the capsule.
 pub fn device_tensor(capsule: &Bound<PyCapsule>) -> PyResult<DeviceTensor> {
     // SAFETY: by the DLPack protocol, a capsule of this name points to that structure.
-    let header = unsafe { capsule.pointer_checked(Some(c"dltensor"))?.cast::<Header>().as_ref() };
+    let header = unsafe { capsule.pointer_checked(Some(c"dltensor"))?.cast::<DlTensor>().as_ref() };
     let per_axis = |values: *const i64| {
         // SAFETY: each list has a value for each axis.
         (0..header.rank.max(0) as usize).map(move |axis| unsafe { values.add(axis).read() })
@@ -75,7 +75,7 @@ pub fn device_tensor(capsule: &Bound<PyCapsule>) -> PyResult<DeviceTensor> {
     tensor.map_err(|error| PyValueError::new_err(error.to_string()))
 }
 
-impl Header {
+impl DlTensor {
     fn dtype(&self) -> PyResult<DType> {
         let name = match self.type_code {
             SIGNED => format!("int{}", self.bits),

@@ -10,12 +10,12 @@ use pyo3::pybacked::PyBackedBytes;
 /// `halfwise._model.Source`
 #[derive(FromPyObject)]
 pub struct Source {
-    origin: Origin,
+    origin: ModelOrigin,
     limits: BTreeMap<String, usize>,
 }
 
 #[derive(FromPyObject)]
-enum Origin {
+enum ModelOrigin {
     Bytes(PyBackedBytes),
     Name(PathBuf),
 }
@@ -25,8 +25,8 @@ impl Source {
         let builder =
             self.limits.iter().try_fold(Model::builder(), |it, (name, &value)| it.limit(name, value))?;
         match self.origin {
-            Origin::Bytes(bytes) => builder.open_bytes(bytes),
-            Origin::Name(name) => builder.open(name),
+            ModelOrigin::Bytes(bytes) => builder.open_bytes(bytes),
+            ModelOrigin::Name(name) => builder.open(name),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use halfwise_amp::{Decision, Plan, Request, Target, TypedNode, half_types, typed_nodes, widen};
+use halfwise_amp::{Decision, PrecisionPlan, Request, Target, TypedNode, half_types, typed_nodes, widen};
 use halfwise_convert::Record;
 use halfwise_engine::backend::Backend;
 use halfwise_engine::{Options, Program};
@@ -15,7 +15,7 @@ use crate::Precision;
 
 /// What the guard has made of a session's types.
 #[derive(Clone, Debug, Default)]
-pub(crate) enum Types {
+pub(crate) enum Typing {
     #[default]
     AsOpened,
     /// By the static rules, with these nodes in float32 too.
@@ -58,23 +58,23 @@ impl Compiler {
         [asked, DType::F16, DType::BF16].into_iter().find(|it| self.own_types.contains(it)).unwrap_or(asked)
     }
 
-    pub fn compile(&self, model: graph::Model, types: &Types) -> Result<Compiled> {
+    pub fn compile(&self, model: graph::Model, types: &Typing) -> Result<Compiled> {
         let is_mixed = !self.own_types.is_empty();
         let keeps_its_types = is_mixed || self.record.is_some() || self.precision == Precision::Exact;
         let moved = match types {
-            Types::Without(moved) => moved,
-            Types::AsOpened if self.precision != Precision::F32 && keeps_its_types => {
+            Typing::Without(moved) => moved,
+            Typing::AsOpened if self.precision != Precision::F32 && keeps_its_types => {
                 let in_half = if is_mixed { own_half_nodes(&model)? } else { Vec::new() };
                 return Ok(Compiled { program: self.program(model)?, in_half, rounds: is_mixed });
             }
-            Types::AsOpened if self.precision != Precision::F32 => &HashSet::new(),
+            Typing::AsOpened if self.precision != Precision::F32 => &HashSet::new(),
             _ => {
                 let program = self.program(self.in_float32(model)?)?;
                 return Ok(Compiled { program, in_half: Vec::new(), rounds: false });
             }
         };
         let request = self.request(&model, moved)?;
-        self.follow(&Plan::new(&self.in_float32(model)?, &request)?)
+        self.follow(&PrecisionPlan::new(&self.in_float32(model)?, &request)?)
     }
 
     /// The model that results are checked against, and that plans start from.
@@ -90,7 +90,7 @@ impl Compiler {
         Ok(Request { keep_f32, only_half, cpu, ..Request::new(self.half(), Target::Session) })
     }
 
-    pub fn follow(&self, plan: &Plan) -> Result<Compiled> {
+    pub fn follow(&self, plan: &PrecisionPlan) -> Result<Compiled> {
         let in_half = half_nodes(plan);
         Ok(Compiled { program: self.program(plan.apply()?)?, rounds: !in_half.is_empty(), in_half })
     }
@@ -102,7 +102,7 @@ impl Compiler {
     }
 }
 
-pub(crate) fn half_nodes(plan: &Plan) -> Vec<String> {
+pub(crate) fn half_nodes(plan: &PrecisionPlan) -> Vec<String> {
     let in_half = plan.decisions().filter(|(node, decision)| *decision == Decision::Half && computes(node));
     in_half.map(|(node, _)| node.display_name().to_owned()).collect()
 }

@@ -12,5 +12,5 @@ mod programs;
 mod save;
 
 pub use choices::{Accumulate, Guard, Precision};
-pub use guard::{Answer, Guarded, Inputs, Job, Listener};
+pub use guard::{Answer, Guarded, Job, Listener, RunInputs};
 pub use programs::Programs;

@@ -12,7 +12,7 @@ use halfwise_kernels::{Cpu, return_free_memory};
 use halfwise_report::Result;
 
 use crate::Precision;
-use crate::compiler::{Compiled, Compiler, Types};
+use crate::compiler::{Compiled, Compiler, Typing};
 
 /// Each program has its own copy of the weights, so few are kept.
 const MAX_PROGRAMS: usize = 5;
@@ -24,12 +24,12 @@ pub struct Programs {
     pub(crate) compiler: Compiler,
     /// For compiling and checking, each of which takes much memory.
     pub(crate) turn: Turn,
-    state: Lock<State>,
+    state: Lock<Loaded>,
 }
 
 #[derive(Default)]
-struct State {
-    types: Types,
+struct Loaded {
+    types: Typing,
     promoted: Vec<String>,
     /// By the names of the optional inputs that they take, the most recently used last.
     programs: Vec<(Vec<String>, Arc<Compiled>)>,
@@ -46,8 +46,8 @@ impl Programs {
         let (graph, blame) = (read(&*model, &[])?, |error| model.blame(error));
         let outputs = graph.graph.outputs.iter().map(|output| output.name.clone()).collect();
         let compiler = Compiler::new(&graph, precision, cpu, backend).map_err(blame)?;
-        let main = Arc::new(compiler.compile(graph, &Types::AsOpened).map_err(blame)?);
-        let state = Lock::new(State { programs: vec![(Vec::new(), main)], ..State::default() });
+        let main = Arc::new(compiler.compile(graph, &Typing::AsOpened).map_err(blame)?);
+        let state = Lock::new(Loaded { programs: vec![(Vec::new(), main)], ..Loaded::default() });
         Ok(Self { model, outputs, compiler, turn: Turn::default(), state })
     }
 
@@ -63,7 +63,7 @@ impl Programs {
         self.state.with(|state| state.promoted.clone())
     }
 
-    fn types(&self) -> Types {
+    fn types(&self) -> Typing {
         self.state.with(|state| state.types.clone())
     }
 
@@ -102,8 +102,8 @@ impl Programs {
         let _stale = self.state.with(|state| {
             state.promoted.extend(moved.iter().cloned());
             state.types = match after.rounds {
-                true => Types::Without(state.promoted.iter().cloned().collect()),
-                false => Types::Float32,
+                true => Typing::Without(state.promoted.iter().cloned().collect()),
+                false => Typing::Float32,
             };
             let stale = take(&mut state.programs);
             state.add(optional, Arc::new(after));
@@ -113,7 +113,7 @@ impl Programs {
     }
 }
 
-impl State {
+impl Loaded {
     fn find(&mut self, optional: &[&str]) -> Option<Arc<Compiled>> {
         let index = self.programs.iter().position(|(names, _)| names == optional)?;
         self.programs[index..].rotate_left(1);

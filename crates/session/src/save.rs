@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use halfwise_convert::{Calibration, ConvertSettings, Named, convert};
+use halfwise_convert::{Calibration, ConvertSettings, NamedTensors, convert};
 use halfwise_engine::Value;
 use halfwise_report::{DType, ErrorKind, Report, Result};
 
-use crate::guard::{Guarded, Inputs};
+use crate::guard::{Guarded, RunInputs};
 
 impl Guarded {
     /// Converts the model with the types that it has now, and verifies it on the runs that were kept. The caller
@@ -44,7 +44,7 @@ impl Guarded {
 }
 
 /// A sample holds no sequence.
-fn tensors(inputs: Inputs) -> Option<Named> {
+fn tensors(inputs: RunInputs) -> Option<NamedTensors> {
     let tensor = |(name, value)| if let Value::Tensor(tensor) = value { Some((name, tensor)) } else { None };
     inputs.into_iter().map(tensor).collect()
 }

@@ -1,6 +1,6 @@
 //! Builds small graphs from lines of text, and reads back what was made of them.
 
-use halfwise_amp::{Decision, Plan, Reason, Request, Target, widen};
+use halfwise_amp::{Decision, PrecisionPlan, Reason, Request, Target, widen};
 use halfwise_graph::DType::{Bool, F16, F32, I64};
 use halfwise_graph::*;
 
@@ -50,7 +50,7 @@ pub fn net(nodes: Vec<Node>) -> Model {
 
 /// The nodes that a rule pins, by name.
 pub fn pinned(model: &Model, request: &Request) -> Vec<(String, Reason)> {
-    let plan = Plan::new(model, request).unwrap();
+    let plan = PrecisionPlan::new(model, request).unwrap();
     let pin = |(node, decision): (&Node, _)| match decision {
         Decision::Half | Decision::Float32(Reason::NoGain) => None,
         Decision::Float32(reason) => Some((node.display_name().to_owned(), reason)),
@@ -60,14 +60,14 @@ pub fn pinned(model: &Model, request: &Request) -> Vec<(String, Reason)> {
 
 /// The names of the nodes that a float16 session runs in half precision.
 pub fn halved(model: &Model) -> String {
-    let plan = Plan::new(model, &Request::new(F16, Target::Session)).unwrap();
+    let plan = PrecisionPlan::new(model, &Request::new(F16, Target::Session)).unwrap();
     let halved = plan.decisions().filter(|(_, decision)| *decision == Decision::Half);
     halved.map(|(node, _)| node.display_name()).collect::<Vec<_>>().join(" ")
 }
 
 /// What a session runs in `dtype`, once it is known to be well formed and to keep its interface.
 pub fn session(model: &Model, dtype: DType) -> Model {
-    let narrow = || Plan::new(model, &Request::new(dtype, Target::Session))?.apply();
+    let narrow = || PrecisionPlan::new(model, &Request::new(dtype, Target::Session))?.apply();
     let mut result = if dtype.is_half() { narrow() } else { widen(model.clone()) }.unwrap();
     let order = listing(&result.graph);
     validate(&mut result).unwrap();

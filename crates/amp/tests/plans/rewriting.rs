@@ -1,6 +1,6 @@
 //! Where the casts go.
 
-use halfwise_amp::{Plan, Request, Target};
+use halfwise_amp::{PrecisionPlan, Request, Target};
 use halfwise_graph::DType::{BF16, Bool, F16, F32, I64};
 use halfwise_graph::{Model, ValueInfo, check_types, infer_types, validate};
 
@@ -83,7 +83,7 @@ fn a_loop_casts_what_it_captures_once_and_outside() {
 fn a_file_keeps_to_the_schema_of_an_input_that_only_lends_its_shape() {
     let model = net(vec![node("h = MatMul x w"), node("y = EyeLike h").with("dtype", F32)]);
     for (half, input) in [(F16, "h"), (BF16, "h_float32")] {
-        let file = Plan::new(&model, &Request::new(half, Target::File)).unwrap().apply().unwrap();
+        let file = PrecisionPlan::new(&model, &Request::new(half, Target::File)).unwrap().apply().unwrap();
         assert_eq!(file.graph.nodes.last().unwrap().inputs, [input]);
     }
 }
@@ -111,8 +111,10 @@ fn random_graphs_stay_valid() {
         model.graph.value_info =
             (0..12).map(|index| ValueInfo::new(format!("v{index}"), Some(F32.into()))).collect();
         session(&model, F16);
-        let mut file =
-            Plan::new(&model, &Request::new([F16, BF16][round % 2], Target::File)).unwrap().apply().unwrap();
+        let mut file = PrecisionPlan::new(&model, &Request::new([F16, BF16][round % 2], Target::File))
+            .unwrap()
+            .apply()
+            .unwrap();
         validate(&mut file)
             .and_then(|()| check_types(&file))
             .unwrap_or_else(|error| panic!("{error} in {lines:?}"));

@@ -7,28 +7,28 @@ use halfwise::data::{self, Sample};
 use halfwise::{Model, Value};
 use serde::Serialize;
 
-use crate::args::Run;
+use crate::args::RunArgs;
 use crate::terminal::{self, Align};
 use crate::{Failure, Result};
 
 const DEFAULT_TOP: usize = 5;
 
 #[derive(Serialize)]
-pub struct Class {
+pub struct RankedClass {
     index: usize,
     /// The index, if no name is known.
     label: String,
     probability: f32,
 }
 
-pub struct Ranker<'a> {
-    args: &'a Run,
+pub struct Classifier<'a> {
+    args: &'a RunArgs,
     /// Those of `--labels`, or else the model's own once they are needed. Empty if it has none.
     labels: Option<Vec<String>>,
 }
 
-impl<'a> Ranker<'a> {
-    pub fn new(args: &'a Run) -> Result<Self> {
+impl<'a> Classifier<'a> {
+    pub fn new(args: &'a RunArgs) -> Result<Self> {
         Ok(Self { args, labels: args.labels.as_ref().map(data::read_labels).transpose()? })
     }
 
@@ -38,7 +38,7 @@ impl<'a> Ranker<'a> {
         model: &Model,
         sample: &Sample,
         outputs: &[Value],
-    ) -> Result<Option<Vec<Vec<Class>>>> {
+    ) -> Result<Option<Vec<Vec<RankedClass>>>> {
         let asked = self.args.top.is_some() || self.args.labels.is_some();
         if !asked && !sample.is_photo() {
             return Ok(None);
@@ -52,7 +52,7 @@ impl<'a> Ranker<'a> {
         }
     }
 
-    fn top(&mut self, model: &Model, probabilities: &[f64]) -> Result<Vec<Class>> {
+    fn top(&mut self, model: &Model, probabilities: &[f64]) -> Result<Vec<RankedClass>> {
         let classes = probabilities.len();
         let labels = self.labels.get_or_insert_with(|| own_labels(model, classes));
         if let Some(path) = self.args.labels.as_ref().filter(|_| labels.len() != classes) {
@@ -65,7 +65,8 @@ impl<'a> Ranker<'a> {
         indices.sort_by(|&a, &b| probabilities[b].total_cmp(&probabilities[a]));
         indices.truncate(self.args.top.map_or(DEFAULT_TOP, NonZero::get));
         let label = |index: usize| labels.get(index).cloned().unwrap_or_else(|| index.to_string());
-        let class = |index| Class { index, label: label(index), probability: probabilities[index] as f32 };
+        let class =
+            |index| RankedClass { index, label: label(index), probability: probabilities[index] as f32 };
         Ok(indices.into_iter().map(class).collect())
     }
 }
@@ -75,8 +76,8 @@ fn own_labels(model: &Model, classes: usize) -> Vec<String> {
     data::labels(model, classes).inspect_err(warn).ok().flatten().unwrap_or_default()
 }
 
-pub fn print(classes: &[Class]) -> io::Result<()> {
-    let rows = classes.iter().map(|Class { index, label, probability }| {
+pub fn print(classes: &[RankedClass]) -> io::Result<()> {
+    let rows = classes.iter().map(|RankedClass { index, label, probability }| {
         let label = if *label == index.to_string() { "" } else { label };
         [format!("{:7.2}%", 100.0 * probability), index.to_string(), label.to_owned()]
     });

@@ -7,19 +7,19 @@ mod tensors;
 
 use std::io;
 
-use classes::{Class, Ranker};
+use classes::{Classifier, RankedClass};
 use halfwise::Session;
 use halfwise::data::{self, Sample};
 use profile::Profile;
 use serde::Serialize;
 use tensors::Preview;
 
-use crate::args::{Common, Run};
+use crate::args::{Common, RunArgs};
 use crate::{Failure, Result, terminal};
 
 /// What is printed for one input, or for one row of it.
 #[derive(Serialize)]
-struct Report {
+struct Printout {
     /// Absent for seeded inputs.
     input: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,22 +27,22 @@ struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     row: Option<usize>,
     #[serde(flatten)]
-    answer: Answer,
+    answer: Printed,
     #[serde(skip_serializing_if = "Option::is_none")]
     profile: Option<Profile>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Answer {
-    Top(Vec<Class>),
+enum Printed {
+    Top(Vec<RankedClass>),
     Outputs(Vec<Preview>),
 }
 
-pub fn run(args: &Run, common: &Common) -> Result<()> {
+pub fn run(args: &RunArgs, common: &Common) -> Result<()> {
     let (job, options) = (&args.job, args.job.photo.options());
     save::check_target(args, None)?;
-    let mut ranker = Ranker::new(args)?;
+    let mut ranker = Classifier::new(args)?;
     let model = terminal::open_model(&job.model, &job.limits)?;
     save::check_target(args, Some(&model))?;
     let files = data::samples(&model, &job.inputs, &options)?;
@@ -61,7 +61,7 @@ pub fn run(args: &Run, common: &Common) -> Result<()> {
         if common.json {
             reports.extend(new_reports);
         } else {
-            new_reports.iter().try_for_each(Report::print)?;
+            new_reports.iter().try_for_each(Printout::print)?;
         }
         kept.extend(args.output.is_some().then_some(outputs));
     }
@@ -75,7 +75,7 @@ pub fn run(args: &Run, common: &Common) -> Result<()> {
 }
 
 /// The sample for a run without an INPUT, which makes sense only if the answer does not depend on one.
-fn seeded(session: &Session, args: &Run) -> Result<Sample> {
+fn seeded(session: &Session, args: &RunArgs) -> Result<Sample> {
     match session.inputs().first() {
         Some(input) if !args.profile => {
             Err(Failure::new(format!("no INPUT is given, but input {:?} takes {input}", input.name())))
@@ -87,18 +87,18 @@ fn seeded(session: &Session, args: &Run) -> Result<Sample> {
 fn run_sample(
     session: &Session,
     sample: &Sample,
-    ranker: &mut Ranker,
+    ranker: &mut Classifier,
     profiled: bool,
-) -> Result<(tensors::Named, Vec<Report>)> {
+) -> Result<(tensors::NamedOutputs, Vec<Printout>)> {
     let values = session.run(&sample.feeds())?;
     let mut profile = profiled.then(|| Profile::measure(session, sample)).transpose()?;
     let outputs = tensors::by_name(session.outputs(), &values);
     let answers = match ranker.rank(session.model(), sample, &values)? {
-        Some(rows) => rows.into_iter().map(Answer::Top).collect(),
-        None => vec![Answer::Outputs(tensors::previews(&outputs)?)],
+        Some(rows) => rows.into_iter().map(Printed::Top).collect(),
+        None => vec![Printed::Outputs(tensors::previews(&outputs)?)],
     };
     let has_rows = answers.len() > 1;
-    let reports = answers.into_iter().enumerate().map(|(row, answer)| Report {
+    let reports = answers.into_iter().enumerate().map(|(row, answer)| Printout {
         input: sample.path().map(|path| path.display().to_string()),
         batch: sample.batch(),
         row: has_rows.then_some(row),
@@ -108,15 +108,15 @@ fn run_sample(
     Ok((outputs, reports.collect()))
 }
 
-impl Report {
+impl Printout {
     fn print(&self) -> io::Result<()> {
         self.profile.iter().try_for_each(Profile::print)?;
         let [batch, row] = [("batch", self.batch), ("row", self.row)]
             .map(|(part, index)| index.map(|index| format!(", {part} {index}")).unwrap_or_default());
         terminal::print_line(&format!("{}{batch}{row}", self.input.as_deref().unwrap_or("seeded inputs")))?;
         match &self.answer {
-            Answer::Top(classes) => classes::print(classes),
-            Answer::Outputs(previews) => tensors::print(previews),
+            Printed::Top(classes) => classes::print(classes),
+            Printed::Outputs(previews) => tensors::print(previews),
         }
     }
 }

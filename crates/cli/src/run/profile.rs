@@ -16,10 +16,10 @@ const MAX_RUNS: usize = 25;
 
 #[derive(Serialize)]
 #[serde(transparent)]
-pub struct Profile(Vec<Row>, #[serde(skip)] Device);
+pub struct Profile(Vec<ProfileRow>, #[serde(skip)] Device);
 
 #[derive(Serialize)]
-struct Row {
+struct ProfileRow {
     name: String,
     operation: String,
     device: String,
@@ -39,7 +39,7 @@ impl Profile {
         runs.sort_by_key(|steps| steps.iter().map(|step| step.duration).sum::<Duration>());
         let rows = runs.swap_remove(runs.len() / 2).into_iter().map(|step| {
             let (ms, flops) = (milliseconds(step.duration), step.flops);
-            Row {
+            ProfileRow {
                 name: step.name,
                 operation: step.operation,
                 device: step.device.to_string(),

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use halfwise::{FilesInUse, Model, Tensor, data};
 
-use super::tensors::Named;
-use crate::args::Run;
+use super::tensors::NamedOutputs;
+use crate::args::RunArgs;
 use crate::{Failure, Result};
 
 /// Refuses a bad `-o` before the work. It can be asked before the model is downloaded, and again after.
-pub fn check_target(args: &Run, model: Option<&Model>) -> Result<()> {
+pub fn check_target(args: &RunArgs, model: Option<&Model>) -> Result<()> {
     let Some(path) = &args.output else { return Ok(()) };
     let files = model
         .iter()
@@ -24,7 +24,7 @@ pub fn check_target(args: &Run, model: Option<&Model>) -> Result<()> {
 }
 
 /// Saves the outputs of one or more runs, joined along their first axis.
-pub fn save(path: &Path, runs: &[Named]) -> Result<()> {
+pub fn save(path: &Path, runs: &[NamedOutputs]) -> Result<()> {
     let failed =
         |cause| Failure::new(format!("cannot write {}: {cause}; run one input at a time", path.display()));
     let first = &runs[0];

@@ -10,10 +10,10 @@ use crate::terminal::{self, Align};
 
 const VALUES_SHOWN: usize = 6;
 
-pub type Named = Vec<(String, Tensor)>;
+pub type NamedOutputs = Vec<(String, Tensor)>;
 
 /// The tensors among the outputs. Those of a sequence are named `NAME.0`, `NAME.1` and so on.
-pub fn by_name(outputs: &[ValueInfo], values: &[Value]) -> Named {
+pub fn by_name(outputs: &[ValueInfo], values: &[Value]) -> NamedOutputs {
     let mut named = Vec::new();
     for (name, value) in outputs.iter().map(ValueInfo::name).zip(values) {
         if let Value::Sequence(tensors) = value {
@@ -33,30 +33,30 @@ pub struct Preview {
     dtype: &'static str,
     shape: Vec<usize>,
     /// The first few elements.
-    first: Vec<Number>,
+    first: Vec<JsonNumber>,
 }
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(untagged)]
-enum Number {
+enum JsonNumber {
     Float(f64),
     Signed(i64),
     Unsigned(u64),
 }
 
-fn numbers<T: Element>(elements: TensorView, number: fn(T) -> Number) -> Result<Vec<Number>> {
+fn numbers<T: Element>(elements: TensorView, number: fn(T) -> JsonNumber) -> Result<Vec<JsonNumber>> {
     Ok(ops::cast(elements, DType::of::<T>())?.as_slice()?.iter().copied().map(number).collect())
 }
 
-pub fn previews(outputs: &Named) -> Result<Vec<Preview>> {
+pub fn previews(outputs: &NamedOutputs) -> Result<Vec<Preview>> {
     let preview = |(name, tensor): &(String, Tensor)| {
         let (dtype, bytes) = (tensor.dtype(), tensor.view().as_bytes());
         let len = [VALUES_SHOWN.min(bytes.len() / dtype.size())];
         let first = TensorView::from_bytes(dtype, &len, &bytes[..len[0] * dtype.size()])?;
         let first = match dtype {
-            DType::F16 | DType::BF16 | DType::F32 | DType::F64 => numbers(first, Number::Float),
-            DType::U64 => numbers(first, Number::Unsigned),
-            _ => numbers(first, Number::Signed),
+            DType::F16 | DType::BF16 | DType::F32 | DType::F64 => numbers(first, JsonNumber::Float),
+            DType::U64 => numbers(first, JsonNumber::Unsigned),
+            _ => numbers(first, JsonNumber::Signed),
         }?;
         Ok(Preview { name: name.clone(), dtype: dtype.name(), shape: tensor.shape().to_vec(), first })
     };
@@ -72,11 +72,11 @@ pub fn print(previews: &[Preview]) -> io::Result<()> {
     terminal::print_table([Align::Left; 3], rows)
 }
 
-fn short(number: Number) -> String {
+fn short(number: JsonNumber) -> String {
     match number {
-        Number::Signed(value) => value.to_string(),
-        Number::Unsigned(value) => value.to_string(),
-        Number::Float(value) => match value.abs() {
+        JsonNumber::Signed(value) => value.to_string(),
+        JsonNumber::Unsigned(value) => value.to_string(),
+        JsonNumber::Float(value) => match value.abs() {
             ..1e15 if value.fract() == 0.0 => value.to_string(),
             1e-2..1e5 => format!("{value:.4}"),
             _ => format!("{value:.3e}"),

@@ -6,7 +6,7 @@ use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use halfwise_report::{Error, Result};
 use image::{Rgb, RgbImage, imageops};
 
-use super::recipe::{Crop, Interpolation, Recipe};
+use super::recipe::{Crop, Recipe, Resampling};
 
 /// Scales the photo and takes its centre, computing only the pixels that remain.
 pub(super) fn fit(photo: &RgbImage, recipe: &Recipe) -> Result<RgbImage> {
@@ -61,13 +61,13 @@ impl VisibleSpan {
     }
 }
 
-fn algorithm(interpolation: Interpolation) -> ResizeAlg {
+fn algorithm(interpolation: Resampling) -> ResizeAlg {
     ResizeAlg::Convolution(match interpolation {
-        Interpolation::Nearest => return ResizeAlg::Nearest,
-        Interpolation::Box => FilterType::Box,
-        Interpolation::Bilinear => FilterType::Bilinear,
-        Interpolation::Hamming => FilterType::Hamming,
-        Interpolation::Bicubic => FilterType::CatmullRom,
-        Interpolation::Lanczos => FilterType::Lanczos3,
+        Resampling::Nearest => return ResizeAlg::Nearest,
+        Resampling::Box => FilterType::Box,
+        Resampling::Bilinear => FilterType::Bilinear,
+        Resampling::Hamming => FilterType::Hamming,
+        Resampling::Bicubic => FilterType::CatmullRom,
+        Resampling::Lanczos => FilterType::Lanczos3,
     })
 }

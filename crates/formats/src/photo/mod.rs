@@ -8,7 +8,7 @@ use std::fs::File;
 
 use halfwise_report::Result;
 use image::Rgb;
-pub use recipe::{Crop, Interpolation, Recipe};
+pub use recipe::{Crop, Recipe, Resampling};
 
 /// The pixels of the photo in `file`, in the recipe's [shape](Recipe::shape).
 pub fn read_pixels(file: File, recipe: &Recipe) -> Result<Vec<u8>> {

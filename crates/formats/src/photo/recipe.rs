@@ -18,7 +18,7 @@ pub enum Crop {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Interpolation {
+pub enum Resampling {
     Nearest,
     Box,
     Bilinear,
@@ -36,7 +36,7 @@ pub struct Recipe {
     pub crop: Crop,
     /// The share of the scaled photo's side that is kept.
     pub crop_share: f64,
-    pub interpolation: Interpolation,
+    pub interpolation: Resampling,
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
 }
@@ -50,7 +50,7 @@ impl Recipe {
             1 => (vec![0.449], vec![0.226]),
             _ => (vec![0.485, 0.456, 0.406], vec![0.229, 0.224, 0.225]),
         };
-        let (crop, interpolation) = (Crop::Center, Interpolation::Bilinear);
+        let (crop, interpolation) = (Crop::Center, Resampling::Bilinear);
         Self { channels, channels_last: false, size, crop, crop_share: 0.875, interpolation, mean, std }
     }
 

@@ -18,13 +18,13 @@ const EXTERNAL: i32 = 1;
 const MOST_LINKS: usize = 40;
 
 /// Where a tensor says that its bytes are.
-pub struct Reference {
+pub struct DataReference {
     pub location: String,
     pub offset: usize,
     pub length: Option<usize>,
 }
 
-impl Reference {
+impl DataReference {
     /// Takes it out of the tensor, if that is external.
     pub fn take(tensor: &mut TensorProto) -> Result<Option<Self>, Error> {
         let entries = take(&mut tensor.external_data);
@@ -60,7 +60,9 @@ impl<'a> DataFiles<'a> {
 
     /// Turns an external tensor into one that holds its bytes.
     pub fn attach(&mut self, tensor: &mut TensorProto) -> Result<(), Error> {
-        let Some(Reference { location, offset, length }) = Reference::take(tensor)? else { return Ok(()) };
+        let Some(DataReference { location, offset, length }) = DataReference::take(tensor)? else {
+            return Ok(());
+        };
         let file = self.open(&location)?;
         let length = length.unwrap_or(file.len().saturating_sub(offset));
         let end = offset.checked_add(length).filter(|&end| end <= file.len()).ok_or_else(|| {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::external::Reference;
-use super::parse;
+use super::external::DataReference;
+use super::parse::parse;
 use crate::Error;
 
 /// The external data files of the model in `bytes`, each with the least size that it must have.
@@ -13,7 +13,7 @@ use crate::Error;
 pub fn external_files(bytes: &Bytes) -> Result<BTreeMap<String, u64>, Error> {
     let mut files = BTreeMap::new();
     parse(bytes)?.for_each_tensor(&mut |tensor| {
-        if let Some(Reference { location, offset, length }) = Reference::take(tensor)? {
+        if let Some(DataReference { location, offset, length }) = DataReference::take(tensor)? {
             let size = files.entry(location).or_insert(0);
             *size = (offset.saturating_add(length.unwrap_or(0)) as u64).max(*size);
         }

@@ -6,6 +6,7 @@
 mod diagnose;
 mod external;
 mod locations;
+mod parse;
 mod proto;
 mod read;
 mod save;
@@ -17,15 +18,14 @@ mod write;
 
 use std::path::Path;
 
-use buffa::{DecodeOptions, Message};
 use bytes::Bytes;
 
 pub use self::diagnose::{other_kind, stand_in};
 use self::external::DataFiles;
 pub use self::locations::external_files;
-use self::proto::ModelProto;
-pub use self::save::{save, save_sparing};
-use crate::{Error, Model, OpenFiles, limits, map_file, validate};
+use self::parse::parse;
+pub use self::save::{save, save_sparing, to_bytes};
+use crate::{Error, Model, OpenFiles, map_file, validate};
 
 /// Reads and [`validate`]s a model. Its weights are slices of the mapped files.
 pub fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
@@ -41,27 +41,6 @@ pub fn load_from(path: &Path, open: &OpenFiles) -> Result<Model, Error> {
 /// Like [`load`], for a model in memory. It has no folder, so it cannot have external data.
 pub fn from_bytes(bytes: Bytes) -> Result<Model, Error> {
     decode(bytes, DataFiles::beside(None, &OpenFiles::default()))
-}
-
-/// The model with all its weights inside it, which the format allows up to 2 GB.
-pub fn to_bytes(model: &Model) -> Result<Vec<u8>, Error> {
-    write::model(model).try_encode_to_vec().map_err(|_| too_large())
-}
-
-fn too_large() -> Error {
-    Error::new("the model is over 2 GB, which is more than one ONNX file can hold")
-}
-
-fn parse(bytes: &Bytes) -> Result<ModelProto, Error> {
-    // A subgraph takes three levels of messages, and a declared type a few more.
-    let depth = u32::try_from(limits::current().nesting.saturating_mul(3).saturating_add(16));
-    // Two bytes of a file can stand for a whole message, so the memory they may claim is bounded.
-    let memory = bytes.len().saturating_mul(8).saturating_add(256 << 20);
-    let options = DecodeOptions::new().with_recursion_limit(depth.unwrap_or(u32::MAX));
-    match options.with_element_memory_limit(memory).decode::<ModelProto>(&mut bytes.clone()) {
-        Ok(proto) if proto.graph.is_set() => Ok(proto),
-        outcome => Err(diagnose::not_a_model(bytes, outcome.err())),
-    }
 }
 
 fn decode(bytes: Bytes, mut files: DataFiles) -> Result<Model, Error> {

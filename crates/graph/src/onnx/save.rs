@@ -8,8 +8,9 @@ use buffa::{Message, Rope};
 use halfwise_kernels::halt;
 
 use super::external::{folder_of, point_to};
+use super::locations::external_files;
 use super::proto::ModelProto;
-use super::{external_files, too_large, write};
+use super::write;
 use crate::{DType, Draft, ElemType, Error, Model, draft, map_file, release_pages};
 
 /// Smaller tensors stay in the model, where other tools' shape inference can read them.
@@ -148,4 +149,13 @@ fn stream(file: &mut File, bytes: &[u8]) -> io::Result<()> {
         release_pages(chunk);
     }
     Ok(())
+}
+
+/// The model with all its weights inside it, which the format allows up to 2 GB.
+pub fn to_bytes(model: &Model) -> Result<Vec<u8>, Error> {
+    write::model(model).try_encode_to_vec().map_err(|_| too_large())
+}
+
+fn too_large() -> Error {
+    Error::new("the model is over 2 GB, which is more than one ONNX file can hold")
 }

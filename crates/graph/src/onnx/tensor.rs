@@ -70,24 +70,24 @@ fn low_bytes<T, const N: usize>(values: Vec<T>, to_bytes: fn(T) -> [u8; N], dtyp
 }
 
 /// A value put back into a message of the kind that holds it.
-pub enum Stored {
+pub enum StoredTensor {
     Dense(TensorProto),
     Sparse(SparseTensorProto),
 }
 
 /// `dense` and `sparse` are what reading left of the message, whichever it was.
-pub fn store(constant: &Constant, dense: TensorProto, mut sparse: SparseTensorProto) -> Stored {
+pub fn store(constant: &Constant, dense: TensorProto, mut sparse: SparseTensorProto) -> StoredTensor {
     match constant {
-        Constant::Dense(tensor) => Stored::Dense(filled(dense, tensor)),
+        Constant::Dense(tensor) => StoredTensor::Dense(filled(dense, tensor)),
         Constant::Sparse(tensor) => {
             sparse.dims = dims(&tensor.shape);
             sparse.values = filled(sparse.values.take().unwrap_or_default(), &tensor.values).into();
             sparse.indices = filled(sparse.indices.take().unwrap_or_default(), &tensor.indices).into();
-            Stored::Sparse(sparse)
+            StoredTensor::Sparse(sparse)
         }
         Constant::Opaque { stored, .. } => match stored.rest::<SparseTensorProto>() {
-            sparse if sparse != SparseTensorProto::default() => Stored::Sparse(sparse),
-            _ => Stored::Dense(stored.rest()),
+            sparse if sparse != SparseTensorProto::default() => StoredTensor::Sparse(sparse),
+            _ => StoredTensor::Dense(stored.rest()),
         },
     }
 }

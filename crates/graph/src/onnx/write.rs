@@ -6,7 +6,7 @@ use super::proto::{
     AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
     StringStringEntryProto, TensorProto, kind,
 };
-use super::tensor::{Stored, store};
+use super::tensor::{StoredTensor, store};
 use super::value_info;
 use crate::{Attribute, Function, Graph, Model, Node, ValueInfo};
 
@@ -68,8 +68,8 @@ fn graph(graph: &Graph) -> GraphProto {
     for initializer in &graph.initializers {
         let name = Some(initializer.name.clone());
         match store(&initializer.value, initializer.extra.rest(), initializer.extra.rest()) {
-            Stored::Dense(dense) => proto.initializer.push(TensorProto { name, ..dense }),
-            Stored::Sparse(mut sparse) => {
+            StoredTensor::Dense(dense) => proto.initializer.push(TensorProto { name, ..dense }),
+            StoredTensor::Sparse(mut sparse) => {
                 sparse.values.get_or_insert_default().name = name;
                 proto.sparse_initializer.push(sparse);
             }
@@ -117,8 +117,8 @@ fn attribute(value: &Attribute, mut rest: AttributeProto) -> AttributeProto {
         Attribute::Tensor(constant) => {
             let (dense, sparse) = (rest.t.take(), rest.sparse_tensor.take());
             match store(constant, dense.unwrap_or_default(), sparse.unwrap_or_default()) {
-                Stored::Dense(dense) => (kind::TENSOR, AttributeProto { t: dense.into(), ..rest }),
-                Stored::Sparse(sparse) => {
+                StoredTensor::Dense(dense) => (kind::TENSOR, AttributeProto { t: dense.into(), ..rest }),
+                StoredTensor::Sparse(sparse) => {
                     (kind::SPARSE_TENSOR, AttributeProto { sparse_tensor: sparse.into(), ..rest })
                 }
             }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use halfwise_convert::{Calibration, Named, SampleReader};
+use halfwise_convert::{Calibration, NamedTensors, SampleReader};
 
 use crate::data::{self, PhotoOptions, Sample};
 use crate::{Model, Result, Tensor};
@@ -11,9 +11,9 @@ use crate::{Model, Result, Tensor};
 type Arrays = Vec<(String, Tensor)>;
 
 /// The inputs on which a model is measured. They are read once, one at a time.
-pub struct Samples<'a>(Origin<'a>);
+pub struct Samples<'a>(SampleOrigin<'a>);
 
-enum Origin<'a> {
+enum SampleOrigin<'a> {
     Files(Vec<PathBuf>, PhotoOptions),
     Arrays(Box<dyn Iterator<Item = Arrays> + Send + 'a>),
 }
@@ -21,12 +21,12 @@ enum Origin<'a> {
 impl<'a> Samples<'a> {
     /// Images, `.npy` files, `.npz` files and folders of them, read as by [`data::samples`](crate::data::samples).
     pub fn files(paths: impl IntoIterator<Item = impl AsRef<Path>>, photos: PhotoOptions) -> Self {
-        Self(Origin::Files(paths.into_iter().map(|path| path.as_ref().to_owned()).collect(), photos))
+        Self(SampleOrigin::Files(paths.into_iter().map(|path| path.as_ref().to_owned()).collect(), photos))
     }
 
     /// Sets of tensors by input name. Each is taken as the contents of a `.npz` file would be.
     pub fn arrays(samples: impl IntoIterator<Item = Vec<(String, Tensor)>, IntoIter: Send + 'a>) -> Self {
-        Self(Origin::Arrays(Box::new(samples.into_iter())))
+        Self(SampleOrigin::Arrays(Box::new(samples.into_iter())))
     }
 
     pub(super) fn for_model(self, model: &'a Model) -> Calibration<'a> {
@@ -42,30 +42,30 @@ impl fmt::Debug for Samples<'_> {
 
 /// Samples, and the model whose inputs they are made to fit.
 struct SamplesFor<'a> {
-    origin: Origin<'a>,
+    origin: SampleOrigin<'a>,
     model: &'a Model,
 }
 
 impl SampleReader for SamplesFor<'_> {
     fn files(&self) -> Result<Vec<PathBuf>> {
         match &self.origin {
-            Origin::Files(paths, _) => data::files(paths),
-            Origin::Arrays(_) => Ok(Vec::new()),
+            SampleOrigin::Files(paths, _) => data::files(paths),
+            SampleOrigin::Arrays(_) => Ok(Vec::new()),
         }
     }
 
-    fn read(&mut self, each: &mut dyn FnMut(String, Named) -> Result<()>) -> Result<()> {
+    fn read(&mut self, each: &mut dyn FnMut(String, NamedTensors) -> Result<()>) -> Result<()> {
         let mut add = |label: String, sample: Sample| {
             each(label, sample.tensors.into_iter().map(|(name, it)| (name, it.into_inner())).collect())
         };
         match &mut self.origin {
-            Origin::Files(paths, photos) => {
+            SampleOrigin::Files(paths, photos) => {
                 for sample in data::samples(self.model, paths, photos)? {
                     let sample = sample?;
                     add(sample.path().map(|path| path.display().to_string()).unwrap_or_default(), sample)?;
                 }
             }
-            Origin::Arrays(sets) => {
+            SampleOrigin::Arrays(sets) => {
                 for (index, arrays) in sets.enumerate() {
                     let label = format!("sample {index}");
                     let samples =

@@ -7,7 +7,7 @@ use halfwise_formats::text::{decode_text, read_text};
 use halfwise_graph::map_file;
 use serde::Deserialize;
 
-use crate::model::{Contents, IMAGENET_CLASSES, Repository};
+use crate::model::{FileSet, IMAGENET_CLASSES, Repository};
 use crate::{Error, Model, Result};
 
 /// Reads one label from each line of a text file.
@@ -38,7 +38,7 @@ pub fn labels(model: &Model, classes: usize) -> Result<Option<Vec<String>>> {
 fn imagenet_labels(may_download: bool) -> Result<Option<Vec<String>>> {
     const FILE: &str = "config.json";
     let repository = Repository::new("microsoft/resnet-50", None)?;
-    let contents = Contents::File(FILE, |file| id2label(&file).map(drop));
+    let contents = FileSet::File(FILE, |file| id2label(&file).map(drop));
     let folder = if may_download {
         Some(repository.fetch(contents, &mut |_| ())?)
     } else {
@@ -50,12 +50,12 @@ fn imagenet_labels(may_download: bool) -> Result<Option<Vec<String>>> {
 
 fn id2label(file: &[u8]) -> Result<Vec<String>, String> {
     #[derive(Deserialize)]
-    struct Config {
+    struct LabelsFile {
         id2label: BTreeMap<usize, String>,
     }
 
     let text = decode_text(file).map_err(|error| error.to_string())?;
-    let Config { id2label } = serde_json::from_str(&text).map_err(|error| error.to_string())?;
+    let LabelsFile { id2label } = serde_json::from_str(&text).map_err(|error| error.to_string())?;
     if !id2label.keys().copied().eq(0..IMAGENET_CLASSES) {
         return Err(format!("id2label does not name {IMAGENET_CLASSES} classes"));
     }

@@ -22,7 +22,7 @@ use crate::{Error, Limits, Result};
 #[must_use]
 pub struct ModelBuilder<'a> {
     limits: Limits,
-    on_download: Option<Box<Progress<'a>>>,
+    on_download: Option<Box<OnDownload<'a>>>,
 }
 
 impl Model {
@@ -103,4 +103,4 @@ impl fmt::Debug for ModelBuilder<'_> {
     }
 }
 
-type Progress<'a> = dyn FnMut(Download) + Send + 'a;
+type OnDownload<'a> = dyn FnMut(Download) + Send + 'a;

@@ -18,7 +18,7 @@ use halfwise_convert::StoredModel;
 use halfwise_graph::{self as graph, OpenFiles, limits};
 use halfwise_report::within_limits;
 pub use hub::Download;
-pub(crate) use hub::{Contents, Repository};
+pub(crate) use hub::{FileSet, Repository};
 use source::Source;
 use stamp::Stamp;
 pub use summary::Summary;

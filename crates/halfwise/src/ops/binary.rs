@@ -3,11 +3,11 @@
 use halfwise_kernels::Operand;
 use halfwise_kernels::binary::{self as kernel, Arithmetic, Broadcast, Comparison};
 
-use super::input::{Form, Input, check_float, check_form, new_tensor};
+use super::input::{Input, TensorForm, check_float, check_form, new_tensor};
 use super::threads::on_cpu;
 use crate::{DType, Error, Result, Tensor, TensorView, TensorViewMut};
 
-pub(super) enum Kernel {
+pub(super) enum BinaryKernel {
     Arithmetic(Arithmetic),
     Comparison(Comparison),
 }
@@ -32,9 +32,9 @@ macro_rules! binary {
                 }
             }
 
-            pub(super) fn kernel(self) -> Kernel {
+            pub(super) fn kernel(self) -> BinaryKernel {
                 match self {
-                    $(Self::$variant => Kernel::$kind($kind::$op)),*
+                    $(Self::$variant => BinaryKernel::$kind($kind::$op)),*
                 }
             }
         }
@@ -76,13 +76,13 @@ impl Binary {
         let (dtype, plan) = self.plan(a.view(&out).into(), b.view(&out).into())?;
         check_form("out", out.view(), dtype, plan.shape())?;
         match (self.kernel(), a.operand(), b.operand()) {
-            (Kernel::Arithmetic(op), a, b) => {
+            (BinaryKernel::Arithmetic(op), a, b) => {
                 on_cpu(|cpu| kernel::arithmetic(cpu, op, &plan, a, b, out.data))?
             }
-            (Kernel::Comparison(op), Operand::Slice(a), Operand::Slice(b)) => {
+            (BinaryKernel::Comparison(op), Operand::Slice(a), Operand::Slice(b)) => {
                 on_cpu(|cpu| kernel::compare(cpu, op, &plan, a, b, out.data))?;
             }
-            (Kernel::Comparison(_), ..) => unreachable!("a bool output was refused as an input"),
+            (BinaryKernel::Comparison(_), ..) => unreachable!("a bool output was refused as an input"),
         }
         Ok(())
     }
@@ -92,16 +92,16 @@ impl Binary {
         self.plan(a.into(), b.into()).map(|(dtype, plan)| (dtype, plan.shape().to_vec()))
     }
 
-    pub(super) fn plan(self, a: Form, b: Form) -> Result<(DType, Broadcast)> {
+    pub(super) fn plan(self, a: TensorForm, b: TensorForm) -> Result<(DType, Broadcast)> {
         check_float("a", a)?;
         check_float("b", b)?;
         let plan = Broadcast::new(&[a.shape, b.shape]).ok_or_else(|| {
             Error::wrong_value(format!("the shapes {:?} and {:?} do not broadcast", a.shape, b.shape))
         })?;
         let dtype = match self.kernel() {
-            Kernel::Comparison(_) => DType::Bool,
-            Kernel::Arithmetic(_) if a.dtype == b.dtype => a.dtype,
-            Kernel::Arithmetic(_) => DType::F32,
+            BinaryKernel::Comparison(_) => DType::Bool,
+            BinaryKernel::Arithmetic(_) if a.dtype == b.dtype => a.dtype,
+            BinaryKernel::Arithmetic(_) => DType::F32,
         };
         Ok((dtype, plan))
     }

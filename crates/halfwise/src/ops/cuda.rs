@@ -4,12 +4,12 @@ use halfwise_cuda::ops::{self, Running, Term};
 use halfwise_cuda::{DeviceTensor, Stream};
 
 use super::batch_norm::{channel_axis, check_momentum, correction};
-use super::binary::Kernel;
-use super::input::{Form, check_float, check_form};
+use super::binary::BinaryKernel;
+use super::input::{TensorForm, check_float, check_form};
 use super::{Activation, Binary};
 use crate::{DType, Error, Result};
 
-impl<'a> From<&'a DeviceTensor> for Form<'a> {
+impl<'a> From<&'a DeviceTensor> for TensorForm<'a> {
     fn from(tensor: &'a DeviceTensor) -> Self {
         Self { dtype: DType::from_inner(tensor.dtype()), shape: tensor.shape() }
     }
@@ -17,12 +17,12 @@ impl<'a> From<&'a DeviceTensor> for Form<'a> {
 
 /// Checks that `x` is a float, and that `dy`, if any, and `out` have its type and shape.
 fn check_alike(x: &DeviceTensor, dy: Option<&DeviceTensor>, out: &DeviceTensor) -> Result<()> {
-    super::input::check_forms(x.into(), dy.map(Form::from), out.into())
+    super::input::check_forms(x.into(), dy.map(TensorForm::from), out.into())
 }
 
 /// Converts `x` to the type of `out`.
 pub fn cast(stream: Stream, x: &DeviceTensor, saturates: bool, out: &DeviceTensor) -> Result<()> {
-    check_form("out", out, Form::from(out).dtype, x.shape())?;
+    check_form("out", out, TensorForm::from(out).dtype, x.shape())?;
     ops::cast(stream, x, saturates, out).map_err(Error::on_device)
 }
 
@@ -45,8 +45,9 @@ pub fn activation(
 /// The type and shape of a result. A number has the type of the tensor beside it.
 pub fn binary_output(function: Binary, terms: [Term; 2]) -> Result<(DType, Vec<usize>)> {
     let forms =
-        terms.map(|term| if let Term::Tensor(tensor) = term { Some(Form::from(tensor)) } else { None });
-    let number = Form { dtype: forms[0].or(forms[1]).map_or(DType::F32, |form| form.dtype), shape: &[] };
+        terms.map(|term| if let Term::Tensor(tensor) = term { Some(TensorForm::from(tensor)) } else { None });
+    let number =
+        TensorForm { dtype: forms[0].or(forms[1]).map_or(DType::F32, |form| form.dtype), shape: &[] };
     let (dtype, plan) = function.plan(forms[0].unwrap_or(number), forms[1].unwrap_or(number))?;
     Ok((dtype, plan.shape().to_vec()))
 }
@@ -56,8 +57,8 @@ pub fn binary(stream: Stream, function: Binary, terms: [Term; 2], out: &DeviceTe
     let (dtype, shape) = binary_output(function, terms)?;
     check_form("out", out, dtype, &shape)?;
     let outcome = match function.kernel() {
-        Kernel::Arithmetic(op) => ops::arithmetic(stream, op, terms, out),
-        Kernel::Comparison(relation) => ops::compare(stream, relation, terms, out),
+        BinaryKernel::Arithmetic(op) => ops::arithmetic(stream, op, terms, out),
+        BinaryKernel::Comparison(relation) => ops::compare(stream, relation, terms, out),
     };
     outcome.map_err(Error::on_device)
 }
@@ -126,7 +127,7 @@ impl<'a> BatchNorm<'a> {
         let channels = &x.shape()[axis..=axis];
         for (name, tensor) in ["scale", "bias", "mean", "var"].into_iter().zip(self.tensors) {
             check_float(name, tensor)?;
-            check_form(name, tensor, Form::from(tensor).dtype, channels)?;
+            check_form(name, tensor, TensorForm::from(tensor).dtype, channels)?;
         }
         written.iter().try_for_each(|&(name, tensor)| check_form(name, tensor, DType::F32, channels))?;
         let [scale, bias, mean, variance] = self.tensors;

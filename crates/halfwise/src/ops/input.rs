@@ -46,18 +46,18 @@ pub(super) fn new_tensor<R>(
 
 /// What the checks look at, in a tensor on any device.
 #[derive(Clone, Copy)]
-pub(crate) struct Form<'a> {
+pub(crate) struct TensorForm<'a> {
     pub dtype: DType,
     pub shape: &'a [usize],
 }
 
-impl<'a> From<TensorView<'a>> for Form<'a> {
+impl<'a> From<TensorView<'a>> for TensorForm<'a> {
     fn from(tensor: TensorView<'a>) -> Self {
         Self { dtype: tensor.dtype(), shape: tensor.shape() }
     }
 }
 
-pub(super) fn check_float<'a>(name: &str, tensor: impl Into<Form<'a>>) -> Result<()> {
+pub(super) fn check_float<'a>(name: &str, tensor: impl Into<TensorForm<'a>>) -> Result<()> {
     match tensor.into().dtype {
         dtype if dtype.inner().is_vectorised() => Ok(()),
         dtype => {
@@ -68,7 +68,7 @@ pub(super) fn check_float<'a>(name: &str, tensor: impl Into<Form<'a>>) -> Result
 
 pub(crate) fn check_form<'a>(
     name: &str,
-    tensor: impl Into<Form<'a>>,
+    tensor: impl Into<TensorForm<'a>>,
     dtype: DType,
     shape: &[usize],
 ) -> Result<()> {
@@ -90,7 +90,7 @@ pub(super) fn check_alike(x: Input, dy: Option<Input>, out: &TensorViewMut) -> R
     check_forms(x.view(out).into(), dy.map(|dy| dy.view(out).into()), out.view().into())
 }
 
-pub(super) fn check_forms(x: Form, dy: Option<Form>, out: Form) -> Result<()> {
+pub(super) fn check_forms(x: TensorForm, dy: Option<TensorForm>, out: TensorForm) -> Result<()> {
     check_float("x", x)?;
     dy.map_or(Ok(()), |dy| check_form("dy", dy, x.dtype, x.shape))?;
     check_form("out", out, x.dtype, x.shape)

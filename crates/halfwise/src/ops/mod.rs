@@ -31,5 +31,5 @@ pub use batch_norm::{BatchNorm, ParameterGradients, Running, Statistics};
 pub use binary::Binary;
 pub use cast::{Overflow, cast, cast_into};
 pub use input::Input;
-pub(crate) use input::{Form, check_form};
+pub(crate) use input::{TensorForm, check_form};
 pub use threads::set_num_threads;

@@ -6,7 +6,7 @@ use halfwise_engine::backend::Whole;
 use halfwise_engine::{self as engine, Program};
 use halfwise_graph as graph;
 use halfwise_kernels::Cpu;
-use halfwise_session::{Answer, Inputs, Job};
+use halfwise_session::{Answer, Job, RunInputs};
 
 use crate::feeds::{check_names, check_tensor, mismatch};
 use crate::{Error, Result, Session, Tensor, TensorView, ValueInfo};
@@ -124,7 +124,7 @@ impl Job for DeviceJob<'_> {
         Ok(ranges)
     }
 
-    fn inputs(&self) -> Result<Inputs> {
+    fn inputs(&self) -> Result<RunInputs> {
         self.fed
             .iter()
             .map(|(input, tensor)| Ok((input.name().to_owned(), self.download(tensor)?.into())))

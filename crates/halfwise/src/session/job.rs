@@ -4,19 +4,20 @@ use halfwise_convert::RowRanges;
 use halfwise_engine::{self as engine, Program, StepProfile};
 use halfwise_graph as graph;
 use halfwise_kernels::Cpu;
-use halfwise_session::{Inputs, Job};
+use halfwise_session::{Job, RunInputs};
 
 use crate::{DType, Result, Tensor, ValueInfo, ValueRef};
 
 pub(super) struct HostJob<'a> {
-    inputs: Vec<(&'a str, Input<'a>)>,
+    inputs: Vec<(&'a str, EngineFeed<'a>)>,
     optional: Vec<&'a str>,
     is_profiled: bool,
 }
 
 impl<'a> HostJob<'a> {
     pub fn new(fed: Vec<(&'a ValueInfo, ValueRef<'a>)>, optional: Vec<&'a str>, is_profiled: bool) -> Self {
-        let inputs = fed.into_iter().map(|(input, value)| (input.name(), Input::new(input, value))).collect();
+        let inputs =
+            fed.into_iter().map(|(input, value)| (input.name(), EngineFeed::new(input, value))).collect();
         Self { inputs, optional, is_profiled }
     }
 }
@@ -39,14 +40,16 @@ impl Job for HostJob<'_> {
         for (name, input) in &self.inputs {
             let mut add = |tensor: graph::TensorView| ranges.add(cpu, name, tensor, tensor.shape());
             match input {
-                Input::Tensor(tensor) => add(*tensor),
-                Input::Sequence(sequence) => sequence.tensors.iter().for_each(|tensor| add(tensor.view())),
+                EngineFeed::Tensor(tensor) => add(*tensor),
+                EngineFeed::Sequence(sequence) => {
+                    sequence.tensors.iter().for_each(|tensor| add(tensor.view()))
+                }
             }
         }
         Ok(ranges)
     }
 
-    fn inputs(&self) -> Result<Inputs> {
+    fn inputs(&self) -> Result<RunInputs> {
         Ok(self.inputs.iter().map(|(name, input)| ((*name).to_owned(), input.as_ref().to_value())).collect())
     }
 
@@ -56,12 +59,12 @@ impl Job for HostJob<'_> {
 }
 
 /// A feed in the engine's types.
-enum Input<'a> {
+enum EngineFeed<'a> {
     Tensor(graph::TensorView<'a>),
     Sequence(engine::Sequence),
 }
 
-impl<'a> Input<'a> {
+impl<'a> EngineFeed<'a> {
     fn new(input: &ValueInfo, value: ValueRef<'a>) -> Self {
         match value {
             ValueRef::Tensor(view) => Self::Tensor(view.0),

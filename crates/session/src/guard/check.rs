@@ -11,7 +11,7 @@ use super::guarded::Guarded;
 use super::reference::Reference;
 use super::repair::repair;
 use super::rerun::Rerun;
-use super::survey::{Overflow, Survey};
+use super::survey::{OverflowingNode, Survey};
 use super::verdict::Verdict;
 use super::warnings::Topic;
 use crate::Guard;
@@ -33,7 +33,7 @@ impl Check<'_> {
         let Guarded { guard, tolerance, schedule, samples, warnings, .. } = self.guarded;
         let reference = match (Reference::new(&self.rerun), &self.sighting) {
             (Ok(reference), _) => reference,
-            (Err(error), Some(sighting)) => return Err(error.context(Overflow::seen_at(sighting))),
+            (Err(error), Some(sighting)) => return Err(error.context(OverflowingNode::seen_at(sighting))),
             // Nothing is known to be wrong, so the caller gets the result.
             (Err(error), None) => {
                 schedule.with(|it| it.passed(self.footprint, 0.0));
@@ -80,7 +80,7 @@ impl Check<'_> {
         let survey =
             may_have_overflowed.then(|| Survey::of_reference(&self.rerun, reference, None)).transpose()?;
         let measured = survey.as_ref().and_then(|it| it.overflow(&reference.model, &self.in_half, sighting));
-        let seen = sighting.filter(|_| verdict.has_lost_values).map(Overflow::seen_at);
+        let seen = sighting.filter(|_| verdict.has_lost_values).map(OverflowingNode::seen_at);
         let overflow = measured.or(seen);
         Ok(Finding { has_drifted: overflow.is_none() && !is_right, overflow, verdict, survey })
     }
@@ -101,10 +101,10 @@ impl Check<'_> {
     }
 
     /// Sees to it that the same input raises again.
-    fn remember(&self, overflow: Option<Overflow>) {
+    fn remember(&self, overflow: Option<OverflowingNode>) {
         match overflow.zip(self.sighting.as_ref()) {
             Some((overflow, sighting)) => {
-                let message = Overflow { magnitude: None, ..overflow }.to_string();
+                let message = OverflowingNode { magnitude: None, ..overflow }.to_string();
                 self.guarded.overflows.with(|all| all.insert(sighting.name.clone(), message));
             }
             None => self.guarded.schedule.with(|it| it.raised(self.footprint)),

@@ -7,7 +7,7 @@ use halfwise_convert::{RowRanges, tolerance};
 use halfwise_kernels::fork::Lock;
 use halfwise_report::{DType, Result};
 
-use super::samples::Samples;
+use super::samples::CheckedRuns;
 use super::schedule::Schedule;
 use super::warnings::{Listener, Warnings};
 use crate::{Guard, Precision, Programs};
@@ -16,7 +16,7 @@ use crate::{Guard, Precision, Programs};
 pub struct Guarded {
     pub programs: Programs,
     pub(crate) tolerance: f64,
-    pub(crate) samples: Samples,
+    pub(crate) samples: CheckedRuns,
     pub(super) guard: Guard,
     pub(super) warnings: Warnings,
     pub(super) schedule: Lock<Schedule>,

@@ -21,5 +21,5 @@ mod warnings;
 
 pub use guarded::Guarded;
 pub use run::{Answer, Job};
-pub use samples::Inputs;
+pub use samples::RunInputs;
 pub use warnings::Listener;

@@ -5,7 +5,7 @@ use halfwise_graph::{self as graph, ValueInfo};
 use halfwise_report::{Error, Result};
 
 use super::rerun::Rerun;
-use super::ties::Decision;
+use super::ties::Choice;
 use super::verdict::Verdict;
 
 pub(super) struct Reference {
@@ -17,7 +17,7 @@ pub(super) struct Reference {
     /// The outputs, and then the scores of the decisions.
     values: Vec<Value>,
     /// For each output, the decision that it shows, if it shows one.
-    decisions: Vec<Option<Decision>>,
+    decisions: Vec<Option<Choice>>,
 }
 
 impl Reference {
@@ -26,7 +26,7 @@ impl Reference {
         let stored = programs.read(rerun.optional)?;
         let model = programs.compiler.in_float32(stored.clone())?;
         let mut scores = Vec::new();
-        let decisions = Decision::of_outputs(&model.graph, &mut scores);
+        let decisions = Choice::of_outputs(&model.graph, &mut scores);
         let mut showing_scores = model.clone();
         showing_scores.graph.outputs.extend(scores.into_iter().map(|name| ValueInfo::new(name, None)));
         let (outcome, sighting) =

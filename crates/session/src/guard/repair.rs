@@ -1,6 +1,6 @@
 //! Moves nodes to float32 until the run that missed is right.
 
-use halfwise_amp::{Evidence, Plan};
+use halfwise_amp::{Evidence, PrecisionPlan};
 use halfwise_engine::Sighting;
 use halfwise_report::Result;
 
@@ -8,7 +8,7 @@ use super::finding::Finding;
 use super::reference::Reference;
 use super::rerun::Rerun;
 use super::survey::Survey;
-use crate::compiler::{Compiled, Types, half_nodes};
+use crate::compiler::{Compiled, Typing, half_nodes};
 
 /// The share of the tolerance that is aimed at after lost bits. The next input may lose more.
 const AIM: f64 = 0.25;
@@ -29,13 +29,13 @@ pub(super) fn repair(
 ) -> Result<(Compiled, f64)> {
     let Rerun { programs, tolerance, .. } = *rerun;
     let Finding { has_drifted, mut verdict, survey, .. } = finding;
-    let last_resort = || Ok((programs.compiler.compile(reference.stored.clone(), &Types::Float32)?, 0.0));
+    let last_resort = || Ok((programs.compiler.compile(reference.stored.clone(), &Typing::Float32)?, 0.0));
     if reference.overflows || has_drifted && misses >= MAX_MISSES {
         return last_resort();
     }
     let aim = if has_drifted { AIM * tolerance } else { tolerance };
     let request = programs.compiler.request(&reference.stored, &programs.promoted().into_iter().collect())?;
-    let mut plan = Plan::new(&reference.model, &request)?;
+    let mut plan = PrecisionPlan::new(&reference.model, &request)?;
     let mut survey = survey.map_or_else(|| Survey::of_reference(rerun, reference, verdict.row), Ok)?;
     plan.calibrate(&survey.ranges, tolerance);
 

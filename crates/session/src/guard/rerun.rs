@@ -3,7 +3,7 @@
 use halfwise_engine::{Noise, Program, Sighting, Value, ValueRef, Watch};
 use halfwise_graph::Error;
 
-use super::samples::Inputs;
+use super::samples::RunInputs;
 use crate::Programs;
 
 /// What it takes to repeat one run of a session, and to judge the result.
@@ -11,7 +11,7 @@ pub(super) struct Rerun<'a> {
     pub programs: &'a Programs,
     pub tolerance: f64,
     pub optional: &'a [&'a str],
-    pub inputs: &'a Inputs,
+    pub inputs: &'a RunInputs,
     pub noise: &'a Noise,
 }
 

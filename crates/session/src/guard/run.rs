@@ -11,7 +11,7 @@ use super::check::Check;
 use super::footprint::Footprint;
 use super::guarded::Guarded;
 use super::rerun::Rerun;
-use super::samples::Inputs;
+use super::samples::RunInputs;
 use super::schedule::Due;
 
 /// One call of a session, with its inputs wherever they are.
@@ -23,7 +23,7 @@ pub trait Job {
     fn run(&self, program: &Program) -> Result<Self::Answer, engine::Error>;
     fn ranges(&self, cpu: &Cpu) -> Result<RowRanges>;
     /// Copies of the inputs in ordinary memory, in the order that a program takes them.
-    fn inputs(&self) -> Result<Inputs>;
+    fn inputs(&self) -> Result<RunInputs>;
     /// All the outputs, if the answer has them in ordinary memory.
     fn outputs(answer: &Self::Answer) -> Option<&[Value]>;
 }

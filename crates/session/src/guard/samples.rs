@@ -10,14 +10,14 @@ const MOST_SAMPLES: usize = 8;
 const MOST_BYTES: usize = 4 << 20;
 
 /// One run's inputs by name.
-pub type Inputs = Vec<(String, Value)>;
+pub type RunInputs = Vec<(String, Value)>;
 
 #[derive(Default)]
-pub(crate) struct Samples(Lock<VecDeque<Inputs>>);
+pub(crate) struct CheckedRuns(Lock<VecDeque<RunInputs>>);
 
-impl Samples {
+impl CheckedRuns {
     /// Inputs that are not `new` only take room that is spare.
-    pub(super) fn keep(&self, inputs: &Inputs, is_new: bool) {
+    pub(super) fn keep(&self, inputs: &RunInputs, is_new: bool) {
         self.0.with(|samples| {
             match is_new {
                 true => samples.push_back(inputs.clone()),
@@ -29,16 +29,16 @@ impl Samples {
         });
     }
 
-    pub(super) fn contain(&self, inputs: &Inputs) -> bool {
+    pub(super) fn contain(&self, inputs: &RunInputs) -> bool {
         self.all().contains(inputs)
     }
 
-    pub fn all(&self) -> Vec<Inputs> {
+    pub fn all(&self) -> Vec<RunInputs> {
         self.0.with(|samples| samples.iter().cloned().collect())
     }
 }
 
-fn bytes(samples: &VecDeque<Inputs>) -> usize {
+fn bytes(samples: &VecDeque<RunInputs>) -> usize {
     let tensors = samples.iter().flatten().flat_map(|(_, value)| value.tensors());
     tensors.map(|tensor| tensor.data().bytes().len()).sum()
 }

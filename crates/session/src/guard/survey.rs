@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use halfwise_amp::{AS_IF_INFINITE, Errors, Ranges, Recorder, Sketches, sketch_error};
+use halfwise_amp::{AS_IF_INFINITE, Errors, RangeRecorder, Ranges, Sketches, sketch_error};
 use halfwise_engine::{Observed, Observer, Program, Sighting};
 use halfwise_graph::{self as graph, Node, NodeLabel};
 use halfwise_kernels::f16;
@@ -12,17 +12,17 @@ use halfwise_report::Result;
 
 use super::reference::Reference;
 use super::rerun::Rerun;
-use super::verdict::Row;
+use super::verdict::OutputRow;
 
 pub(super) struct Survey {
     /// The one row that was looked at, in the values that have such rows.
-    pub row: Option<Row>,
+    pub row: Option<OutputRow>,
     pub ranges: Ranges,
     sketches: Sketches,
 }
 
 impl Survey {
-    pub fn of_reference(rerun: &Rerun, reference: &Reference, row: Option<Row>) -> Result<Self> {
+    pub fn of_reference(rerun: &Rerun, reference: &Reference, row: Option<OutputRow>) -> Result<Self> {
         Self::of(rerun, reference.model.clone(), row)
     }
 
@@ -35,14 +35,14 @@ impl Survey {
         Ok(Self::of(rerun, candidate, self.row)?.sketches.into_iter().filter_map(error).collect())
     }
 
-    fn of(rerun: &Rerun, model: graph::Model, row: Option<Row>) -> Result<Self> {
+    fn of(rerun: &Rerun, model: graph::Model, row: Option<OutputRow>) -> Result<Self> {
         let compiler = &rerun.programs.compiler;
-        let recorder = Arc::new(Mutex::new(Recorder::new(&compiler.cpu, compiler.half())));
+        let recorder = Arc::new(Mutex::new(RangeRecorder::new(&compiler.cpu, compiler.half())));
         let shared = recorder.clone();
         let observer: Observer = Arc::new(move |Observed { name, mut data, shape, strides }| {
             let mut shape = shape.to_vec();
             // A quiet row would be lost among loud ones. The first axis is the outermost in every layout.
-            if let Some(Row { index, of }) = row.filter(|row| shape.len() > 1 && shape[0] == row.of) {
+            if let Some(OutputRow { index, of }) = row.filter(|row| shape.len() > 1 && shape[0] == row.of) {
                 (data, shape[0]) = (data.range(data.len() / of * index..data.len() / of * (index + 1)), 1);
             }
             shared.lock().expect("nothing panics under the lock").see(name, data, &shape, strides);
@@ -59,7 +59,7 @@ impl Survey {
         model: &graph::Model,
         in_half: &[String],
         sighting: Option<&Sighting>,
-    ) -> Option<Overflow> {
+    ) -> Option<OverflowingNode> {
         let sighted = sighting.map(|it| &*it.name);
         let (suspects, mut found): (HashSet<_>, Vec<&Node>) =
             (in_half.iter().map(String::as_str).chain(sighted).collect(), Vec::new());
@@ -71,24 +71,24 @@ impl Survey {
             let values = node.writes().chain(node.inputs.iter().map(String::as_str));
             let mut sizes = values.filter_map(|name| Some(self.ranges.get(name)?.magnitude.largest));
             let magnitude = sizes.find(|&size| size < AS_IF_INFINITE && f16::from_f32(size).is_infinite())?;
-            Some(Overflow { node: node.label().to_string(), magnitude: Some(magnitude) })
+            Some(OverflowingNode { node: node.label().to_string(), magnitude: Some(magnitude) })
         })
     }
 }
 
 /// A node whose values do not fit.
-pub(super) struct Overflow {
+pub(super) struct OverflowingNode {
     pub node: String,
     pub magnitude: Option<f32>,
 }
 
-impl Overflow {
+impl OverflowingNode {
     pub fn seen_at(Sighting { name, op_type }: &Sighting) -> Self {
         Self { node: NodeLabel { name, op_type }.to_string(), magnitude: None }
     }
 }
 
-impl fmt::Display for Overflow {
+impl fmt::Display for OverflowingNode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let reach = self.magnitude.map(|it| format!("it reaches {it:.1e}, and ")).unwrap_or_default();
         write!(f, "{} overflows: {reach}float16 ends at {}", self.node, f16::MAX)

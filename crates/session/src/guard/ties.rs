@@ -11,12 +11,12 @@ use halfwise_kernels::Cpu;
 const MASK_RATIO: f64 = 100.0;
 
 /// What an output was decided by. Each score is named by its place in a list.
-pub(super) enum Decision {
+pub(super) enum Choice {
     Ranking { scores: usize, axis: i64 },
     Comparison { sides: [usize; 2] },
 }
 
-impl Decision {
+impl Choice {
     /// For each output. The names of the scores are added to `scores`.
     pub fn of_outputs<'a>(graph: &'a Graph, scores: &mut Vec<&'a str>) -> Vec<Option<Self>> {
         let makers: HashMap<&str, &Node> =

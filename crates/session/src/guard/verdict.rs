@@ -13,7 +13,7 @@ const AS_IF_INFINITE: f64 = halfwise_amp::AS_IF_INFINITE as f64;
 
 /// One entry of an output's first axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Row {
+pub(super) struct OutputRow {
     pub index: usize,
     pub of: usize,
 }
@@ -22,7 +22,7 @@ pub(super) struct Verdict {
     /// The largest error of any row. It is infinite for a miss that has no measure.
     pub error: f64,
     /// Where that is, if the output has several rows.
-    pub row: Option<Row>,
+    pub row: Option<OutputRow>,
     /// Whether an infinity or NaN has taken the place of a number.
     pub has_lost_values: bool,
     /// Whether many parts of an output are beyond the tolerance, if only the quiet ones.
@@ -88,7 +88,7 @@ impl Verdict {
         };
         self.has_wrong_parts |= 3 * parts.beyond > parts.all;
         self.has_lost_values |= !error.is_finite() && !all_finite(cpu, actual.data());
-        self.note(name, error, Some(Row { index, of: expected.len() / len }), fault);
+        self.note(name, error, Some(OutputRow { index, of: expected.len() / len }), fault);
     }
 
     fn add_decisions(
@@ -109,11 +109,16 @@ impl Verdict {
             let fault =
                 format!("differs from float32 in {} of {} values", 1 + misses.count(), expected.len());
             let len = row_len(expected.shape());
-            self.note(name, f64::INFINITY, Some(Row { index: place / len, of: expected.len() / len }), fault);
+            self.note(
+                name,
+                f64::INFINITY,
+                Some(OutputRow { index: place / len, of: expected.len() / len }),
+                fault,
+            );
         }
     }
 
-    fn note(&mut self, name: &str, error: f64, row: Option<Row>, fault: String) {
+    fn note(&mut self, name: &str, error: f64, row: Option<OutputRow>, fault: String) {
         self.errors.push((name.to_owned(), error));
         if error > self.error {
             (self.error, self.row) = (error, row.filter(|row| row.of > 1));

@@ -17,12 +17,12 @@ use super::retry::{POLL_INTERVAL, pause};
 use super::url::escaped;
 use crate::{Error, Result};
 
-pub struct Cache {
+pub struct HubCache {
     folder: PathBuf,
     locks: PathBuf,
 }
 
-impl Cache {
+impl HubCache {
     pub fn new(root: &Path, repository: &str) -> Self {
         let name = format!("models--{}", repository.replace('/', "--"));
         Self { folder: root.join(&name), locks: root.join(".locks").join(name) }
@@ -33,14 +33,14 @@ impl Cache {
     }
 
     /// The commit that `revision` was last seen at.
-    pub fn reference(&self, revision: &str) -> Note {
-        Note(self.folder.join("refs").join(revision))
+    pub fn reference(&self, revision: &str) -> CommitFile {
+        CommitFile(self.folder.join("refs").join(revision))
     }
 
     /// The commit that `file` was last opened from. The reference does not tell, because it moves on
     /// when any program downloads any other file of the repository.
-    pub fn last_opened(&self, revision: &str, file: &str) -> Note {
-        Note(self.folder.join(".halfwise").join(escaped(revision)).join(file))
+    pub fn last_opened(&self, revision: &str, file: &str) -> CommitFile {
+        CommitFile(self.folder.join(".halfwise").join(escaped(revision)).join(file))
     }
 
     /// Puts `file` in the snapshot of `commit`. Unless its blob is there, `complete` must finish writing that.
@@ -89,9 +89,9 @@ impl Cache {
 }
 
 /// A file that holds the name of a commit.
-pub struct Note(PathBuf);
+pub struct CommitFile(PathBuf);
 
-impl Note {
+impl CommitFile {
     pub fn read(&self) -> Option<String> {
         Some(fs::read_to_string(&self.0).ok()?.trim().to_owned()).filter(|commit| is_plain_word(commit))
     }

@@ -11,7 +11,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::name::{is_hex, is_plain_word};
-use super::retry::Failure;
+use super::retry::Setback;
 use super::settings::{self, Token};
 use super::{proxy, url};
 use crate::{Error, ErrorKind, Result};
@@ -87,7 +87,7 @@ impl Client {
         Self { agent: config.build().into(), endpoint, token, has_had_answer: Cell::new(false) }
     }
 
-    pub fn metadata(&self, path: &str) -> Result<Metadata, Failure> {
+    pub fn metadata(&self, path: &str) -> Result<Metadata, Setback> {
         let mut redirected = Metadata::default();
         let mut ask = |method| {
             self.follow(method, path, 0, |redirect| {
@@ -108,7 +108,7 @@ impl Client {
     }
 
     /// Asks for a file from byte `start` on. The answer's status says whether the server obliged.
-    pub fn get(&self, path: &str, start: u64) -> Result<Response<Body>, Failure> {
+    pub fn get(&self, path: &str, start: u64) -> Result<Response<Body>, Setback> {
         let (url, response) = self.follow(Method::GET, path, start, |_| Ok(true))?;
         match response.status() {
             StatusCode::OK => Ok(response),
@@ -124,7 +124,7 @@ impl Client {
         path: &str,
         start: u64,
         mut should_follow: impl FnMut(&Response<Body>) -> Result<bool>,
-    ) -> Result<(String, Response<Body>), Failure> {
+    ) -> Result<(String, Response<Body>), Setback> {
         if let Some(switch) = settings::offline_switch() {
             let cause = format!("the cache lacks it or a file that goes with it, and {switch} is set");
             return Err(Error::new(ErrorKind::Io(io::ErrorKind::NotFound), cause).into());
@@ -154,7 +154,7 @@ impl Client {
         url: &str,
         start: u64,
         token: Option<&Token>,
-    ) -> Result<Response<Body>, Failure> {
+    ) -> Result<Response<Body>, Setback> {
         let Some(uri) =
             url.parse::<Uri>().ok().filter(|it| matches!(it.scheme_str(), Some("http" | "https")))
         else {
@@ -181,17 +181,17 @@ impl Client {
         Ok(response)
     }
 
-    fn no_answer(&self, place: &str, cause: ureq::Error) -> Failure {
+    fn no_answer(&self, place: &str, cause: ureq::Error) -> Setback {
         use io::ErrorKind::*;
 
         let cause = cause.into_io();
         let error = Error::new(ErrorKind::Io(cause.kind()), format!("cannot reach {place}: {cause}"));
         match cause.kind() {
             // A bad certificate, or a password that the proxy refuses.
-            InvalidData | InvalidInput | PermissionDenied => Failure::Lasting(error),
-            UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe => Failure::Passing(error),
-            _ if self.has_had_answer.get() => Failure::Passing(error),
-            _ => Failure::Unreachable(error),
+            InvalidData | InvalidInput | PermissionDenied => Setback::Lasting(error),
+            UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe => Setback::Passing(error),
+            _ if self.has_had_answer.get() => Setback::Passing(error),
+            _ => Setback::Unreachable(error),
         }
     }
 }
@@ -204,7 +204,7 @@ pub fn bad_answer(cause: impl Display) -> Error {
     Error::new(ErrorKind::Io(io::ErrorKind::InvalidData), cause)
 }
 
-fn refusal(url: &str, response: &Response<Body>) -> Failure {
+fn refusal(url: &str, response: &Response<Body>) -> Setback {
     let status = response.status();
     let error = |kind, advice: &str| {
         Error::new(ErrorKind::Io(kind), format!("{} answered {status}{advice}", url::server(url)))
@@ -215,11 +215,11 @@ fn refusal(url: &str, response: &Response<Body>) -> Failure {
             let advice = "; check the name, and set HF_TOKEN or log in if the repository is private";
             error(io::ErrorKind::PermissionDenied, advice).into()
         }
-        (408 | 429 | 500.., Some(seconds)) => Failure::Busy(
+        (408 | 429 | 500.., Some(seconds)) => Setback::Busy(
             error(io::ErrorKind::Other, &format!("; try again in {seconds} seconds")),
             Duration::from_secs(seconds),
         ),
-        (408 | 429 | 500.., None) => Failure::Passing(error(io::ErrorKind::Other, "")),
+        (408 | 429 | 500.., None) => Setback::Passing(error(io::ErrorKind::Other, "")),
         _ => error(io::ErrorKind::Other, "").into(),
     }
 }

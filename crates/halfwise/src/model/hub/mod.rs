@@ -6,8 +6,9 @@
 
 mod cache;
 mod client;
-mod contents;
+mod file_set;
 mod name;
+mod progress;
 mod proxy;
 mod repository;
 mod retry;
@@ -17,30 +18,18 @@ mod url;
 
 use std::path::PathBuf;
 
-pub(crate) use contents::Contents;
+pub(crate) use file_set::FileSet;
+pub use progress::Download;
 pub(crate) use repository::Repository;
 
 use crate::Result;
-
-/// How far the download of one file has come.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Download<'a> {
-    /// The file's path in its repository.
-    pub file: &'a str,
-    /// Bytes so far, with those of an earlier download that this one resumes. The first report for each
-    /// file has 0.
-    pub received: u64,
-    /// The file's size, if the server gave it.
-    pub total: Option<u64>,
-}
 
 /// The cached ONNX file or timm folder that `hf:name` stands for.
 pub(super) fn download(name: &str, progress: &mut dyn FnMut(Download)) -> Result<PathBuf> {
     let name::Name { repository, revision, file } = name::Name::parse(name)?;
     let repository = Repository::new(repository, revision.as_deref())?;
     match file {
-        Some(file) => Ok(repository.fetch(Contents::Onnx(file), progress)?.join(file)),
-        None => repository.fetch(Contents::Timm, progress),
+        Some(file) => Ok(repository.fetch(FileSet::Onnx(file), progress)?.join(file)),
+        None => repository.fetch(FileSet::Timm, progress),
     }
 }

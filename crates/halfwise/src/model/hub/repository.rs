@@ -4,11 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::cache::{Cache, write_whole};
+use super::cache::{HubCache, write_whole};
 use super::client::{Client, Metadata, bad_answer};
-use super::contents::{Contents, Part};
+use super::file_set::{FileSet, RemoteFile};
 use super::name::is_commit;
-use super::retry::{Failure, persist};
+use super::retry::{Setback, persist};
 use super::transfer::{Transfer, sha256};
 use super::{Download, settings, url};
 use crate::{Error, ErrorKind, Result};
@@ -21,7 +21,7 @@ pub(crate) struct Repository<'a> {
     /// `OWNER/REPO`
     name: &'a str,
     revision: Option<&'a str>,
-    cache: Cache,
+    cache: HubCache,
     /// Holds files of the default branch whose commit is unknown: from a mirror that names none, or from
     /// halfwise 0.1.
     unversioned: Option<PathBuf>,
@@ -29,13 +29,13 @@ pub(crate) struct Repository<'a> {
 
 impl<'a> Repository<'a> {
     pub fn new(name: &'a str, revision: Option<&'a str>) -> Result<Self> {
-        let cache = Cache::new(&settings::shared_cache().ok_or_else(no_home)?, name);
+        let cache = HubCache::new(&settings::shared_cache().ok_or_else(no_home)?, name);
         let unversioned = settings::unversioned_cache().map(|folder| folder.join(name));
         Ok(Self { name, revision, cache, unversioned })
     }
 
     /// A folder that holds all of `contents` already.
-    pub fn cached(&self, contents: Contents) -> Option<PathBuf> {
+    pub fn cached(&self, contents: FileSet) -> Option<PathBuf> {
         if let Some(commit) = self.commit() {
             return Some(self.cache.snapshot(commit)).filter(|folder| contents.are_in(folder));
         }
@@ -52,7 +52,7 @@ impl<'a> Repository<'a> {
     }
 
     /// A folder that holds all of `contents`, which are downloaded if need be.
-    pub fn fetch(&self, contents: Contents, progress: &mut dyn FnMut(Download)) -> Result<PathBuf> {
+    pub fn fetch(&self, contents: FileSet, progress: &mut dyn FnMut(Download)) -> Result<PathBuf> {
         let cached = self.cached(contents);
         let names_branch_or_tag = self.revision.is_some() && self.commit().is_none();
         if let Some(folder) = cached.clone().filter(|_| !names_branch_or_tag) {
@@ -84,7 +84,7 @@ impl<'a> Repository<'a> {
         client: &Client,
         commit: &str,
         mut known: Option<Metadata>,
-        contents: Contents,
+        contents: FileSet,
         progress: &mut dyn FnMut(Download),
     ) -> Result<PathBuf> {
         let (folder, first) = (self.cache.snapshot(commit), contents.first().file);
@@ -112,7 +112,7 @@ impl<'a> Repository<'a> {
     fn fetch_unversioned(
         &self,
         client: &Client,
-        contents: Contents,
+        contents: FileSet,
         progress: &mut dyn FnMut(Download),
     ) -> Result<PathBuf> {
         if let Some(revision) = self.revision {
@@ -133,10 +133,10 @@ impl<'a> Repository<'a> {
     fn fill(
         &self,
         folder: &Path,
-        contents: Contents,
-        mut add: impl FnMut(&Part) -> Result<()>,
+        contents: FileSet,
+        mut add: impl FnMut(&RemoteFile) -> Result<()>,
     ) -> Result<()> {
-        let mut ensure = |part: Part| {
+        let mut ensure = |part: RemoteFile| {
             if folder.join(&part.file).is_file() {
                 return Ok(());
             }
@@ -168,7 +168,7 @@ fn news(path: &str) -> Result<Option<Metadata>> {
         return Ok(None);
     }
     let client = Client::new(BRIEF_PATIENCE.min(settings::silence_timeout()));
-    match client.metadata(path).map_err(Failure::into_error) {
+    match client.metadata(path).map_err(Setback::into_error) {
         Err(error) if error.kind() == ErrorKind::Io(io::ErrorKind::NotFound) => Err(error),
         answer => Ok(answer.ok().filter(|metadata| metadata.commit.is_some())),
     }

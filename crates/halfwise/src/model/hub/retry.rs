@@ -16,7 +16,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Why one attempt failed.
-pub enum Failure {
+pub enum Setback {
     /// Another attempt would end the same way.
     Lasting(Error),
     /// No server has answered yet.
@@ -26,13 +26,13 @@ pub enum Failure {
     Busy(Error, Duration),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for Setback {
     fn from(error: Error) -> Self {
         Self::Lasting(error)
     }
 }
 
-impl Failure {
+impl Setback {
     pub fn into_error(self) -> Error {
         let (Self::Lasting(error) | Self::Unreachable(error) | Self::Passing(error) | Self::Busy(error, _)) =
             self;
@@ -48,19 +48,19 @@ pub struct Backoff {
 
 impl Backoff {
     /// How long to wait before the next attempt, or the error to give up with.
-    pub fn after(&mut self, failure: Failure) -> Result<Duration> {
+    pub fn after(&mut self, failure: Setback) -> Result<Duration> {
         let doubled = FIRST_WAIT * (1 << self.retries);
         self.retries += 1;
         match failure {
-            Failure::Unreachable(_) if self.retries <= RETRIES_IF_UNREACHABLE => Ok(doubled),
-            Failure::Passing(_) if self.retries <= RETRIES => Ok(doubled),
-            Failure::Busy(_, wait) if self.retries <= RETRIES && wait <= LONGEST_WAIT => Ok(wait),
+            Setback::Unreachable(_) if self.retries <= RETRIES_IF_UNREACHABLE => Ok(doubled),
+            Setback::Passing(_) if self.retries <= RETRIES => Ok(doubled),
+            Setback::Busy(_, wait) if self.retries <= RETRIES && wait <= LONGEST_WAIT => Ok(wait),
             _ => Err(failure.into_error()),
         }
     }
 }
 
-pub fn persist<T>(mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+pub fn persist<T>(mut attempt: impl FnMut() -> Result<T, Setback>) -> Result<T> {
     let mut backoff = Backoff::default();
     loop {
         match attempt() {
@@ -86,15 +86,15 @@ mod tests {
 
     #[test]
     fn waits_double_until_the_retries_run_out() {
-        let waits = |failure: fn(Error) -> Failure| {
+        let waits = |failure: fn(Error) -> Setback| {
             let mut backoff = Backoff::default();
             let next = || backoff.after(failure(Error::wrong_value("failed"))).ok();
             std::iter::from_fn(next).map(|wait| wait.as_millis()).collect::<Vec<_>>()
         };
-        assert_eq!(waits(Failure::Passing), [250, 500, 1000, 2000, 4000]);
-        assert_eq!(waits(Failure::Unreachable), [250, 500]);
-        assert_eq!(waits(|error| Failure::Busy(error, Duration::from_secs(7))), [7000; 5]);
-        assert!(waits(Failure::Lasting).is_empty());
+        assert_eq!(waits(Setback::Passing), [250, 500, 1000, 2000, 4000]);
+        assert_eq!(waits(Setback::Unreachable), [250, 500]);
+        assert_eq!(waits(|error| Setback::Busy(error, Duration::from_secs(7))), [7000; 5]);
+        assert!(waits(Setback::Lasting).is_empty());
     }
 
     #[test]

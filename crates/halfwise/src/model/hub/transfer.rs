@@ -11,15 +11,15 @@ use ureq::http::{Response, StatusCode};
 
 use super::Download;
 use super::client::{self, Client, Metadata, bad_answer};
-use super::contents::Part;
-use super::retry::{Backoff, Failure, pause};
+use super::file_set::RemoteFile;
+use super::retry::{Backoff, Setback, pause};
 use crate::{Error, ErrorKind, Result};
 
 const CHUNK_LEN: usize = 1 << 18;
 
 pub struct Transfer<'a> {
     pub client: &'a Client,
-    pub part: &'a Part,
+    pub part: &'a RemoteFile,
     /// The file's path on the server.
     pub path: String,
     pub metadata: &'a Metadata,
@@ -56,7 +56,7 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    fn attempt(&self, file: &mut File, meter: &mut Meter) -> Result<(), Failure> {
+    fn attempt(&self, file: &mut File, meter: &mut Meter) -> Result<(), Setback> {
         let held = file.seek(SeekFrom::End(0)).map_err(unwritable)?;
         if self.metadata.size == Some(held) {
             return Ok(());
@@ -66,7 +66,7 @@ impl Transfer<'_> {
         let Some((start, total)) = extent(&response).filter(|&(start, _)| start == 0 || start == wanted)
         else {
             erase(file)?;
-            return Err(Failure::Passing(bad_answer("the server did not send the rest of the file")));
+            return Err(Setback::Passing(bad_answer("the server did not send the rest of the file")));
         };
         if let Some((total, size)) = total.zip(self.metadata.size).filter(|(total, size)| total != size) {
             let cause = format!("the server sent a broken file: it has {total} bytes in place of {size}");
@@ -103,7 +103,7 @@ fn append(
     start: u64,
     total: Option<u64>,
     meter: &mut Meter,
-) -> Result<(), Failure> {
+) -> Result<(), Setback> {
     let (mut reader, mut buffer, mut received) = (body.into_reader(), vec![0; CHUNK_LEN], start);
     let cause = loop {
         halt::checkpoint();
@@ -123,7 +123,7 @@ fn append(
         file.write_all(&buffer[..len]).map_err(unwritable)?;
     };
     let message = format!("the connection broke after {received} bytes: {cause}");
-    Err(Failure::Passing(Error::new(ErrorKind::Io(cause.kind()), message)))
+    Err(Setback::Passing(Error::new(ErrorKind::Io(cause.kind()), message)))
 }
 
 /// Reports one file as one download, which starts at 0 and only grows.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use halfwise_formats::photo::{Crop, Interpolation, Recipe};
+use halfwise_formats::photo::{Crop, Recipe, Resampling};
 use halfwise_formats::text::{decode_text, read_text};
 use halfwise_graph::{Bytes, Model};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::resnet::Block;
+use super::resnet::ResidualBlock;
 use super::vgg;
 use crate::{Error, Result};
 
@@ -21,7 +21,7 @@ const METADATA_KEY: &str = "halfwise.timm_config";
 
 #[derive(Clone, Copy)]
 pub(super) enum Architecture {
-    ResNet { block: Block, depths: [usize; 4] },
+    ResNet { block: ResidualBlock, depths: [usize; 4] },
     Vgg { depths: [usize; 5], batch_norm: bool },
 }
 
@@ -30,11 +30,11 @@ impl Architecture {
         let resnet = |block, depths| Ok(Self::ResNet { block, depths });
         let vgg = |depths| Ok(Self::Vgg { depths, batch_norm: name.ends_with("_bn") });
         match name {
-            "resnet18" => resnet(Block::Basic, [2, 2, 2, 2]),
-            "resnet34" => resnet(Block::Basic, [3, 4, 6, 3]),
-            "resnet50" => resnet(Block::Bottleneck, [3, 4, 6, 3]),
-            "resnet101" => resnet(Block::Bottleneck, [3, 4, 23, 3]),
-            "resnet152" => resnet(Block::Bottleneck, [3, 8, 36, 3]),
+            "resnet18" => resnet(ResidualBlock::Basic, [2, 2, 2, 2]),
+            "resnet34" => resnet(ResidualBlock::Basic, [3, 4, 6, 3]),
+            "resnet50" => resnet(ResidualBlock::Bottleneck, [3, 4, 6, 3]),
+            "resnet101" => resnet(ResidualBlock::Bottleneck, [3, 4, 23, 3]),
+            "resnet152" => resnet(ResidualBlock::Bottleneck, [3, 8, 36, 3]),
             "vgg11" | "vgg11_bn" => vgg([1, 1, 2, 2, 2]),
             "vgg13" | "vgg13_bn" => vgg([2, 2, 2, 2, 2]),
             "vgg16" | "vgg16_bn" => vgg([2, 2, 3, 3, 3]),
@@ -81,7 +81,7 @@ struct File {
 struct Training {
     num_classes: Option<usize>,
     input_size: Option<[u32; 3]>,
-    interpolation: Option<Interpolation>,
+    interpolation: Option<Resampling>,
     crop_pct: Option<f64>,
     crop_mode: Option<Crop>,
     mean: Option<Vec<f32>>,
@@ -197,7 +197,7 @@ impl Training {
             return Err(Error::bad_model(format!("crop_pct is {crop_share}, but must be from 0.1 to 10")));
         }
         Ok(Recipe {
-            interpolation: self.interpolation.unwrap_or(Interpolation::Bicubic),
+            interpolation: self.interpolation.unwrap_or(Resampling::Bicubic),
             crop: self.crop_mode.unwrap_or(default.crop),
             crop_share,
             mean: self.mean.unwrap_or(default.mean),

@@ -2,9 +2,10 @@
 //!
 //! The architecture fixes the layers and their kernels. Their widths are those of the weights.
 
+use halfwise_formats::photo::Recipe;
 use halfwise_graph::{DType, Dim, Graph, Initializer, Model, Node, ValueInfo};
 
-use super::{Config, Weights};
+use super::checkpoint::Checkpoint;
 use crate::{Error, Result};
 
 const OPSET: i64 = 17;
@@ -18,13 +19,13 @@ pub(super) struct Features {
 
 /// The geometry of a square convolution or pooling.
 #[derive(Clone, Copy)]
-pub(super) struct Window {
+pub(super) struct SquareWindow {
     pub size: usize,
     pub stride: usize,
     pub pad: usize,
 }
 
-impl Window {
+impl SquareWindow {
     /// Padded so that a stride of 1 keeps the image's size.
     pub fn padded(size: usize, stride: usize) -> Self {
         Self { size, stride, pad: size / 2 }
@@ -36,24 +37,24 @@ impl Window {
     }
 }
 
-pub(super) struct Network {
+pub(super) struct NetworkBuilder {
     graph: Graph,
-    weights: Weights,
+    weights: Checkpoint,
     classes: usize,
 }
 
-impl Network {
+impl NetworkBuilder {
     /// An empty network, and its input.
-    pub fn new(config: &Config, weights: Weights) -> (Self, Features) {
-        let image = Features { name: "image".to_owned(), channels: config.recipe.channels };
-        let [height, width] = config.recipe.size.map(|len| Dim::Fixed(len as usize));
+    pub fn new(name: &str, recipe: &Recipe, classes: usize, weights: Checkpoint) -> (Self, Features) {
+        let image = Features { name: "image".to_owned(), channels: recipe.channels };
+        let [height, width] = recipe.size.map(|len| Dim::Fixed(len as usize));
         let shape = ["batch".into(), image.channels.into(), height, width];
         let inputs = vec![ValueInfo::tensor(&image.name, DType::F32, shape)];
-        let graph = Graph { name: config.name.clone(), inputs, ..Graph::default() };
-        (Self { graph, weights, classes: config.classes }, image)
+        let graph = Graph { name: name.to_owned(), inputs, ..Graph::default() };
+        (Self { graph, weights, classes }, image)
     }
 
-    pub fn conv(&mut self, name: &str, x: &Features, window: Window, bias: bool) -> Result<Features> {
+    pub fn conv(&mut self, name: &str, x: &Features, window: SquareWindow, bias: bool) -> Result<Features> {
         let (weight, channels) =
             self.weight(name, "weight", None, &[x.channels, window.size, window.size])?;
         let mut inputs = vec![x.name.clone(), weight];
@@ -75,7 +76,7 @@ impl Network {
         self.push(Node::new("Relu", [&x.name], [name]), x.channels)
     }
 
-    pub fn max_pool(&mut self, name: &str, x: &Features, window: Window) -> Features {
+    pub fn max_pool(&mut self, name: &str, x: &Features, window: SquareWindow) -> Features {
         self.push(window.describe(Node::new("MaxPool", [&x.name], [name])), x.channels)
     }
 

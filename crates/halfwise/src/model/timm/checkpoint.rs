@@ -13,12 +13,12 @@ use crate::{Error, Result};
 /// A message lists no more names than this.
 const NAMES_SHOWN: usize = 4;
 
-pub(super) struct Weights {
+pub(super) struct Checkpoint {
     data: Bytes,
     unused: BTreeMap<String, TensorInfo>,
 }
 
-impl Weights {
+impl Checkpoint {
     pub fn open(path: &Path, open: &OpenFiles) -> Result<Self> {
         let file = open.map(path).unwrap_or_else(|| map_file(path))?;
         Self::parse(file).map_err(|cause| Error::bad_model(cause).context(path.display()))
@@ -79,5 +79,5 @@ fn diagnose(file: &[u8], error: &SafeTensorError) -> String {
 
 /// Whether a download is a whole safetensors file.
 pub(crate) fn check_weights(file: Bytes) -> Result<(), String> {
-    Weights::parse(file).map(drop)
+    Checkpoint::parse(file).map(drop)
 }

@@ -2,24 +2,11 @@
 
 use halfwise_graph::{Class, DType, ElemType, Node, Param, Property, Schema, Type, type_attribute};
 
-use crate::flow::Value;
+use super::value::{Demand, FlatValue};
 use crate::{Reason, Request, Target};
 
-/// The type that an input must have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// That of its node.
-    Data,
-    /// Float32: it is the second operand of arithmetic, which our engine takes unrounded.
-    Operand,
-    /// Float32: it is a bias, a statistic, a bound or the like.
-    Parameter,
-    /// Any: it is no float32 value, or its type makes no difference.
-    Any,
-}
-
 pub struct Ports {
-    pub roles: Vec<Role>,
+    pub demands: Vec<Demand>,
     /// For each output, whether it has the type of its node.
     pub follows: Vec<bool>,
     /// Why the node cannot go to half precision at all.
@@ -32,7 +19,7 @@ impl Ports {
     pub fn new(
         node: &Node,
         schema: Option<&Schema>,
-        inputs: &[&Value],
+        inputs: &[&FlatValue],
         outputs: &[Option<Type>],
         request: &Request,
         can_cast: bool,
@@ -49,14 +36,14 @@ impl Ports {
         let takes_any = ignores_input_type(node) && takes_half(&0);
         let variables = data_variables(node, schema, inputs, outputs);
         let is_data = |param: Option<Param>| param.is_some_and(|it| variables.contains(&it.variable));
-        let role = |(index, value): (usize, &&Value)| match value.ty {
+        let demand = |(index, value): (usize, &&FlatValue)| match value.ty {
             // A value of unknown type that shares a type variable with float32 data is float32.
-            FLOAT32 | None if node.input(index).is_some() && is_data(schema.input(index)) => Role::Data,
-            FLOAT32 if !takes_any => Role::Parameter,
-            _ => Role::Any,
+            FLOAT32 | None if node.input(index).is_some() && is_data(schema.input(index)) => Demand::Data,
+            FLOAT32 if !takes_any => Demand::Parameter,
+            _ => Demand::Any,
         };
         let mut ports = Self {
-            roles: inputs.iter().enumerate().map(role).collect(),
+            demands: inputs.iter().enumerate().map(demand).collect(),
             follows: (0..outputs.len()).map(|index| is_data(schema.output(index))).collect(),
             obstacle: (!variables.iter().all(takes_half)).then_some(Reason::NoHalfForm(request.half)),
         };
@@ -73,45 +60,52 @@ impl Ports {
         ports
     }
 
-    pub fn fixed(inputs: &[&Value], outputs: &[Option<Type>], obstacle: Reason) -> Self {
-        let role = |value: &&Value| if value.ty == FLOAT32 { Role::Data } else { Role::Any };
+    pub fn fixed(inputs: &[&FlatValue], outputs: &[Option<Type>], obstacle: Reason) -> Self {
+        let demand = |value: &&FlatValue| if value.ty == FLOAT32 { Demand::Data } else { Demand::Any };
         let follows = outputs.iter().map(|&ty| ty == FLOAT32).collect();
-        Self { roles: inputs.iter().map(role).collect(), follows, obstacle: Some(obstacle) }
+        Self { demands: inputs.iter().map(demand).collect(), follows, obstacle: Some(obstacle) }
     }
 
     /// Leaves in float32 what our engine can take that way.
-    fn spare_from_rounding(&mut self, node: &Node, inputs: &[&Value]) {
+    fn spare_from_rounding(&mut self, node: &Node, inputs: &[&FlatValue]) {
         let is_scaling = node.is("Mul") || node.is("Div");
-        let is_operand = |value: &Value| {
+        let is_operand = |value: &FlatValue| {
             value.is_count && is_scaling
                 || value.contents.map_or(value.is_constant, |it| value.is_constant && it.is_vector)
         };
-        match (node.op_type.as_str(), inputs, &mut self.roles[..]) {
-            ("Add" | "Sub" | "Mul" | "Div" | "Pow", [_, second], [Role::Data, role @ Role::Data])
+        match (node.op_type.as_str(), inputs, &mut self.demands[..]) {
+            ("Add" | "Sub" | "Mul" | "Div" | "Pow", [_, second], [Demand::Data, demand @ Demand::Data])
                 if is_operand(second) =>
             {
-                *role = Role::Operand;
+                *demand = Demand::Operand;
             }
-            ("Add" | "Mul", [first, _], [role @ Role::Data, Role::Data]) if is_operand(first) => {
-                *role = Role::Operand
+            ("Add" | "Mul", [first, _], [demand @ Demand::Data, Demand::Data]) if is_operand(first) => {
+                *demand = Demand::Operand
             }
             // A mask is made of the lowest float, which half precision would turn into an infinity.
-            ("Attention" | "MultiHeadAttention", _, roles) => {
-                let mask = roles.get_mut(if node.domain.is_empty() { 3 } else { 5 });
-                mask.into_iter().filter(|role| **role == Role::Data).for_each(|role| *role = Role::Parameter);
+            ("Attention" | "MultiHeadAttention", _, demands) => {
+                let mask = demands.get_mut(if node.domain.is_empty() { 3 } else { 5 });
+                mask.into_iter()
+                    .filter(|demand| **demand == Demand::Data)
+                    .for_each(|demand| *demand = Demand::Parameter);
             }
-            (_, _, roles) => {
-                let parameters = roles.iter_mut().zip(inputs).skip(first_parameter(node));
+            (_, _, demands) => {
+                let parameters = demands.iter_mut().zip(inputs).skip(first_parameter(node));
                 parameters
                     .filter(|(_, value)| value.is_constant)
-                    .for_each(|(role, _)| *role = Role::Parameter);
+                    .for_each(|(demand, _)| *demand = Demand::Parameter);
             }
         }
     }
 }
 
 /// The type variables that go to half precision with the node.
-fn data_variables(node: &Node, schema: &Schema, inputs: &[&Value], outputs: &[Option<Type>]) -> Vec<usize> {
+fn data_variables(
+    node: &Node,
+    schema: &Schema,
+    inputs: &[&FlatValue],
+    outputs: &[Option<Type>],
+) -> Vec<usize> {
     let floats = (0..inputs.len()).filter(|&index| inputs[index].ty == FLOAT32);
     let mut variables = floats.filter_map(|index| Some(schema.input(index)?.variable));
     let result = schema.output(0).filter(|_| outputs.first() == Some(&FLOAT32)).map(|param| param.variable);

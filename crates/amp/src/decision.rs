@@ -1,10 +1,17 @@
-//! Why a node stays in float32.
+//! What is decided for a node, and why.
 
 use std::fmt;
 
 use halfwise_graph::DType;
 
-use crate::contents::HalfRange;
+use crate::half_range::HalfRange;
+
+/// What becomes of a node that computes in float32.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Decision {
+    Half,
+    Float32(Reason),
+}
 
 /// Why a node stays in float32. It displays as plain words that follow the node's name.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,41 +1,10 @@
-//! How the constants of a graph compare with the range of a half-precision type.
+//! How large the elements of a constant are.
 
-use halfwise_graph::{Constant, DType, release_pages};
-use halfwise_kernels::{Cpu, Magnitude, bf16, f16};
+use halfwise_graph::{Constant, release_pages};
+use halfwise_kernels::{Cpu, Magnitude};
 
 /// Weights are scanned a piece at a time, so that a mapped file is never resident as a whole.
 const PIECE_LEN: usize = 1 << 22;
-
-pub struct HalfRange {
-    pub largest: f32,
-    pub smallest_normal: f32,
-    /// The root mean square of the relative error in rounding numbers of ordinary size.
-    pub rounding: f64,
-}
-
-impl HalfRange {
-    pub fn of(half: DType) -> Self {
-        match half {
-            DType::F16 => {
-                Self { largest: f16::MAX.into(), smallest_normal: f16::MIN_POSITIVE.into(), rounding: 2.1e-4 }
-            }
-            _ => Self {
-                largest: bf16::MAX.into(),
-                smallest_normal: bf16::MIN_POSITIVE.into(),
-                rounding: 1.7e-3,
-            },
-        }
-    }
-
-    /// Whether `magnitude` leaves no room for other values to be added to it.
-    pub fn is_huge(&self, magnitude: f32) -> bool {
-        magnitude > self.largest / 4.0
-    }
-
-    pub fn is_tiny(&self, magnitude: f32) -> bool {
-        0.0 < magnitude && magnitude < self.smallest_normal
-    }
-}
 
 /// A summary of a constant in float32 or half precision.
 #[derive(Clone, Copy, Debug)]
