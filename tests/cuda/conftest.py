@@ -5,13 +5,11 @@ Run `pytest tests/cuda` by itself: once loaded, the test device is the driver of
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-sys.path.append(str(ROOT / "tests/python"))
+from support.paths import ROOT
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,7 +10,7 @@ import torch
 
 import halfwise
 from halfwise import ops
-from models import assert_same, normal
+from support.models import assert_same, normal
 from tensors import OnGpu, relabelled
 
 

@@ -15,12 +15,11 @@ import onnx
 import pytest
 
 import halfwise
-from default_cases import TOLERANCE, Net, distance, scaler_folded_into_the_weights
-from hard_models import CASES
-from judge import assert_close
-from models import assert_same, model, node, normal, unguarded, with_ballast
+from support.default_cases import TOLERANCE, Net, distance, scaler_folded_into_the_weights
+from support.hard_models import CASES, build
+from support.judge import assert_close
+from support.models import assert_same, model, node, normal, unguarded, with_ballast
 from tensors import OnGpu
-from test_hard_models import build
 
 FEEDS = {"x": normal(2, 8, 5, 5), "z": normal(2, 8, 5, 5)[::-1]}
 NODES = [
