@@ -11,7 +11,7 @@ import numpy as np
 
 from halfwise import _native
 from halfwise._arrays import Array, Input, as_array, dense
-from halfwise._errors import ToleranceError
+from halfwise._errors import unless_missed
 from halfwise._model import Limits, Model, as_source
 from halfwise._report import Report
 
@@ -71,9 +71,7 @@ def convert(
     }
     samples = None if calibration is None else _samples(calibration, photos or {})
     report, failure = _native.convert(as_source(source, limits), os.fsdecode(target), samples, options)
-    if failure is not None:
-        raise ToleranceError(failure, Report(*report))
-    return Report(*report)
+    return unless_missed(Report(*report), failure)
 
 
 def compare(

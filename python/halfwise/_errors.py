@@ -44,3 +44,10 @@ class PrecisionWarning(RuntimeWarning):
 
 class OverflowWarning(PrecisionWarning):
     """A float16 value overflowed. The message names the node, and says what was done."""
+
+
+def unless_missed(report: Report, failure: str | None) -> Report:
+    """Return a conversion's report, or raise `ToleranceError` with it if there is a `failure`."""
+    if failure is not None:
+        raise ToleranceError(failure, report)
+    return report

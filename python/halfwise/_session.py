@@ -13,7 +13,7 @@ import numpy as np
 from halfwise import _native
 from halfwise._arrays import Array, Input, Out, as_array, dense
 from halfwise._cuda import Call, is_cuda
-from halfwise._errors import OverflowWarning, PrecisionWarning
+from halfwise._errors import OverflowWarning, PrecisionWarning, unless_missed
 from halfwise._model import Limits, Model, as_source
 from halfwise._outputs import check_out, deliver, deliver_with
 from halfwise._report import Report
@@ -110,8 +110,10 @@ class Session:
         """Write the model with the types that it has now, verified on the inputs of a few checked runs.
 
         A session that opens the file starts where this one is. If no run was checked, the file is unverified.
+        If the tolerance cannot be met, nothing is written and `ToleranceError` is raised.
         """
-        return Report(*self._native.save(os.fsdecode(path)))
+        report, failure = self._native.save(os.fsdecode(path))
+        return unless_missed(Report(*report), failure)
 
     def get_inputs(self) -> list[ValueInfo]:
         """The inputs that must be fed."""

@@ -20,7 +20,20 @@ use crate::ops::ThreadCount;
 /// those, so that it can pickle one.
 pub type RenderedReport = ([String; 3], Vec<(OsString, String)>);
 
-pub fn rendered(report: &halfwise::Report) -> RenderedReport {
+/// A conversion's report and, if the tolerance was missed, why.
+pub type JudgedReport = (RenderedReport, Option<String>);
+
+pub fn judged(outcome: halfwise::Result<halfwise::Report>) -> Result<JudgedReport> {
+    match outcome {
+        Ok(report) => Ok((rendered(&report), None)),
+        Err(error) => match error.report() {
+            Some(report) => Ok((rendered(report), Some(error.to_string()))),
+            None => Err(error.into()),
+        },
+    }
+}
+
+fn rendered(report: &halfwise::Report) -> RenderedReport {
     let json = serde_json::to_string(report).expect("a report is plain data");
     let files = report.files.0.iter().map(|(path, role)| (path.into(), role.clone()));
     ([json, report.to_string(), report.to_html()], files.collect())
@@ -59,7 +72,6 @@ pub struct ConvertArguments {
     threads: Option<ThreadCount>,
 }
 
-/// Returns the report and, if the tolerance was missed, why.
 #[pyfunction]
 pub fn convert(
     py: Python,
@@ -67,7 +79,7 @@ pub fn convert(
     target: PathBuf,
     calibration: Option<SampleInputs>,
     given: ConvertArguments,
-) -> Result<(RenderedReport, Option<String>)> {
+) -> Result<JudgedReport> {
     let to = match given.to.as_str() {
         "f16" | "float16" => DType::F16,
         "bf16" | "bfloat16" => DType::BF16,
@@ -85,13 +97,7 @@ pub fn convert(
         options.progress = Some(progress(callbacks));
         halfwise::convert(&source.open()?, target, options)
     })?;
-    match outcome {
-        Ok(report) => Ok((rendered(&report), None)),
-        Err(error) => match error.report() {
-            Some(report) => Ok((rendered(report), Some(error.to_string()))),
-            None => Err(error.into()),
-        },
-    }
+    judged(outcome)
 }
 
 #[pyfunction]

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyList;
 
 use crate::array::{Array, to_numpy};
-use crate::convert::{RenderedReport, rendered};
+use crate::convert::{JudgedReport, judged};
 use crate::cuda::{CudaOutput, CudaStream, CudaTensor};
 use crate::error::Result;
 use crate::interrupt::detached;
@@ -66,8 +66,8 @@ impl Session {
         self.inner.promoted()
     }
 
-    fn save(&self, py: Python, target: PathBuf) -> Result<RenderedReport> {
-        Ok(rendered(&detached(py, |_| self.inner.save(target))??))
+    fn save(&self, py: Python, target: PathBuf) -> Result<JudgedReport> {
+        judged(detached(py, |_| self.inner.save(target))?)
     }
 
     #[staticmethod]

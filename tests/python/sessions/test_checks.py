@@ -202,6 +202,19 @@ def test_a_session_that_has_not_run_saves_an_unverified_file(tmp_path):
     assert record(tmp_path / "saved.onnx")["inputs"] == {}
 
 
+@pytest.mark.filterwarnings("ignore::halfwise.PrecisionWarning")
+def test_a_save_that_misses_the_tolerance_raises_with_its_report(tmp_path):
+    halfwise.convert(SCALER.model, tmp_path / "half.onnx", half_io=True)
+    session = halfwise.Session(tmp_path / "half.onnx", tolerance=0)
+    session.run(None, {"x": CENTRED["x"].astype(np.float16)})
+    with pytest.raises(
+        halfwise.ToleranceError, match=r"half-precision outputs.*nothing was written"
+    ) as raised:
+        session.save(tmp_path / "saved.onnx")
+    assert (raised.value.report.status, raised.value.report.tolerance) == ("tolerance_missed", 0)
+    assert not (tmp_path / "saved.onnx").exists()
+
+
 def test_a_verified_file_starts_with_its_ranges_checked(tmp_path):
     """A check needs the file, so overwriting it shows which runs are checked."""
     path = tmp_path / "half.onnx"

@@ -125,6 +125,8 @@ impl Session {
     /// The file is verified on the inputs of a few runs that were checked, so a session that opens it starts
     /// where this one is. If none was checked, the report says that it is unverified. ONNX rounds some values that a
     /// session does not, so the file may keep more nodes in float32, but never fewer.
+    ///
+    /// If the tolerance cannot be met, nothing is written, and the error has a [`report`](Error::report).
     pub fn save(&self, target: impl AsRef<Path>) -> Result<Report> {
         self.model.within_limits(|| self.guarded.save(target.as_ref()))
     }
