@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use buffa::Message;
 
-pub use self::generated::onnx::*;
+pub use self::generated::*;
 use crate::{Error, Extra};
 
+// The test `messages` generates this from `onnx.proto`.
 #[allow(clippy::all, unused)]
 mod generated {
-    include!(concat!(env!("OUT_DIR"), "/messages.rs"));
+    include!("messages.rs");
 }
 
 /// Values of `AttributeProto.type`.
