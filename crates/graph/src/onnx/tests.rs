@@ -1,6 +1,6 @@
 use std::fs;
 
-use buffa::{UnknownField, UnknownFieldData, UnknownFields};
+use buffa::{Message, UnknownField, UnknownFieldData, UnknownFields};
 use tempfile::tempdir;
 
 use super::external::point_to;
