@@ -86,10 +86,11 @@ impl Diagnosis<'_> {
         });
         let makers: HashMap<_, _> =
             flat.nodes().flat_map(|vertex| vertex.outputs.iter().map(move |&id| (id, vertex))).collect();
-        let mut wrong: Vec<_> =
-            wrong.filter_map(|(id, value)| Some((id, value.name, *makers.get(&id)?))).collect();
+        let wrong = wrong.filter_map(|(id, value)| Some((id, value.name, *makers.get(&id)?)));
         // The user knows the source's nodes, but not the casts that a plan put between them.
-        wrong.sort_by_key(|(_, _, vertex)| vertex.node.name.starts_with(CAST_PREFIX));
+        let (casts, mut wrong): (Vec<_>, Vec<_>) =
+            wrong.partition(|(_, _, vertex)| vertex.node.name.starts_with(CAST_PREFIX));
+        wrong.extend(casts);
         // In a loop, the first to overflow need not be the first in the graph.
         let earliest =
             wrong.iter().filter_map(|it| Some((self.overflow_time(it.1)?, it))).min_by_key(|it| it.0);

@@ -22,5 +22,5 @@ pub fn narrowed(cpu: &Cpu, constant: &Constant, half: DType) -> Result<Constant,
 /// Makes a `Constant` node yield `value`, whichever attribute it had.
 pub fn holding(node: Node, value: Constant) -> Node {
     let attribute = if matches!(value, Constant::Sparse(_)) { "sparse_value" } else { "value" };
-    Node { attributes: [(attribute.to_owned(), Attribute::Tensor(value))].into(), ..node }
+    Node { attributes: Default::default(), ..node }.with(attribute, Attribute::Tensor(value))
 }

@@ -1,6 +1,6 @@
 //! Raises a model's opset to one that has the types that are needed, keeping every node's meaning.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::mem::take;
 
 use halfwise_graph::{
@@ -18,28 +18,34 @@ pub fn useful_opsets(model: &Model, half: DType) -> Vec<(i64, String)> {
     let Some(&current) = model.opsets.get("") else { return Vec::new() };
     let mut nodes = Vec::new();
     model.graph.walk(&mut |graph| nodes.extend(&graph.nodes));
-    if !nodes.iter().any(|node| Class::of(node) == Class::Product) {
+    let (products, others): (Vec<&Node>, Vec<_>) =
+        nodes.into_iter().partition(|node| Class::of(node) == Class::Product);
+    if products.is_empty() {
         return Vec::new();
     }
     // Products come first, to be the ones that are named.
-    nodes.sort_by_key(|node| Class::of(node) != Class::Product);
-    let useful = nodes.into_iter().filter(|node| node.domain.is_empty()).filter_map(|node| {
-        if node.is("BatchNormalization") {
-            return Some((MIXED_BATCH_NORM, format!("float32 parameters for a {half} BatchNormalization")));
-        }
-        let takes_half = |&opset: &i64| {
-            let data =
-                schema("", &node.op_type, opset).and_then(|it| Some(it.variables[it.input(0)?.variable]));
-            data.is_some_and(|types| types.contains(half.into()))
-        };
-        // The few operators that came late to float16 are not worth a change of opset.
-        let opset = (current..=NEWEST).find(takes_half).filter(|_| half == DType::BF16)?;
-        Some((opset, format!("{half} {}", node.op_type)))
-    });
-    let mut useful: Vec<_> = useful.filter(|(opset, _)| *opset > current).collect();
-    useful.sort_by_key(|(opset, _)| -opset);
-    useful.dedup_by_key(|(opset, _)| *opset);
-    useful
+    let useful =
+        products.into_iter().chain(others).filter(|node| node.domain.is_empty()).filter_map(|node| {
+            if node.is("BatchNormalization") {
+                return Some((
+                    MIXED_BATCH_NORM,
+                    format!("float32 parameters for a {half} BatchNormalization"),
+                ));
+            }
+            let takes_half = |&opset: &i64| {
+                let data =
+                    schema("", &node.op_type, opset).and_then(|it| Some(it.variables[it.input(0)?.variable]));
+                data.is_some_and(|types| types.contains(half.into()))
+            };
+            // The few operators that came late to float16 are not worth a change of opset.
+            let opset = (current..=NEWEST).find(takes_half).filter(|_| half == DType::BF16)?;
+            Some((opset, format!("{half} {}", node.op_type)))
+        });
+    let mut gains = BTreeMap::new();
+    for (opset, gain) in useful.filter(|(opset, _)| *opset > current) {
+        gains.entry(opset).or_insert(gain);
+    }
+    gains.into_iter().rev().collect()
 }
 
 /// The model at `opset`, or an error that names a node whose meaning could change. Its functions

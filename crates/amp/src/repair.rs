@@ -67,7 +67,7 @@ impl Repair<'_> {
         let mut around = vec![Vec::new(); costs.len()];
         roundings.iter().for_each(|it| it.vertices.iter().for_each(|&vertex| around[vertex].push(it)));
 
-        let mut choice = Choice { around, vertices: BTreeMap::new(), removed: 0.0 };
+        let mut choice = Selection { around, vertices: BTreeMap::new(), removed: 0.0 };
         self.choose(&mut choice, &roundings, &costs);
         choice.trim(self.evidence.excess);
         let reason = |(&vertex, &value): (&VertexId, &ValueId)| {
@@ -77,7 +77,7 @@ impl Repair<'_> {
     }
 
     /// Undoes `roundings` in their order until enough of the error is gone.
-    fn choose(&self, choice: &mut Choice, roundings: &[RoundedInput], costs: &[f64]) {
+    fn choose(&self, choice: &mut Selection, roundings: &[RoundedInput], costs: &[f64]) {
         let is_product =
             |vertex: &VertexId| self.is_half(*vertex) && gains(self.flat, &self.flat.vertices[*vertex]);
         let mut products = (0..costs.len()).filter(is_product).count();
@@ -230,7 +230,7 @@ struct Ledger {
 }
 
 /// The vertices chosen so far.
-struct Choice<'a> {
+struct Selection<'a> {
     /// For each vertex, the roundings that it takes part in.
     around: Vec<Vec<&'a RoundedInput>>,
     /// Each with the value for whose sake it moves.
@@ -239,7 +239,7 @@ struct Choice<'a> {
     removed: f64,
 }
 
-impl Choice<'_> {
+impl Selection<'_> {
     fn blame(&self, vertex: VertexId) -> f64 {
         self.around[vertex].iter().map(|it| it.blame).sum()
     }

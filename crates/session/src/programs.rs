@@ -132,8 +132,8 @@ fn read(source: &dyn StoredModel, optional: &[&str]) -> Result<graph::Model> {
     let mut model = source.read()?;
     let graph::Graph { inputs, initializers, .. } = &mut model.graph;
     let stored: HashSet<_> = initializers.iter().map(|initializer| &*initializer.name).collect();
-    inputs.retain(|input| !stored.contains(&*input.name) || optional.contains(&&*input.name));
-    inputs.sort_by_key(|input| stored.contains(&*input.name));
+    let defaulted: Vec<_> = inputs.extract_if(.., |input| stored.contains(&*input.name)).collect();
+    inputs.extend(defaulted.into_iter().filter(|input| optional.contains(&&*input.name)));
     initializers.retain(|initializer| !optional.contains(&&*initializer.name));
     source.inlined(model)
 }

@@ -66,8 +66,9 @@ impl Survey {
         model.graph.walk(&mut |graph| {
             found.extend(graph.nodes.iter().filter(|it| suspects.contains(it.display_name())))
         });
-        found.sort_by_key(|node| sighted != Some(node.display_name()));
-        found.into_iter().find_map(|node| {
+        let (first, rest): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(|node| sighted == Some(node.display_name()));
+        first.into_iter().chain(rest).find_map(|node| {
             let values = node.writes().chain(node.inputs.iter().map(String::as_str));
             let mut sizes = values.filter_map(|name| Some(self.ranges.get(name)?.magnitude.largest));
             let magnitude = sizes.find(|&size| size < AS_IF_INFINITE && f16::from_f32(size).is_infinite())?;

@@ -54,9 +54,8 @@ impl Choice {
                 (scores, Between::Places { len: shape[axis], inner: shape[axis + 1..].iter().product() })
             }
             Self::Comparison { sides } => {
-                let mut sides = [tensor(sides[0])?, tensor(sides[1])?];
-                sides.sort_by_key(|side| side.len());
-                let [bounds, scores] = sides;
+                let (left, right) = (tensor(sides[0])?, tensor(sides[1])?);
+                let (bounds, scores) = if left.len() <= right.len() { (left, right) } else { (right, left) };
                 let is_repeated = bounds.len() == 1 || scores.shape().ends_with(bounds.shape());
                 (scores, is_repeated.then(|| Between::Bounds(as_f64(cpu, bounds).collect()))?)
             }
