@@ -202,11 +202,11 @@ def test_a_session_that_has_not_run_saves_an_unverified_file(tmp_path):
     assert record(tmp_path / "saved.onnx")["inputs"] == {}
 
 
-@pytest.mark.filterwarnings("ignore::halfwise.PrecisionWarning")
 def test_a_save_that_misses_the_tolerance_raises_with_its_report(tmp_path):
     halfwise.convert(SCALER.model, tmp_path / "half.onnx", half_io=True)
     session = halfwise.Session(tmp_path / "half.onnx", tolerance=0)
-    session.run(None, {"x": CENTRED["x"].astype(np.float16)})
+    with pytest.warns(halfwise.PrecisionWarning):
+        session.run(None, {"x": CENTRED["x"].astype(np.float16)})
     with pytest.raises(
         halfwise.ToleranceError, match=r"half-precision outputs.*nothing was written"
     ) as raised:
