@@ -4,58 +4,54 @@
 //! Kernels take [`Slice`]s, whose element type is known at run time, so that they are compiled
 //! here once rather than in each caller. A kernel panics on mismatched lengths or types: callers
 //! check what users give them.
+//!
+//! Each folder uses only those above it. The public modules are all exported from here, side by side.
+//!
+//! | Folder | Its job |
+//! | --- | --- |
+//! | `element` | Element types, and slices of them |
+//! | `simd` | Instruction sets behind one interface, and elementary functions on their vectors |
+//! | `runtime` | Threads, working memory and stopping |
+//! | `access` | Reaching operands: in blocks, widened, strided, broadcast or under a window |
+//! | `elementwise` | Activations, arithmetic, casts and selection |
+//! | `summary` | Many values to few: reductions, rankings and measurements |
+//! | `norm` | Batch, layer and RMS normalisation, and softmax |
+//! | `signal` | Pooling, resampling and the Fourier transform |
+//! | `product` | Matrix multiplication: microkernels, packed weights and the epilogue |
+//! | `conv`, `attention`, `quantized` | What is built on products |
 
-pub mod activation;
-mod aligned;
+mod access;
 pub mod attention;
-pub mod batch_norm;
-pub mod binary;
-pub mod cast;
 pub mod conv;
-pub mod conv_transpose;
-pub mod convert;
-mod cpu;
-mod disjoint;
-mod dtype;
-pub mod epilogue;
-pub mod fft;
-mod finite;
-mod float;
-pub mod fork;
-pub mod gemm;
-pub mod halt;
-mod lanes;
-mod magnitude;
-mod math;
-pub mod operand;
-mod outline;
-pub mod pool;
+mod element;
+mod elementwise;
+mod norm;
+mod product;
 pub mod quantized;
-pub mod rank;
-pub mod reduce;
-pub mod resample;
-pub mod row_norm;
-mod scratch;
-pub mod select;
+mod runtime;
+mod signal;
 pub mod simd;
-mod slice;
-pub mod softmax;
-mod stream;
-pub mod strided;
+mod summary;
 #[cfg(test)]
 mod testing;
-pub mod window;
-mod workers;
 
-pub use aligned::{AlignedVec, return_free_memory};
-pub use cpu::{Cpu, CpuError};
-pub use dtype::{Bool, DType, Element};
-pub use finite::all_finite;
-pub use float::Float;
+pub use access::operand::Operand;
+pub use access::{operand, staging as convert, strided, window};
+pub use conv::transposed as conv_transpose;
+pub use element::dtype::{Bool, DType, Element};
+pub use element::float::Float;
+pub use element::slice::{Slice, SliceMut};
+pub use elementwise::{activation, binary, cast, select};
 pub use half::{bf16, f16};
-pub use magnitude::Magnitude;
-pub use operand::Operand;
-pub use outline::Outline;
-pub use scratch::Scratch;
+pub use norm::{batch_norm, row_norm, softmax};
+pub use product::{epilogue, gemm};
+pub use runtime::aligned::{AlignedVec, return_free_memory};
+pub use runtime::cpu::{Cpu, CpuError};
+pub use runtime::scratch::Scratch;
+pub use runtime::{fork, halt};
+pub use signal::{fft, pooling as pool, resample};
 pub use simd::Isa;
-pub use slice::{Slice, SliceMut};
+pub use summary::finite::all_finite;
+pub use summary::magnitude::Magnitude;
+pub use summary::outline::Outline;
+pub use summary::{rank, reduce};

@@ -6,17 +6,19 @@
 
 use std::ops::{Add, Mul, Range};
 
-use super::{Adjustment, Attention, Inputs, Scores, Sizes, Source, Zeroed};
-use crate::activation::Activation;
-use crate::cpu::{TASKS_PER_THREAD, tasks_wanted};
-use crate::disjoint::Disjoint;
-use crate::gemm::Matrix;
-use crate::gemm::split::Cut;
-use crate::gemm::tile::{Panels, Prefetch, Tile, panel_width, tile_rows};
-use crate::math::exp_nonpositive;
+use super::description::{Adjustment, Attention, Inputs, Scores, Sizes, Source, Zeroed};
+use crate::access::matrix::Matrix;
+use crate::access::staging;
+use crate::elementwise::activation::Activation;
+use crate::norm::softmax::greatest;
+use crate::product::gemm::tile::{Panels, Prefetch, Tile, panel_width, tile_rows};
+use crate::runtime::disjoint::Disjoint;
+use crate::runtime::split::Cut;
+use crate::runtime::split::{TASKS_PER_THREAD, tasks_wanted};
+use crate::simd::map;
+use crate::simd::math::exp_nonpositive;
 use crate::simd::{Simd, Vector, for_each_vector};
-use crate::softmax::greatest;
-use crate::{Bool, Cpu, Float, Isa, Scratch, Slice, SliceMut, convert, lanes, vectorized, with_float};
+use crate::{Bool, Cpu, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
 
 /// Float32 values of keys and values, and as many of queries and sums, that a task keeps in L2.
 const BUDGET: usize = 32 << 10;
@@ -49,7 +51,7 @@ pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: S
                 let start = start + row * attention.output.row_stride;
                 // SAFETY: the output's matrices are a permutation, and each row belongs to one task.
                 let target = unsafe { output.claim::<T>(start..start + value_depth) };
-                convert::copy(simd, &sums[..value_depth], target);
+                staging::copy(simd, &sums[..value_depth], target);
             }
         }));
     });
@@ -72,7 +74,7 @@ pub(super) fn scores(cpu: &Cpu, attention: &Attention, inputs: Inputs, stage: Sc
                 vectorized!(isa, simd => exponentiate(simd, &mut row, &mut running, &mut [0.0]));
                 running[0].finish(attention.zeroed, &mut row);
             }
-            convert::narrow(isa, &row[..keys], output.range(query * keys..(query + 1) * keys));
+            staging::narrow(isa, &row[..keys], output.range(query * keys..(query + 1) * keys));
         }
     });
 }
@@ -305,7 +307,7 @@ fn combine<S: Simd, T: Float>(
     op: impl Fn(S::Vector, S::Vector) -> S::Vector,
 ) {
     if let [all] = *values {
-        return lanes::map(
+        return map::map(
             simd,
             scores,
             #[inline(always)]

@@ -1,5 +1,8 @@
+use std::ops::Range;
+
 use super::*;
 use crate::Bool;
+use crate::access::strided::Matrices;
 use crate::testing::{Array, FLOATS, Random, affordable, cpus};
 
 type Visible = fn(usize, usize, usize) -> Range<usize>;

@@ -5,17 +5,19 @@
 
 use std::ops::Range;
 
-use super::{Call, Filter, Prologue};
-use crate::epilogue::Epilogue;
-use crate::gemm::{Halves, Matrix, PackedMatrices, PanelWriter, Products, Right, Sizes};
+use super::filter::{Call, Filter};
+use super::prologue::Prologue;
+use crate::access::staging;
+use crate::product::epilogue::Epilogue;
+use crate::product::gemm::{Halves, Matrix, PackedMatrices, PanelWriter, Products, Right, Sizes};
 use crate::simd::Simd;
-use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, convert, vectorized, with_float};
+use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
 
 /// One matrix for each group.
 #[derive(Debug)]
-pub(super) struct Weights(pub PackedMatrices);
+pub(super) struct Direct(pub PackedMatrices);
 
-impl Weights {
+impl Direct {
     pub fn new(cpu: &Cpu, filter: &Filter, weights: Slice, dtype: DType) -> Self {
         let (depth, columns) = (filter.depth(), filter.outputs / filter.groups);
         Self(PackedMatrices::build(cpu, dtype, [filter.groups, depth, columns], |panel| {
@@ -128,6 +130,6 @@ fn copy_padded<S: Simd, T: Float>(simd: S, source: &[T], start: isize, target: &
     let inside = start.max(0)..(start + target.len() as isize).min(source.len() as isize);
     if !inside.is_empty() {
         let target = &mut target[(inside.start - start) as usize..(inside.end - start) as usize];
-        convert::copy(simd, &source[inside.start as usize..inside.end as usize], target);
+        staging::copy(simd, &source[inside.start as usize..inside.end as usize], target);
     }
 }

@@ -1,8 +1,10 @@
 //! Joining narrow groups, whose panels would otherwise be mostly padding and whose patches would be
 //! gathered a few values at a time.
 
-use super::Filter;
-use crate::{Isa, Slice, convert, halt};
+use super::filter::Filter;
+use crate::access::staging;
+use crate::runtime::halt;
+use crate::{Isa, Slice};
 
 /// The channels that a joined group may have. It is the same on every instruction set.
 const WIDTH: usize = 16;
@@ -20,7 +22,7 @@ pub(super) fn merge(isa: Isa, filter: &Filter, weights: Slice) -> (Filter, Vec<f
     for output in 0..filter.outputs {
         let place = output / (filter.outputs / filter.groups) % factor;
         let target = &mut merged[(output * factor + place) * depth..][..depth];
-        convert::widen(isa, weights.range(output * depth..(output + 1) * depth), target);
+        staging::widen(isa, weights.range(output * depth..(output + 1) * depth), target);
     }
     (Filter { groups: filter.groups / factor, ..*filter }, merged)
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::Call;
-use crate::batch_norm::Affine;
-use crate::gemm::Matrix;
+use super::filter::Call;
+use crate::access::matrix::Matrix;
+use crate::norm::batch_norm::Affine;
 use crate::{Scratch, Slice, vectorized};
 
 #[derive(Clone, Copy)]

@@ -1,7 +1,8 @@
 use super::*;
-use crate::Isa;
+use crate::access::window::{Axis, Window};
+use crate::product::epilogue::Epilogue;
 use crate::testing::{Array, FLOATS, Random, TestEpilogue, affordable, cpus, window_sources, windows};
-use crate::window::Axis;
+use crate::{Cpu, DType, Isa};
 
 /// Each output's exact sum, and the sum of its terms' magnitudes.
 fn reference(filter: &Filter, window: &Window, input: &[f64], weights: &[f64]) -> Vec<(f64, f64)> {

@@ -7,11 +7,11 @@ mod tile;
 
 pub use product::{PackedBytes, matmul};
 
-use crate::binary::Broadcast;
-use crate::cast::{cast, scalar};
-use crate::convert::narrow;
-use crate::math::ROUNDER;
-use crate::operand::for_each_block;
+use crate::access::broadcast::Broadcast;
+use crate::access::operand::for_each_block;
+use crate::access::staging::narrow;
+use crate::elementwise::cast::{cast, scalar};
+use crate::simd::math::ROUNDER;
 use crate::{Cpu, DType, Slice, SliceMut, vectorized, with_type_among};
 
 /// The scale and the zero point of each element.

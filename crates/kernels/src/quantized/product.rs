@@ -1,9 +1,10 @@
 //! Exact products of matrices of bytes, whose sums wrap at 32 bits.
 
 use super::tile::{self, PANEL_WIDTH, Step, TILE_ROWS};
-use crate::cpu::tasks_wanted;
-use crate::disjoint::Disjoint;
-use crate::{Cpu, DType, Scratch, Slice, halt, vectorized, with_type_among};
+use crate::runtime::disjoint::Disjoint;
+use crate::runtime::halt;
+use crate::runtime::split::tasks_wanted;
+use crate::{Cpu, DType, Scratch, Slice, vectorized, with_type_among};
 
 /// Rows of the left operand that meet a panel while it is in the first-level cache.
 const BAND_ROWS: usize = 16 * TILE_ROWS;
@@ -57,7 +58,7 @@ pub fn matmul(
     cpu.for_each(bands * groups, |task| {
         let (first_row, first_panel) = (task / groups * BAND_ROWS, task % groups * group);
         let zeros = &row_zeros[first_row..rows.min(first_row + BAND_ROWS)];
-        let band = Band::new(cpu, left.range(first_row * right.depth..left.len()), right.depth, zeros);
+        let band = WidenedRows::new(cpu, left.range(first_row * right.depth..left.len()), right.depth, zeros);
         let mut sums = [[0; PANEL_WIDTH]; BAND_ROWS];
         for panel in first_panel..panels.min(first_panel + group) {
             let sums = &mut sums[..zeros.len()];
@@ -75,12 +76,12 @@ pub fn matmul(
 }
 
 /// Rows of the left operand less their zero points, as pairs of int16, and the sum of each.
-struct Band {
+struct WidenedRows {
     pairs: Scratch,
     totals: [i32; BAND_ROWS],
 }
 
-impl Band {
+impl WidenedRows {
     fn new(cpu: &Cpu, rows: Slice, depth: usize, zeros: &[i32]) -> Self {
         let (mut pairs, mut totals) = (Scratch::new(zeros.len() * depth.div_ceil(2)), [0i32; BAND_ROWS]);
         let targets = bytemuck::cast_slice_mut::<f32, i16>(&mut pairs).chunks_mut(depth.next_multiple_of(2));

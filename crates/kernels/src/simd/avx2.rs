@@ -160,7 +160,7 @@ impl Simd for Avx2 {
 
     fn sparse_break_even(self, weights: DType) -> f32 {
         match weights {
-            DType::F16 if *crate::fork::force(&WIDENS_FOR_FREE) => 0.6,
+            DType::F16 if *crate::runtime::fork::force(&WIDENS_FOR_FREE) => 0.6,
             DType::F32 => 0.5,
             _ => 0.4,
         }

@@ -7,7 +7,6 @@ use super::Neon;
 use super::Portable;
 #[cfg(target_arch = "x86_64")]
 use super::{Avx2, Avx512, Simd};
-use crate::CpuError;
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,17 +29,6 @@ impl Isa {
         #[cfg(target_arch = "aarch64")]
         let sets = sets.chain(Neon::detect().map(Self::Neon));
         sets.collect()
-    }
-
-    /// The one that `HALFWISE_ISA` names, or else the fastest.
-    pub fn selected() -> Result<Self, CpuError> {
-        let available = Self::available();
-        let wanted = std::env::var_os("HALFWISE_ISA").unwrap_or_default();
-        let chosen = available.iter().rfind(|isa| wanted.is_empty() || wanted == isa.name());
-        chosen.copied().ok_or_else(|| CpuError::UnavailableIsa {
-            wanted: wanted.to_string_lossy().into_owned(),
-            available: available.iter().map(|isa| isa.name()).collect::<Vec<_>>().join(", "),
-        })
     }
 
     /// The name that `HALFWISE_ISA` takes.

@@ -9,22 +9,18 @@ mod source;
 
 use std::ops::Range;
 
-use ring::{PIXELS, Ring};
+use ring::{BLOCK, PIXELS, Ring};
 pub use source::Expansion;
-use source::Source;
+use source::{CHUNK_PIXELS, LineSource};
 
-use super::{Call, Filter};
-use crate::disjoint::even_parts;
-use crate::epilogue::{Destination, Epilogue, Region};
-use crate::gemm::split::{Cut, Grid};
-use crate::gemm::{LEAST_TASK, Matrix};
-use crate::window::{Axis, Window};
+use super::filter::{Call, Filter};
+use crate::access::window::{Axis, Window};
+use crate::product::epilogue::{Destination, Epilogue, Region};
+use crate::product::gemm::{LEAST_TASK, Matrix};
+use crate::runtime::split::even_parts;
+use crate::runtime::split::{Cut, TaskGrid};
 use crate::{AlignedVec, DType, Float, Isa, Scratch, Slice, SliceMut, with_float};
 
-/// Channels in a block: one cache line of half values.
-const BLOCK: usize = 32;
-/// Short lines are taken together, up to this many pixels.
-const CHUNK_PIXELS: usize = 56;
 /// The most output lines in a band.
 const BAND_LINES: usize = 32;
 /// The input lines that a band should have for each that its neighbour expands too.
@@ -40,9 +36,9 @@ pub(super) fn suits(filter: &Filter, window: &Window) -> bool {
 
 /// `[blocks, taps, BLOCK]`. They are few, so they are kept widened once rounded.
 #[derive(Debug)]
-pub(super) struct Weights(AlignedVec<f32>);
+pub(super) struct Depthwise(AlignedVec<f32>);
 
-impl Weights {
+impl Depthwise {
     pub fn new(isa: Isa, filter: &Filter, weights: Slice, dtype: DType) -> Self {
         let mut packed = AlignedVec::zeroed(filter.outputs.next_multiple_of(BLOCK) * filter.taps);
         let by_tap = Matrix::row_major(weights, filter.taps).transposed();
@@ -69,7 +65,7 @@ impl Weights {
     }
 }
 
-fn grid(Call { cpu, filter, window, .. }: Call, expansion: Option<Expansion>) -> Grid {
+fn grid(Call { cpu, filter, window, .. }: Call, expansion: Option<Expansion>) -> TaskGrid {
     let [depth, height, width] = &window.axes;
     let mut work = window.output_pixels() * filter.outputs * (filter.taps + 16);
     // Cutting as the pointwise layers around it do leaves each thread's values in its own cache.
@@ -81,7 +77,7 @@ fn grid(Call { cpu, filter, window, .. }: Call, expansion: Option<Expansion>) ->
     }
     let (rows, columns) =
         (Cut::new(height.output, 1, BAND_LINES), Cut::new(filter.outputs, BLOCK, usize::MAX));
-    Grid { products: window.batch * depth.output, rows, columns }.refined(cpu.threads(), work, least)
+    TaskGrid { products: window.batch * depth.output, rows, columns }.refined(cpu.threads(), work, least)
 }
 
 /// Some output lines of one plane, and the room to compute them.
@@ -90,7 +86,7 @@ struct Band<'a> {
     plane: usize,
     lines: Range<usize>,
     /// None if the whole plane is padding.
-    source: Option<Source<'a>>,
+    source: Option<LineSource<'a>>,
     ring: Ring,
     sums: Scratch,
 }
@@ -100,7 +96,7 @@ impl<'a> Band<'a> {
         let [depth, height, width] = &call.window.axes;
         let source = depth.source(plane % depth.output, 0).map(|z| {
             let first_pixel = call.window.line_start(plane / depth.output, z, 0);
-            Source::new(call, expansion, first_pixel, height.reach(lines.clone()))
+            LineSource::new(call, expansion, first_pixel, height.reach(lines.clone()))
         });
         let sums = Scratch::new((CHUNK_PIXELS.max(width.output) + PIXELS) * BLOCK);
         Self { call, plane, lines, source, ring: Ring::new(height, width), sums }

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use super::BLOCK;
+use crate::access::window::Axis;
+use crate::runtime::halt;
 use crate::simd::{Simd, Vector};
-use crate::window::Axis;
-use crate::{Isa, Scratch, halt, vectorized};
+use crate::{Isa, Scratch, vectorized};
 
+/// Channels in a block: one cache line of half values.
+pub(super) const BLOCK: usize = 32;
 /// Neighbouring outputs summed together, which share their inputs' loads.
 pub(super) const PIXELS: usize = 7;
 

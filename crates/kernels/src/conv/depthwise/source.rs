@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
-use super::{BLOCK, CHUNK_PIXELS};
-use crate::conv::Call;
-use crate::epilogue::{Destination, Epilogue, Region};
-use crate::gemm::tile::{Prefetch, Tile, tile_rows};
-use crate::gemm::{Matrix, PackedMatrices};
+use super::ring::BLOCK;
+use crate::conv::filter::Call;
+use crate::product::epilogue::{Destination, Epilogue, Region};
+use crate::product::gemm::tile::{Prefetch, Tile, tile_rows};
+use crate::product::gemm::{Matrix, PackedMatrices};
 use crate::{DType, Isa, Scratch};
+
+/// Short lines are taken together, up to this many pixels.
+pub(super) const CHUNK_PIXELS: usize = 56;
 
 /// A 1×1 convolution whose result only a depthwise one reads, and so need never be stored.
 #[derive(Clone, Copy)]
@@ -19,17 +22,17 @@ pub struct Expansion<'a> {
 }
 
 /// The lines of one plane, for one block of channels at a time.
-pub(super) struct Source<'a> {
+pub(super) struct LineSource<'a> {
     isa: Isa,
     /// A row for each pixel from the plane's first.
     pixels: Matrix<'a>,
     width: usize,
     channels: Range<usize>,
-    product: Option<Product<'a>>,
+    expanding: Option<Expanding<'a>>,
 }
 
 /// An [`Expansion`] at work on a band.
-struct Product<'a> {
+struct Expanding<'a> {
     expansion: Expansion<'a>,
     /// The band's input lines, and their values.
     lines: Range<usize>,
@@ -42,7 +45,7 @@ struct Product<'a> {
     prefetch: Option<Prefetch>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> LineSource<'a> {
     /// Only `lines` will be asked for.
     pub fn new(
         call: Call<'a>,
@@ -53,23 +56,23 @@ impl<'a> Source<'a> {
         let (isa, width) = (call.cpu.isa(), call.window.axes[2].input);
         let depth = expansion.map_or(call.filter.inputs, |expansion| expansion.weights.depth());
         let pixels = Matrix::row_major(call.input, depth).offset(first_pixel * depth);
-        let product = expansion.map(|expansion| {
+        let expanding = expansion.map(|expansion| {
             let mut left = Scratch::new(lines.len() * width * depth);
             pixels.read(isa, lines.start * width..lines.end * width, 0..depth, &mut left, depth);
             let sums = Scratch::new(CHUNK_PIXELS.max(width) * BLOCK);
-            Product { expansion, lines, left, ready: 0..0, sums, affine: [[0.0; BLOCK]; 2], prefetch: None }
+            Expanding { expansion, lines, left, ready: 0..0, sums, affine: [[0.0; BLOCK]; 2], prefetch: None }
         });
-        Self { isa, pixels, width, channels: 0..0, product }
+        Self { isa, pixels, width, channels: 0..0, expanding }
     }
 
     /// Moves on to another block of channels, whose lines are then asked for in order.
     pub fn start(&mut self, channels: Range<usize>) {
-        if let Some(product) = &mut self.product {
-            let Epilogue { scale, bias, .. } = product.expansion.epilogue;
-            for (own, all) in product.affine.iter_mut().zip([scale, bias]) {
+        if let Some(expanding) = &mut self.expanding {
+            let Epilogue { scale, bias, .. } = expanding.expansion.epilogue;
+            for (own, all) in expanding.affine.iter_mut().zip([scale, bias]) {
                 own[..channels.len()].copy_from_slice(&all[channels.clone()]);
             }
-            (product.ready, product.prefetch) = (0..0, None);
+            (expanding.ready, expanding.prefetch) = (0..0, None);
         }
         self.channels = channels;
     }
@@ -77,7 +80,7 @@ impl<'a> Source<'a> {
     /// Writes the first pixels of line `y`, as many as `target` has blocks for.
     pub fn write(&mut self, y: usize, target: &mut [f32]) {
         let (isa, width, pixels) = (self.isa, self.width, target.len() / BLOCK);
-        let Some(product) = self.product.as_mut().filter(|_| pixels > 0) else {
+        let Some(expanding) = self.expanding.as_mut().filter(|_| pixels > 0) else {
             return self.pixels.read(
                 isa,
                 y * width..y * width + pixels,
@@ -86,13 +89,13 @@ impl<'a> Source<'a> {
                 BLOCK,
             );
         };
-        if !product.ready.contains(&y) {
-            product.multiply(isa, y, width, self.channels.clone());
+        if !expanding.ready.contains(&y) {
+            expanding.multiply(isa, y, width, self.channels.clone());
         }
-        let (Expansion { epilogue, dtype, .. }, [scale, bias]) = (product.expansion, &product.affine);
+        let (Expansion { epilogue, dtype, .. }, [scale, bias]) = (expanding.expansion, &expanding.affine);
         let destination =
             Destination::new(isa, Epilogue { scale, bias, ..epilogue }, target.into()).standing_in_for(dtype);
-        let sums = &mut product.sums[(y - product.ready.start) * width * BLOCK..];
+        let sums = &mut expanding.sums[(y - expanding.ready.start) * width * BLOCK..];
         // SAFETY: no other task has this destination.
         unsafe {
             destination.finish(sums, BLOCK, &Region { rows: 0..pixels, columns: 0..self.channels.len() })
@@ -100,7 +103,7 @@ impl<'a> Source<'a> {
     }
 }
 
-impl Product<'_> {
+impl Expanding<'_> {
     /// Computes the sums of line `y`, and of those after it while they fit in a chunk.
     fn multiply(&mut self, isa: Isa, y: usize, width: usize, channels: Range<usize>) {
         let weights = self.expansion.weights;

@@ -13,13 +13,13 @@ use std::sync::Mutex;
 use transform::{Four, Transform, Two, both_ways};
 
 use super::direct::read_panel;
-use super::{Call, Filter};
-use crate::epilogue::{Destination, Epilogue, Region};
-use crate::gemm::split::{Cut, Grid};
-use crate::gemm::tile::{Prefetch, Tile, panel_width, tile_rows};
-use crate::gemm::{DepthBlocks, GROUP_COLUMNS, PackedMatrices, PanelWriter, padded_stride};
+use super::filter::{Call, Filter};
+use crate::access::window::{Axis, Window};
+use crate::product::epilogue::{Destination, Epilogue, Region};
+use crate::product::gemm::tile::{Prefetch, Tile, panel_width, tile_rows};
+use crate::product::gemm::{DepthBlocks, GROUP_COLUMNS, PackedMatrices, PanelWriter, padded_stride};
+use crate::runtime::split::{Cut, TaskGrid};
 use crate::simd::Simd;
-use crate::window::{Axis, Window};
 use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
 
 /// The most tiles that a task takes. Fewer would read the weights too often, and more would push
@@ -55,7 +55,7 @@ pub(super) fn suits(filter: &Filter, window: &Window) -> bool {
 }
 
 #[derive(Debug)]
-pub(super) struct Weights {
+pub(super) struct Winograd {
     size: TileSize,
     /// One matrix for each position.
     packed: PackedMatrices,
@@ -63,7 +63,7 @@ pub(super) struct Weights {
     unscale: Vec<f32>,
 }
 
-impl Weights {
+impl Winograd {
     pub fn new(cpu: &Cpu, size: TileSize, filter: &Filter, weights: Slice, dtype: DType) -> Self {
         // Scaled weights need no range, so bfloat16 may as well have float16's three more bits.
         let dtype = if dtype.is_half() { DType::F16 } else { dtype };
@@ -101,7 +101,7 @@ impl Weights {
         let (rows, columns) =
             (Cut::new(tiles, 1, BLOCK_TILES), Cut::new(filter.outputs, panel_width(cpu.isa()), usize::MAX));
         let work = tiles * self.size.positions() * filter.inputs * filter.outputs;
-        let grid = Grid { products: 1, rows, columns }.refined(cpu.threads(), work, [18, 256]);
+        let grid = TaskGrid { products: 1, rows, columns }.refined(cpu.threads(), work, [18, 256]);
         cpu.for_each(grid.tasks(), |index| {
             let (call, (_, tiles, columns)) = (Call { window, ..call }, grid.task(index));
             match self.size {

@@ -1,0 +1,182 @@
+//! A strided view, and copying it into a dense array.
+
+use bytemuck::Pod;
+
+use crate::runtime::split::tasks_wanted;
+use crate::{Cpu, Slice, SliceMut, with_bits};
+
+/// The side of the squares in which a transposition moves, so that it uses whole cache lines.
+const SQUARE: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct ViewAxis {
+    pub len: usize,
+    pub stride: isize,
+}
+
+/// Where the elements of a dense output are found in the input.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct View {
+    pub(super) offset: usize,
+    /// Outermost first and at least two, with neighbours merged wherever they can be.
+    pub(super) axes: Vec<ViewAxis>,
+}
+
+impl View {
+    /// Takes the first element's index, and the length and input stride of each output axis.
+    /// A stride may be zero or negative.
+    pub fn new(offset: usize, axes: impl IntoIterator<Item = (usize, isize)>) -> Self {
+        let mut merged: Vec<ViewAxis> = Vec::new();
+        for (len, stride) in axes.into_iter().filter(|&(len, _)| len != 1) {
+            match merged.last_mut() {
+                Some(outer) if outer.stride == stride.wrapping_mul(len as isize) => {
+                    *outer = ViewAxis { len: outer.len * len, stride };
+                }
+                _ => merged.push(ViewAxis { len, stride }),
+            }
+        }
+        while merged.len() < 2 {
+            merged.insert(0, ViewAxis { len: 1, stride: 1 });
+        }
+        Self { offset, axes: merged }
+    }
+
+    /// The view of a dense array of `shape` whose axis `i` is the array's axis `order[i]`.
+    pub fn permuted(shape: &[usize], order: &[usize]) -> Self {
+        let strides = dense_strides(shape);
+        Self::new(0, order.iter().map(|&axis| (shape[axis], strides[axis] as isize)))
+    }
+
+    /// The index of the first element.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The length and input stride of each axis that is longer than one, outermost first.
+    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
+        self.axes.iter().filter(|axis| axis.len != 1).map(|axis| (axis.len, axis.stride))
+    }
+
+    /// Whether the view is the start of the input, in order.
+    pub fn is_dense(&self) -> bool {
+        self.offset == 0 && matches!(self.axes[..], [ViewAxis { len: 1, .. }, ViewAxis { stride: 1, .. }])
+    }
+
+    /// Copies the viewed elements of `input` to `output`.
+    pub fn copy(&self, cpu: &Cpu, input: Slice, output: SliceMut) {
+        assert_eq!(input.dtype(), output.dtype());
+        assert_eq!(output.len(), self.len());
+        let [ref outer @ .., rows, row] = self.axes[..] else { unreachable!("there are two axes") };
+        if output.is_empty() {
+            return;
+        }
+        let tasks = tasks_wanted(cpu.threads(), output.len() * if row.stride == 1 { 4 } else { 16 });
+        cpu.for_each_piece(output, (self.len() / row.len).div_ceil(tasks) * row.len, |start, piece| {
+            with_bits!(input.dtype(), T => {
+                let (mut first, mut piece) = (start / row.len, piece.bits::<T>());
+                while !piece.is_empty() {
+                    let count = (rows.len - first % rows.len).min(piece.len() / row.len);
+                    let (plane, rest) = piece.split_at_mut(count * row.len);
+                    let origin = self.origin(outer, first / rows.len) + (first % rows.len) as isize * rows.stride;
+                    copy_plane(input.bits::<T>(), origin, rows.stride, row, plane);
+                    (first, piece) = (first + count, rest);
+                }
+            });
+        });
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.axes.iter().map(|axis| axis.len).product()
+    }
+
+    pub(super) fn origin(&self, outer: &[ViewAxis], mut plane: usize) -> isize {
+        let mut origin = self.offset as isize;
+        for axis in outer.iter().rev() {
+            origin += (plane % axis.len) as isize * axis.stride;
+            plane /= axis.len;
+        }
+        origin
+    }
+}
+
+/// The elements between neighbours along each axis of a row-major array.
+pub fn dense_strides(shape: &[usize]) -> Vec<usize> {
+    let mut strides = vec![1; shape.len()];
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = strides[axis] * shape[axis];
+    }
+    strides
+}
+
+fn copy_plane<T: Pod>(input: &[T], origin: isize, row_stride: isize, row: ViewAxis, output: &mut [T]) {
+    let start_of = |index: usize| (origin + index as isize * row_stride) as usize;
+    match row.stride {
+        0 => output
+            .chunks_exact_mut(row.len)
+            .enumerate()
+            .for_each(|(index, output)| output.fill(input[start_of(index)])),
+        1 => {
+            for (index, output) in output.chunks_exact_mut(row.len).enumerate() {
+                output.copy_from_slice(&input[start_of(index)..][..row.len]);
+            }
+        }
+        _ if row_stride == 1 => {
+            for (band, output) in output.chunks_mut(SQUARE * row.len).enumerate() {
+                for column in 0..row.len {
+                    let start = start_of(band * SQUARE).wrapping_add_signed(column as isize * row.stride);
+                    let values = &input[start..][..output.len() / row.len];
+                    output
+                        .chunks_exact_mut(row.len)
+                        .zip(values)
+                        .for_each(|(output, &value)| output[column] = value);
+                }
+            }
+        }
+        stride => {
+            for (index, output) in output.chunks_exact_mut(row.len).enumerate() {
+                let start = start_of(index);
+                for (column, output) in output.iter_mut().enumerate() {
+                    *output = input[start.wrapping_add_signed(column as isize * stride)];
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::cpus;
+
+    fn check(offset: usize, axes: &[(usize, isize)]) {
+        let expected = axes.iter().fold(vec![offset as i32], |indices, &(len, stride)| {
+            indices
+                .iter()
+                .flat_map(|index| (0..len as i32).map(move |step| index + step * stride as i32))
+                .collect()
+        });
+        let (input, mut output): (Vec<i32>, _) = ((0..100_000).collect(), vec![-1; expected.len()]);
+        View::new(offset, axes.iter().copied()).copy(&cpus()[0], input[..].into(), (&mut output[..]).into());
+        assert_eq!(output, expected, "{axes:?}");
+    }
+
+    #[test]
+    fn copies_every_kind_of_view() {
+        check(7, &[]);
+        check(0, &[(3, 1), (0, 3)]);
+        check(5, &[(4, 30), (5, 6), (6, 1)]);
+        check(0, &[(3, 0), (4, 1), (5, 0)]);
+        check(119, &[(4, -30), (3, -12), (2, -2)]);
+        check(0, &[(7, 64), (3, 448), (64, 1)]);
+        for side in [31, 32, 33, 170] {
+            check(0, &[(3, side * 170), (side as usize, 1), (170, side)]);
+        }
+    }
+
+    #[test]
+    fn moving_unit_axes_moves_nothing() {
+        assert!(View::permuted(&[2, 5, 1, 1], &[0, 2, 3, 1]).is_dense());
+        assert!(View::permuted(&[1, 1], &[1, 0]).is_dense());
+        assert!(!View::permuted(&[2, 5, 3], &[0, 2, 1]).is_dense());
+    }
+}

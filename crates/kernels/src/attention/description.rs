@@ -1,0 +1,102 @@
+//! What an attention computes, and where its operands lie.
+
+use std::ops::Range;
+
+use crate::Slice;
+use crate::access::strided::Matrices;
+
+/// The sizes of a batch of attention heads.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub heads: usize,
+    pub queries: usize,
+    pub keys: usize,
+    /// The length of a query and of a key. It is not zero.
+    pub depth: usize,
+    pub value_depth: usize,
+}
+
+/// A matrix for each head, within one of the [`Inputs`].
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub input: usize,
+    pub matrices: Matrices,
+}
+
+/// A change to the scores. A source is `[queries, keys]`, with a column stride of 0 or 1.
+#[derive(Clone, Debug)]
+pub enum Adjustment {
+    Scale(f64),
+    Tanh,
+    /// `score + source`
+    Add(Source),
+    /// `score × source`
+    Multiply(Source),
+    /// `fill` in place of the scores whose bool in `mask` equals `when`.
+    Replace {
+        mask: Source,
+        when: bool,
+        fill: f32,
+    },
+}
+
+/// Which queries, among those whose softmax is NaN, get zeros instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Zeroed {
+    Never,
+    /// Those whose scores are all -∞.
+    WhenMasked,
+    WhenNan,
+}
+
+/// What to compute, and where its operands lie.
+///
+/// The floats are either all float64, or any mix of the vector types.
+#[derive(Clone, Debug)]
+pub struct Attention {
+    pub sizes: Sizes,
+    /// `[queries, depth]`. It, the key and the value have a unit stride.
+    pub query: Source,
+    /// `[depth, keys]`
+    pub key: Source,
+    /// `[keys, value_depth]`
+    pub value: Source,
+    /// `[queries, value_depth]`: a rearrangement of the whole output, with a column stride of 1.
+    pub output: Matrices,
+    pub scale: f64,
+    pub adjustments: Vec<Adjustment>,
+    pub zeroed: Zeroed,
+}
+
+/// The data of one call.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub slices: &'a [Option<Slice<'a>>],
+    /// The keys that a query may see, given its head and its index. The others score -∞. Those
+    /// after the last that any query of a head sees are never read, in any source.
+    pub visible: &'a (dyn Fn(usize, usize) -> Range<usize> + Sync),
+}
+
+/// How far [`Attention::scores`] goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scores {
+    Adjusted,
+    Normalised,
+}
+
+impl Zeroed {
+    /// Whether it applies to a query whose exponentials sum to `total`.
+    pub(super) fn covers(self, total: f64) -> bool {
+        match self {
+            Self::Never => false,
+            Self::WhenMasked => total == 0.0,
+            Self::WhenNan => total == 0.0 || total.is_nan(),
+        }
+    }
+}
+
+impl<'a> Inputs<'a> {
+    pub(super) fn of(&self, source: &Source) -> Slice<'a> {
+        self.slices[source.input].expect("a source names an input that is there")
+    }
+}

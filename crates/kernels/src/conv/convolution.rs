@@ -1,0 +1,165 @@
+//! Choosing an algorithm, packing the weights for it and running it.
+
+use super::depthwise::{self, Depthwise, Expansion};
+use super::direct::Direct;
+use super::filter::{Call, Filter};
+use super::merged;
+use super::prologue::Prologue;
+use super::winograd::{self, TileSize, Winograd};
+use crate::access::window::Window;
+use crate::product::epilogue::Epilogue;
+use crate::product::gemm::DepthBlocks;
+use crate::{Cpu, DType, Slice, SliceMut};
+
+/// A way to compute a convolution. Each packs the weights differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Algorithm {
+    /// A matrix product over patches that are gathered block by block. It takes any convolution.
+    Direct,
+    /// One filter for each channel, in one or two dimensions.
+    Depthwise,
+    /// Direct, with narrow groups joined so that they fill vectors. The weights between them are zeros,
+    /// through which an infinity or NaN reaches the neighbouring groups.
+    Merged,
+    /// For 3×3 kernels at stride 1. It rounds transformed weights rather than the weights themselves,
+    /// and an infinity or NaN in the input spoils every output of the tiles that it touches.
+    Winograd(TileSize),
+}
+
+impl Algorithm {
+    /// The fastest for windows like this one. It will serve any with the same kernel, strides and
+    /// dilations.
+    pub fn fastest(filter: &Filter, window: &Window) -> Self {
+        match Self::literal(filter, window) {
+            Self::Direct if merged::factor(filter) > 1 => return Self::Merged,
+            literal if !winograd::suits(filter, window) => return literal,
+            _ => {}
+        }
+        let candidates = [Self::Direct, Self::Winograd(TileSize::Two), Self::Winograd(TileSize::Four)];
+        let fastest = candidates
+            .into_iter()
+            .min_by(|a, b| a.cycles(filter, window).total_cmp(&b.cycles(filter, window)));
+        fastest.expect("there are candidates")
+    }
+
+    /// The fastest of those that sum exactly the products that define a convolution.
+    pub fn literal(filter: &Filter, window: &Window) -> Self {
+        if depthwise::suits(filter, window) { Self::Depthwise } else { Self::Direct }
+    }
+
+    /// A rough cost on one core, which does 16 multiply-adds or streams two weights in a cycle.
+    fn cycles(self, filter: &Filter, window: &Window) -> f64 {
+        let (inputs, outputs) = (filter.inputs as f64, filter.outputs as f64);
+        let (rows, positions, transforms) = match self {
+            Self::Winograd(size) => (size.tiles(window), size.positions(), 0.5 * (inputs + outputs)),
+            _ => (window.output_pixels(), filter.taps, inputs / 8.0),
+        };
+        let rows = rows as f64;
+        positions as f64 * (inputs * outputs * (rows / 16.0).max(0.5) + rows * transforms)
+    }
+}
+
+/// Weights packed for one algorithm and instruction set.
+#[derive(Debug)]
+pub struct Convolution {
+    filter: Filter,
+    weights: PackedFilter,
+}
+
+#[derive(Debug)]
+enum PackedFilter {
+    Direct(Direct),
+    Depthwise(Depthwise),
+    Winograd(Winograd),
+}
+
+impl Convolution {
+    /// Rounds `weights`, which need not be aligned, to `dtype` and packs them.
+    pub fn new(cpu: &Cpu, algorithm: Algorithm, filter: Filter, weights: Slice, dtype: DType) -> Self {
+        assert_eq!(weights.len(), filter.outputs * filter.depth());
+        let weights = match algorithm {
+            Algorithm::Merged => {
+                let (filter, weights) = merged::merge(cpu.isa(), &filter, weights);
+                return Self::new(cpu, Algorithm::Direct, filter, weights[..].into(), dtype);
+            }
+            Algorithm::Direct => PackedFilter::Direct(Direct::new(cpu, &filter, weights, dtype)),
+            Algorithm::Depthwise => {
+                PackedFilter::Depthwise(Depthwise::new(cpu.isa(), &filter, weights, dtype))
+            }
+            Algorithm::Winograd(size) => {
+                PackedFilter::Winograd(Winograd::new(cpu, size, &filter, weights, dtype))
+            }
+        };
+        Self { filter, weights }
+    }
+
+    /// Convolves `input` into `output`. Their types may differ from each other and the weights'.
+    pub fn run(&self, cpu: &Cpu, window: &Window, input: Slice, epilogue: Epilogue, output: SliceMut) {
+        self.run_after(cpu, window, input, None, epilogue, output);
+    }
+
+    /// Like [`run`](Self::run), on what `prologue` makes of the input, if it
+    /// [takes one](Filter::takes_prologue).
+    pub fn run_after(
+        &self,
+        cpu: &Cpu,
+        window: &Window,
+        input: Slice,
+        prologue: Option<Prologue>,
+        epilogue: Epilogue,
+        output: SliceMut,
+    ) {
+        let filter = &self.filter;
+        assert!(prologue.is_none() || filter.takes_prologue(window));
+        self.check(window, filter.inputs, input, &epilogue, &output);
+        if output.is_empty() {
+            return;
+        }
+        let call = Call { cpu, filter, window, input };
+        match &self.weights {
+            PackedFilter::Direct(weights) => weights.run(call, prologue, epilogue, output),
+            PackedFilter::Depthwise(weights) => weights.run(call, None, epilogue, output),
+            PackedFilter::Winograd(weights) => weights.run(call, epilogue, output),
+        }
+    }
+
+    /// Whether this convolution, given a pointwise window, can run inside `next`.
+    pub fn can_expand_for(&self, next: &Self) -> bool {
+        let Filter { inputs, outputs, groups, taps } = self.filter;
+        let is_one_block = (groups, taps, DepthBlocks::new(inputs).count) == (1, 1, 1) && inputs > 0;
+        let are_paired =
+            matches!((&self.weights, &next.weights), (PackedFilter::Direct(_), PackedFilter::Depthwise(_)));
+        is_one_block && are_paired && outputs == next.filter.inputs
+    }
+
+    /// This convolution as part of one that it [can expand for](Self::can_expand_for). `epilogue` has
+    /// no residual, and `dtype` is the type of the value between the two.
+    pub fn expansion<'a>(&'a self, epilogue: Epilogue<'a>, dtype: DType) -> Expansion<'a> {
+        let PackedFilter::Direct(Direct(weights)) = &self.weights else { unreachable!("it can expand") };
+        assert!(epilogue.residual.is_none());
+        Expansion { weights, epilogue, dtype }
+    }
+
+    /// Like [`run`](Self::run), on what an [`expansion`](Self::expansion) makes of `input`.
+    pub fn run_expanded(
+        &self,
+        cpu: &Cpu,
+        window: &Window,
+        input: Slice,
+        expansion: Expansion,
+        epilogue: Epilogue,
+        output: SliceMut,
+    ) {
+        let PackedFilter::Depthwise(weights) = &self.weights else { unreachable!("it has an expansion") };
+        self.check(window, expansion.weights.depth(), input, &epilogue, &output);
+        if !output.is_empty() {
+            weights.run(Call { cpu, filter: &self.filter, window, input }, Some(expansion), epilogue, output);
+        }
+    }
+
+    fn check(&self, window: &Window, channels: usize, input: Slice, epilogue: &Epilogue, output: &SliceMut) {
+        assert_eq!((window.taps(), epilogue.scale.len()), (self.filter.taps, self.filter.outputs));
+        assert_eq!(input.len(), window.input_pixels() * channels);
+        assert_eq!(output.len(), window.output_pixels() * self.filter.outputs);
+    }
+}

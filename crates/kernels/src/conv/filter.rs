@@ -1,0 +1,34 @@
+//! The sizes of a convolution, and the operands of one call.
+
+use crate::access::window::Window;
+use crate::{Cpu, Slice};
+
+/// The sizes of a convolution's weights, which are `[outputs, inputs / groups, taps]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filter {
+    pub inputs: usize,
+    pub outputs: usize,
+    pub groups: usize,
+    pub taps: usize,
+}
+
+impl Filter {
+    /// Weights for each output channel.
+    pub fn depth(&self) -> usize {
+        self.inputs / self.groups * self.taps
+    }
+
+    /// Whether it can be [run after](crate::conv::Convolution::run_after) a [`Prologue`](crate::conv::Prologue).
+    pub fn takes_prologue(&self, window: &Window) -> bool {
+        window.is_pointwise() && self.groups == 1
+    }
+}
+
+/// What every algorithm is given to work on.
+#[derive(Clone, Copy)]
+pub(super) struct Call<'a> {
+    pub cpu: &'a Cpu,
+    pub filter: &'a Filter,
+    pub window: &'a Window,
+    pub input: Slice<'a>,
+}

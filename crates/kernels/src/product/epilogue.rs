@@ -1,0 +1,279 @@
+//! What happens to float32 sums between a kernel's last addition and its one rounding.
+
+use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use crate::access::staging;
+use crate::elementwise::activation::Activation;
+use crate::runtime::aligned::CACHE_LINE;
+use crate::runtime::disjoint::Disjoint;
+use crate::simd::math::coarse;
+use crate::simd::{Simd, Vector};
+use crate::{DType, Float, Isa, Slice, SliceMut, vectorized, with_float, with_simd};
+
+/// `activation(sum * scale + bias + residual)`, with a scale and a bias for each output channel.
+#[derive(Clone, Copy, Debug)]
+pub struct Epilogue<'a> {
+    pub scale: &'a [f32],
+    pub bias: &'a [f32],
+    /// Of the output's type and shape.
+    pub residual: Option<Slice<'a>>,
+    pub activation: Option<Activation>,
+}
+
+/// A row-major output with a column for each channel, which tasks finish block by block.
+pub(crate) struct Destination<'a> {
+    isa: Isa,
+    epilogue: Epilogue<'a>,
+    output: Disjoint<'a>,
+    /// The type whose precision the results must have.
+    precision: DType,
+}
+
+/// Where a block of sums belongs.
+#[derive(Clone)]
+pub(crate) struct Region {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+impl<'a> Destination<'a> {
+    pub fn new(isa: Isa, epilogue: Epilogue<'a>, output: SliceMut<'a>) -> Self {
+        assert_eq!(epilogue.scale.len(), epilogue.bias.len());
+        assert!(epilogue.residual.is_none_or(|residual| residual.len() == output.len()));
+        Self { isa, epilogue, precision: output.dtype(), output: Disjoint::new(output) }
+    }
+
+    /// For a float32 output that stands in for one of a narrower type.
+    pub fn standing_in_for(self, precision: DType) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Starts fetching the residual that [`finish`](Self::finish) will add, while the sums are made.
+    pub fn prefetch(&self, Region { rows, columns }: &Region) {
+        let Some(residual) = self.epilogue.residual else { return };
+        let first = residual.range(self.span(rows.start, columns)).bytes();
+        let stride = self.epilogue.scale.len() * residual.dtype().size();
+        with_simd!(self.isa, simd => for line in first.chunks(CACHE_LINE) {
+            for row in 0..rows.len() {
+                simd.prefetch(line.as_ptr().wrapping_add(row * stride));
+            }
+        });
+    }
+
+    /// Applies the epilogue to `sums`, whose rows are `stride` apart, and stores them. `sums` is
+    /// used as working space, and has room for whole vectors in every row.
+    ///
+    /// # Safety
+    /// No other task stores to any part of `region`.
+    pub unsafe fn finish(&self, sums: &mut [f32], stride: usize, region: &Region) {
+        // SAFETY: the contract is the caller's.
+        with_float!(self.output.dtype(), T => vectorized!(self.isa, simd => unsafe {
+            self.finish_as::<_, T>(simd, sums, stride, region);
+        }));
+    }
+
+    #[inline(always)]
+    fn span(&self, row: usize, columns: &Range<usize>) -> Range<usize> {
+        let start = row * self.epilogue.scale.len() + columns.start;
+        start..start + columns.len()
+    }
+
+    /// # Safety
+    /// As for [`finish`](Self::finish).
+    #[inline(always)]
+    unsafe fn finish_as<S: Simd, T: Float>(&self, simd: S, sums: &mut [f32], stride: usize, region: &Region) {
+        let Epilogue { scale, bias, residual, activation } = self.epilogue;
+        let (Region { rows, columns }, width) = (region, region.columns.len());
+        let extent = self.span(rows.start, columns).start..self.span(rows.end - 1, columns).end;
+        let sums = &mut sums[..(rows.len() - 1) * stride + width.next_multiple_of(S::LANES)];
+        let block = Block {
+            simd,
+            rows: rows.len(),
+            scale: &scale[columns.clone()],
+            bias: &bias[columns.clone()],
+            sums: sums.as_mut_ptr(),
+            stride,
+            residual: residual.map(|residual| residual.typed::<T>()[extent.clone()].as_ptr()),
+            channels: scale.len(),
+        };
+        let output = (self.output.pointer::<T>(extent), scale.len());
+        let clamp = match activation {
+            None => Some(Clamp::NONE),
+            Some(Activation::Relu) => Some(Clamp { min: 0.0, ..Clamp::NONE }),
+            Some(Activation::Clip { min, max }) => Some(Clamp { min, max }),
+            Some(_) => None,
+        };
+        let is_coarse = self.precision == DType::F16;
+        // SAFETY: the slicings above cover every row, and the caller has the region to itself.
+        unsafe {
+            match (clamp, activation) {
+                (Some(clamp), _) => block.store(clamp, output),
+                (_, Some(Activation::Silu)) if T::DTYPE != DType::BF16 && is_coarse => {
+                    block.store(Silu, output)
+                }
+                (_, Some(Activation::Gelu)) if T::DTYPE == DType::F16 => block.store(Gelu, output),
+                (_, Some(Activation::GeluTanh)) if T::DTYPE == DType::F16 => block.store(GeluTanh, output),
+                // Any other activation takes a pass over the block.
+                _ => {
+                    block.store(Clamp::NONE, (block.sums, stride));
+                    activation.iter().for_each(|activation| activation.apply(simd.isa(), sums));
+                    for (sums, row) in sums.chunks(stride).zip(rows.clone()) {
+                        staging::copy(simd, &sums[..width], self.output.claim::<T>(self.span(row, columns)));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// An activation that is applied in registers.
+trait Inlined: Copy {
+    fn apply<V: Vector>(self, value: V) -> V;
+}
+
+#[derive(Clone, Copy)]
+struct Clamp {
+    min: f32,
+    max: f32,
+}
+
+impl Clamp {
+    const NONE: Self = Self { min: f32::NEG_INFINITY, max: f32::INFINITY };
+}
+
+impl Inlined for Clamp {
+    #[inline(always)]
+    fn apply<V: Vector>(self, value: V) -> V {
+        value.at_least(value.splat(self.min)).at_most(value.splat(self.max))
+    }
+}
+
+macro_rules! coarse_activations {
+    ($($name:ident => $function:ident),*) => {$(
+        #[derive(Clone, Copy)]
+        struct $name;
+
+        impl Inlined for $name {
+            #[inline(always)]
+            fn apply<V: Vector>(self, value: V) -> V {
+                coarse::$function(value)
+            }
+        }
+    )*};
+}
+coarse_activations!(Silu => silu, Gelu => gelu, GeluTanh => gelu_tanh);
+
+/// Rows of sums, as wide as `scale` and `bias`.
+struct Block<'a, S, T> {
+    simd: S,
+    rows: usize,
+    scale: &'a [f32],
+    bias: &'a [f32],
+    sums: *mut f32,
+    stride: usize,
+    /// Its rows are `channels` apart.
+    residual: Option<*const T>,
+    channels: usize,
+}
+
+impl<S: Simd, T: Float> Block<'_, S, T> {
+    /// Scales, adds, activates and stores into rows with the given start and stride, which may be the
+    /// sums themselves. It goes down a few columns at a time, with their factors in registers.
+    ///
+    /// # Safety
+    /// Every pointer is valid for its rows, and `sums` for whole vectors in each.
+    #[inline(always)]
+    unsafe fn store<O: Float>(&self, activation: impl Inlined, output: (*mut O, usize)) {
+        let (width, mut column) = (self.scale.len(), 0);
+        // SAFETY: each call is for columns within the width, and the rest is the caller's promise.
+        unsafe {
+            while column + 4 * S::LANES <= width {
+                self.store_columns::<O, 4>(column, S::LANES, activation, output);
+                column += 4 * S::LANES;
+            }
+            while column + S::LANES <= width {
+                self.store_columns::<O, 1>(column, S::LANES, activation, output);
+                column += S::LANES;
+            }
+            if column < width {
+                self.store_columns::<O, 1>(column, width - column, activation, output);
+            }
+        }
+    }
+
+    /// Does `N` vectors from column `first`, of which only `lanes` lanes exist.
+    #[inline(always)]
+    unsafe fn store_columns<O: Float, const N: usize>(
+        &self,
+        first: usize,
+        lanes: usize,
+        activation: impl Inlined,
+        (output, output_stride): (*mut O, usize),
+    ) {
+        let simd = self.simd;
+        let zeros = [simd.splat(0.0); N];
+        let (mut scale, mut bias) = (zeros, zeros);
+        for (index, column) in (0..N).map(|index| (index, first + index * S::LANES)) {
+            scale[index] = simd.load_or(&self.scale[column..][..lanes], 0.0);
+            bias[index] = simd.load_or(&self.bias[column..][..lanes], 0.0);
+        }
+        for row in 0..self.rows {
+            // All loads come first: one that follows a narrowing store may have to wait for it.
+            let mut values = zeros;
+            for (index, column) in (0..N).map(|index| (index, first + index * S::LANES)) {
+                // SAFETY: as for `store`.
+                unsafe {
+                    values[index] = simd
+                        .read_f32(self.sums.add(row * self.stride + column))
+                        .mul_add(scale[index], bias[index]);
+                    if let Some(residual) = self.residual {
+                        let residual = from_raw_parts(residual.add(row * self.channels + column), lanes);
+                        values[index] = values[index] + simd.load_or(residual, 0.0);
+                    }
+                }
+                values[index] = activation.apply(values[index]);
+            }
+            for (index, value) in values.into_iter().enumerate() {
+                // SAFETY: as for `store`.
+                let output = unsafe {
+                    from_raw_parts_mut(output.add(row * output_stride + first + index * S::LANES), lanes)
+                };
+                simd.store_partial(value, output);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Array;
+
+    #[test]
+    fn coarse_activations_are_right_at_every_size() {
+        let halves = (0..=u16::MAX).map(|bits| crate::f16::from_bits(bits).to_f32());
+        let sums: Vec<f32> =
+            halves.map(|value| if value.abs() < 1e4 { value * 1.0003 } else { value }).collect();
+        for activation in [Activation::Silu, Activation::Gelu, Activation::GeluTanh] {
+            for isa in Isa::available() {
+                let mut precise = sums.clone();
+                activation.apply(isa, &mut precise);
+                let slack = |y: f64| (y.abs() * 2f64.powi(-11)).max(2f64.powi(-25)) / 50.0;
+                let expected: Vec<_> = precise.into_iter().map(f64::from).map(|y| (y, slack(y))).collect();
+                let epilogue = Epilogue {
+                    scale: &[1.0; 64],
+                    bias: &[0.0; 64],
+                    residual: None,
+                    activation: Some(activation),
+                };
+                let mut output = Array::unwritten(DType::F16, sums.len());
+                let region = Region { rows: 0..sums.len() / 64, columns: 0..64 };
+                let destination = Destination::new(isa, epilogue, output.slice_mut());
+                // SAFETY: there is no other task.
+                unsafe { destination.finish(&mut sums.clone(), 64, &region) };
+                output.assert_close(&expected, &format!("{isa} {activation:?}"));
+            }
+        }
+    }
+}

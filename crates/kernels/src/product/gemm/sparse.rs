@@ -1,0 +1,198 @@
+//! A product that skips the zeros of its left operand, which after a ReLU are often most of it.
+//!
+//! Each row's nonzero values are listed once. A row then meets a whole group of columns, so each
+//! multiplication loads and widens a weight of its own, from a slab that stays in L1. Terms are added
+//! in a tile's order, so with finite weights the sums are a tile's too, and the choice is free.
+
+use std::ops::Range;
+
+use super::GROUP_COLUMNS;
+use super::tile::{Panels, Tile, panel_width};
+use crate::runtime::aligned::CACHE_LINE;
+use crate::simd::{MAX_LANES, Mask, Simd, TILE_VECTORS, Vector, for_each_vector};
+use crate::{DType, Float, Isa, Scratch, vectorized, with_float, with_simd};
+
+/// The weights that all rows meet before the next ones. They share L1 with the lists and the sums.
+const SLAB_BYTES: usize = 12 << 10;
+const MAX_SLAB_DEPTH: usize = SLAB_BYTES / (GROUP_COLUMNS * 2);
+/// Fewer rows wait for their weights to arrive, whatever they skip.
+const LEAST_ROWS: usize = 8;
+/// Rows that are counted to judge the rest.
+const SAMPLED_ROWS: usize = 4;
+/// The most vectors in a group's row.
+const MAX_VECTORS: usize = GROUP_COLUMNS / 4;
+
+/// A block of a left operand, without its zeros.
+pub(super) struct Nonzeros {
+    rows: usize,
+    depth: usize,
+    slab_depth: usize,
+    /// By slab, then by row.
+    values: Scratch,
+    /// For each value, the bytes from the start of a panel's slab to its weights, as `u32`.
+    offsets: Scratch,
+    /// Where each row's values start in each slab, and where the last end, as `u32`.
+    starts: Scratch,
+}
+
+impl Nonzeros {
+    /// Lists a block whose rows are `stride` apart, if that pays with weights of type `weights`.
+    pub fn of(
+        isa: Isa,
+        weights: DType,
+        left: &[f32],
+        [rows, depth]: [usize; 2],
+        stride: usize,
+    ) -> Option<Self> {
+        let break_even = with_simd!(isa, simd => simd.sparse_break_even(weights));
+        if rows < LEAST_ROWS || break_even == 0.0 {
+            return None;
+        }
+        let samples = (0..SAMPLED_ROWS).map(|sample| (2 * sample + 1) * rows / (2 * SAMPLED_ROWS));
+        let count = |row: usize| {
+            left[row * stride..][..depth].iter().map(|&value| u32::from(value != 0.0)).sum::<u32>()
+        };
+        let nonzero: u32 = vectorized!(isa, _simd => samples.map(count).sum());
+        if nonzero as f32 >= break_even * (SAMPLED_ROWS * depth) as f32 {
+            return None;
+        }
+        let slabs = depth.div_ceil(SLAB_BYTES / (GROUP_COLUMNS * weights.size()));
+        let mut block = Self {
+            rows,
+            depth,
+            slab_depth: depth.div_ceil(slabs).next_multiple_of(MAX_LANES),
+            values: Scratch::new(rows * depth + MAX_LANES),
+            offsets: Scratch::new(rows * depth + MAX_LANES),
+            starts: Scratch::new(rows * slabs + 1),
+        };
+        let step_bytes = panel_width(isa) * weights.size();
+        vectorized!(isa, simd => block.list(simd, left, stride, step_bytes));
+        Some(block)
+    }
+
+    #[inline(always)]
+    fn slabs(&self) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
+        let Self { depth, slab_depth, .. } = *self;
+        (0..depth).step_by(slab_depth).map(move |start| start..depth.min(start + slab_depth))
+    }
+
+    #[inline(always)]
+    fn list<S: Simd>(&mut self, simd: S, left: &[f32], stride: usize, step_bytes: usize) {
+        // The offsets are only moved about, so they can travel as floats.
+        let ramp: [f32; MAX_SLAB_DEPTH] =
+            std::array::from_fn(|step| f32::from_bits((step * step_bytes) as u32));
+        let (slabs, values, offsets) = (self.slabs(), self.values.as_mut_ptr(), self.offsets.as_mut_ptr());
+        let (starts, mut count): (&mut [u32], usize) = (bytemuck::cast_slice_mut(&mut self.starts), 0);
+        starts[0] = 0;
+        for (slab, ends) in slabs.zip(starts[1..].chunks_exact_mut(self.rows)) {
+            assert!(slab.len() <= MAX_SLAB_DEPTH);
+            for (row, end) in ends.iter_mut().enumerate() {
+                let row = &left[row * stride..][slab.clone()];
+                for_each_vector!(S, row.len(), lanes => {
+                    let vector = simd.load_or(&row[lanes.clone()], 0.0);
+                    let kept = !vector.eq(simd.splat(0.0));
+                    // SAFETY: both lists have room for every value and one more vector, and the
+                    // ramp is whole vectors long.
+                    unsafe {
+                        let places = simd.read_f32(ramp.as_ptr().add(lanes.start));
+                        simd.write_f32(simd.compress(vector, kept), values.add(count));
+                        simd.write_f32(simd.compress(places, kept), offsets.add(count));
+                    }
+                    count += kept.bits().count_ones() as usize;
+                });
+                *end = count as u32;
+            }
+        }
+    }
+
+    /// Does what `tile`, whose rows start at `first` in this block, would do with a whole group of
+    /// panels. Meanwhile it fetches those rows' share of the `next` panels.
+    pub fn multiply(&self, isa: Isa, first: usize, tile: Tile, panels: Panels, next: Panels) {
+        let next = next.data.bytes();
+        let share = |row: usize| next.len() * row / self.rows;
+        let ahead = &next[share(first)..share(first + tile.rows)];
+        assert_eq!((panels.depth, panels.count * panel_width(isa)), (self.depth, GROUP_COLUMNS));
+        with_float!(panels.data.dtype(), W => vectorized!(isa, simd => {
+            self.multiply_as::<_, W>(simd, first, tile, panels.data.typed(), ahead);
+        }));
+    }
+
+    #[inline(always)]
+    fn multiply_as<S: Simd, W: Float>(&self, simd: S, first: usize, tile: Tile, weights: &[W], ahead: &[u8]) {
+        let Tile { rows, sums, sums_stride, accumulate, .. } = tile;
+        let (width, vectors) = (TILE_VECTORS * S::LANES, GROUP_COLUMNS / S::LANES);
+        let (weights, last) = (&weights[..self.depth * GROUP_COLUMNS], self.slabs().len() - 1);
+        let (starts, offsets): (&[u32], &[u32]) =
+            (bytemuck::cast_slice(&self.starts), bytemuck::cast_slice(&self.offsets));
+        let mut ahead =
+            ahead.chunks(ahead.len().div_ceil(rows * (last + 1)).max(1).next_multiple_of(CACHE_LINE));
+        let mut unfinished = Scratch::new(rows * GROUP_COLUMNS);
+        for (index, slab) in self.slabs().enumerate() {
+            let mut panels = [weights.as_ptr(); MAX_VECTORS / TILE_VECTORS];
+            for (number, panel) in panels[..vectors / TILE_VECTORS].iter_mut().enumerate() {
+                *panel = weights[(number * self.depth + slab.start) * width..].as_ptr();
+            }
+            let lists = starts[index * self.rows + first..][..=rows].windows(2);
+            for (row, (list, unfinished)) in lists.zip(unfinished.chunks_exact_mut(GROUP_COLUMNS)).enumerate()
+            {
+                for line in ahead.next().unwrap_or_default().chunks(CACHE_LINE) {
+                    simd.prefetch(line.as_ptr());
+                }
+                let totals = &mut [simd.splat(0.0); MAX_VECTORS][..vectors];
+                if index > 0 {
+                    for (vector, total) in totals.iter_mut().enumerate() {
+                        *total = simd.load(&unfinished[vector * S::LANES..]);
+                    }
+                }
+                let list = list[0] as usize..list[1] as usize;
+                // SAFETY: each offset is that of a step within the slab, in any of the panels.
+                unsafe { add_terms(simd, totals, &self.values[list.clone()], &offsets[list], &panels) };
+                let target =
+                    if index == last { &mut sums[row * sums_stride..][..GROUP_COLUMNS] } else { unfinished };
+                if index == last && accumulate {
+                    for (vector, total) in totals.iter_mut().enumerate() {
+                        *total = *total + simd.load(&target[vector * S::LANES..]);
+                    }
+                }
+                for (vector, &total) in totals.iter().enumerate() {
+                    simd.store(total, &mut target[vector * S::LANES..]);
+                }
+            }
+        }
+    }
+}
+
+/// Adds each value times the weights at its offset in each panel.
+///
+/// # Safety
+/// A panel's width of weights is readable at each offset from each panel that `totals` spans.
+#[inline(always)]
+unsafe fn add_terms<S: Simd, W: Float>(
+    simd: S,
+    totals: &mut [S::Vector],
+    values: &[f32],
+    offsets: &[u32],
+    panels: &[*const W],
+) {
+    macro_rules! add_term {
+        ($value:expr, $offset:expr) => {
+            for (vector, total) in totals.iter_mut().enumerate() {
+                // SAFETY: the contract is the caller's.
+                let weight = unsafe {
+                    let step = panels[vector / TILE_VECTORS].byte_add($offset as usize);
+                    W::read(simd, step.add(vector % TILE_VECTORS * S::LANES))
+                };
+                *total = simd.splat($value).mul_add(weight, *total);
+            }
+        };
+    }
+    let ((value_pairs, odd_value), (offset_pairs, odd_offset)) =
+        (values.as_chunks::<2>(), offsets.as_chunks::<2>());
+    for (values, offsets) in value_pairs.iter().zip(offset_pairs) {
+        add_term!(values[0], offsets[0]);
+        add_term!(values[1], offsets[1]);
+    }
+    if let ([value], [offset]) = (odd_value, odd_offset) {
+        add_term!(*value, *offset);
+    }
+}

@@ -1,0 +1,4 @@
+//! Matrix multiplication, and the parts of it that convolution and attention share.
+
+pub mod epilogue;
+pub mod gemm;

@@ -1,0 +1,141 @@
+//! Where kernels run: an instruction set and a pool of threads.
+
+use std::num::NonZero;
+use std::sync::{Arc, OnceLock};
+
+use crate::runtime::disjoint::Disjoint;
+use crate::runtime::fork;
+use crate::runtime::halt;
+use crate::runtime::workers::Workers;
+use crate::{Isa, SliceMut, with_bits};
+
+/// More threads than this are a mistake, and starting them could exhaust the system.
+const MAX_THREADS: usize = 1024;
+
+/// Why a [`Cpu`] cannot be had.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CpuError {
+    #[error("HALFWISE_ISA is {wanted:?}, but the instruction sets available here are: {available}")]
+    UnavailableIsa { wanted: String, available: String },
+    #[error("the thread count is {0}, but must be from 1 to {MAX_THREADS}")]
+    ThreadCount(usize),
+}
+
+impl Isa {
+    /// The one that `HALFWISE_ISA` names, or else the fastest.
+    pub fn selected() -> Result<Self, CpuError> {
+        let available = Self::available();
+        let wanted = std::env::var_os("HALFWISE_ISA").unwrap_or_default();
+        let chosen = available.iter().rfind(|isa| wanted.is_empty() || wanted == isa.name());
+        chosen.copied().ok_or_else(|| CpuError::UnavailableIsa {
+            wanted: wanted.to_string_lossy().into_owned(),
+            available: available.iter().map(|isa| isa.name()).collect::<Vec<_>>().join(", "),
+        })
+    }
+}
+
+/// An instruction set and a pool of threads. Clones share the pool.
+///
+/// Kernels split their work so that the results do not depend on the number of threads.
+#[derive(Clone, Debug)]
+pub struct Cpu {
+    isa: Isa,
+    threads: usize,
+    allowed: usize,
+    pool: Arc<Pool>,
+}
+
+impl Cpu {
+    /// Uses the [selected](Isa::selected) instruction set, and by default every core that affinity
+    /// and container limits allow. Threads beyond the cores would only take turns, so none start.
+    pub fn new(threads: Option<usize>) -> Result<Self, CpuError> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        match threads.unwrap_or(cores.min(MAX_THREADS)) {
+            allowed @ 1..=MAX_THREADS => {
+                Ok(Self { allowed, ..Self::with_isa(Isa::selected()?, allowed.min(cores)) })
+            }
+            threads => Err(CpuError::ThreadCount(threads)),
+        }
+    }
+
+    /// Uses the given instruction set. Threads start when they are first needed.
+    pub fn with_isa(isa: Isa, threads: usize) -> Self {
+        Self { isa, threads, allowed: threads, pool: Arc::default() }
+    }
+
+    /// The same threads, with [float16 sums](Isa::with_half_sums) where the instruction set has them.
+    pub fn with_half_sums(self) -> Self {
+        Self { isa: self.isa.with_half_sums(), ..self }
+    }
+
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// The threads that share a kernel's work.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// The thread count that was asked for.
+    pub fn allowed_threads(&self) -> usize {
+        self.allowed
+    }
+
+    /// Calls `task` with each index below `count`, in parallel.
+    pub fn for_each(&self, count: usize, task: impl Fn(usize) + Sync) {
+        self.for_each_dyn(count, &task);
+    }
+
+    /// Calls `task` with each piece of `data` and the index of its first element, in parallel.
+    /// Pieces are `piece_len` long, except the last.
+    pub fn for_each_piece(&self, data: SliceMut, piece_len: usize, task: impl Fn(usize, SliceMut) + Sync) {
+        let (len, piece_len, data) = (data.len(), piece_len.max(1), Disjoint::new(data));
+        self.for_each(len.div_ceil(piece_len), |index| {
+            let piece = index * piece_len..len.min((index + 1) * piece_len);
+            let bytes = with_bits!(data.dtype(), T => {
+                // SAFETY: each index comes up once, and the pieces do not overlap.
+                bytemuck::cast_slice_mut(unsafe { data.claim::<T>(piece) })
+            });
+            task(index * piece_len, SliceMut::from_bytes(data.dtype(), bytes));
+        });
+    }
+
+    fn for_each_dyn(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        let unless_stopping = |index| {
+            halt::checkpoint();
+            task(index);
+        };
+        if count > 1 && self.threads > 1 {
+            self.pool.of_this_process(self.threads).for_each(count, &unless_stopping);
+        } else {
+            (0..count).for_each(unless_stopping);
+        }
+    }
+}
+
+/// Threads do not survive `fork`, so each process in a line of descent starts workers of its own.
+#[derive(Debug, Default)]
+struct Pool(OnceLock<Box<ProcessWorkers>>);
+
+#[derive(Debug)]
+struct ProcessWorkers {
+    process: usize,
+    workers: Workers,
+    after_fork: Pool,
+}
+
+impl Pool {
+    fn of_this_process(&self, threads: usize) -> &Workers {
+        let process = fork::generation();
+        let start = || {
+            Box::new(ProcessWorkers {
+                process,
+                workers: Workers::start(threads),
+                after_fork: Pool::default(),
+            })
+        };
+        let first = self.0.get().unwrap_or_else(|| fork::postponed(|| self.0.get_or_init(start)));
+        if first.process == process { &first.workers } else { first.after_fork.of_this_process(threads) }
+    }
+}
