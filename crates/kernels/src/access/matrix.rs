@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::access::staging::widen_bytes;
 use crate::simd::{MAX_LANES, Simd};
-use crate::{Float, Isa, Slice, vectorized, with_float};
+use crate::{DType, Float, Isa, Slice, vectorized, with_float};
 
 /// A matrix within a slice, which need not be aligned. One of its strides is 1.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +26,19 @@ impl<'a> Matrix<'a> {
     /// The matrix of the same strides that starts `offset` elements later.
     pub fn offset(self, offset: usize) -> Self {
         Self { data: self.data.range(offset..self.data.len()), ..self }
+    }
+
+    /// The elements as they lie, if they are aligned and each row is contiguous.
+    pub(crate) fn in_place(self) -> Option<Slice<'a>> {
+        let is_aligned = self.data.bytes().as_ptr().addr().is_multiple_of(self.data.dtype().size());
+        (self.column_stride == 1 && is_aligned).then_some(self.data)
+    }
+
+    /// The elements as they lie, if they are float32 rows that are `stride` apart.
+    pub(crate) fn as_floats(self, stride: usize) -> Option<&'a [f32]> {
+        self.in_place()
+            .filter(|data| data.dtype() == DType::F32 && self.row_stride == stride)
+            .map(Slice::typed)
     }
 
     /// Widens a block into `target`, whose rows are `stride` apart.
@@ -75,7 +88,7 @@ impl<'a> Matrix<'a> {
             ($($column:expr),*) => {
                 for row in 0..rows {
                     // SAFETY: both slices hold every row, and no vector starts after `last`.
-                    $(unsafe { simd.write_f32(T::read(simd, source.add(row * self.row_stride + $column)), target.add(row * stride + $column)) };)*
+                    $(unsafe { simd.write(simd.read(source.add(row * self.row_stride + $column)), target.add(row * stride + $column)) };)*
                 }
             };
         }
@@ -103,7 +116,7 @@ impl<'a> Matrix<'a> {
                 let square = &mut [simd.splat(0.0); MAX_LANES][..S::LANES];
                 for (lane, vector) in square.iter_mut().enumerate() {
                     // SAFETY: the square is inside the block, whose extent `source` was checked for.
-                    *vector = unsafe { T::read(simd, at(row, column + lane)) };
+                    *vector = unsafe { simd.read(at(row, column + lane)) };
                 }
                 simd.transpose(square);
                 for (lane, &vector) in square.iter().enumerate() {
@@ -124,4 +137,9 @@ impl<'a> Matrix<'a> {
 #[inline(always)]
 pub(crate) fn span(rows: usize, stride: usize, len: usize) -> usize {
     (rows - 1).saturating_mul(stride).saturating_add(len)
+}
+
+/// A row stride of at least `len` floats that spreads successive rows over the cache's sets.
+pub(crate) fn padded_stride(len: usize) -> usize {
+    len.next_multiple_of(16) | 16
 }

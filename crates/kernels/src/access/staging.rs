@@ -54,9 +54,9 @@ unsafe fn copy_from<S: Simd, A: Float, B: Float>(simd: S, source: *const A, targ
     // SAFETY: no vector starts after `last`, which is one vector before the end.
     unsafe {
         for index in (0..last.div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
-            B::write(simd, A::read(simd, source.add(index)), target.add(index));
+            simd.write(simd.read(source.add(index)), target.add(index));
         }
         // Overlapping the vector before is cheaper than a partial one.
-        B::write(simd, A::read(simd, source.add(last)), target.add(last));
+        simd.write(simd.read(source.add(last)), target.add(last));
     }
 }

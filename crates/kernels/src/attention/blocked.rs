@@ -1,4 +1,4 @@
-//! Attention in float32, through the matrix product's tiles.
+//! Attention in float32, through the matrix product's microkernel.
 //!
 //! A task owns some queries of one head. It packs a block of keys and values, which stays in L2,
 //! and takes the queries past it a tile at a time: their scores never leave L1. Each query keeps a
@@ -11,7 +11,10 @@ use crate::access::matrix::Matrix;
 use crate::access::staging;
 use crate::elementwise::activation::Activation;
 use crate::norm::softmax::greatest;
-use crate::product::gemm::tile::{Panels, Prefetch, Tile, panel_width, tile_rows};
+use crate::product::microkernel::{
+    AnyMicrokernel, Geometry, Job, Microkernel, Panels, Prefetch, Rows, Strip,
+};
+use crate::product::packed::PackingRoom;
 use crate::runtime::disjoint::Disjoint;
 use crate::runtime::split::Cut;
 use crate::runtime::split::{TASKS_PER_THREAD, tasks_wanted};
@@ -32,17 +35,18 @@ const SOFTMAX_WORK: usize = 32;
 pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: SliceMut) {
     let Sizes { heads, queries, keys, depth, value_depth } = attention.sizes;
     let most = (BUDGET / (depth + value_depth)).clamp(FEWEST_ROWS, MOST_ROWS);
+    let kernel = microkernel(cpu, attention, inputs);
+    let Geometry { tile_rows: height, panel_width, .. } = kernel.geometry();
     // Blocks and tiles begin at the same places on any number of threads, and so give the same bits.
-    let key_cut = Cut::new(keys, panel_width(cpu.isa()), most);
+    let key_cut = Cut::new(keys, panel_width, most);
     let work = (heads * queries).saturating_mul(keys).saturating_mul(depth + value_depth + SOFTMAX_WORK);
     // `most` keeps a task short already, and smaller blocks would pack the keys more often.
     let parts = tasks_wanted(cpu.threads(), work).min(cpu.threads() * TASKS_PER_THREAD).div_ceil(heads);
-    let height = tile_rows(cpu.isa());
     let query_cut =
         Cut::new(queries, height, most.min(queries.div_ceil(parts).max(FEWEST_ROWS / 2) + height));
     let output = Disjoint::new(output);
     cpu.for_each(heads * query_cut.parts, |index| {
-        let head = Head { attention, inputs, isa: cpu.isa(), index: index / query_cut.parts };
+        let head = Head { attention, inputs, isa: cpu.isa(), kernel, index: index / query_cut.parts };
         let queries = query_cut.part(index % query_cut.parts);
         let (sums, stride) = head.attend(queries.clone(), key_cut);
         let start = attention.output.row_start(head.index, queries.start);
@@ -59,14 +63,16 @@ pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: S
 
 pub(super) fn scores(cpu: &Cpu, attention: &Attention, inputs: Inputs, stage: Scores, output: SliceMut) {
     let Sizes { queries, keys, depth, .. } = attention.sizes;
-    let (isa, width) = (cpu.isa(), keys.next_multiple_of(panel_width(cpu.isa())));
+    let (isa, kernel) = (cpu.isa(), microkernel(cpu, attention, inputs));
+    let width = kernel.geometry().panel_width;
     cpu.for_each_piece(output, queries * keys, |start, mut output| {
-        let head = Head { attention, inputs, isa, index: start / (queries * keys) };
-        let (mut key_room, mut row) = (Scratch::new(depth * width), Scratch::new(width));
+        let head = Head { attention, inputs, isa, kernel, index: start / (queries * keys) };
+        let (mut key_room, mut row) =
+            (PackingRoom::new(kernel, depth, keys), Scratch::new(keys.next_multiple_of(width)));
         let (scaled, seen) = (head.scaled_queries(0..queries), head.seen(0..queries, 0..keys));
-        let panels = head.matrix(&attention.key).pack(isa, 0..depth, 0..seen.end, &mut key_room);
+        let panels = key_room.pack(head.matrix(&attention.key), 0..depth, 0..seen.end);
         for query in 0..queries {
-            let (scores, hidden) = row.split_at_mut(panels.count * panel_width(isa));
+            let (scores, hidden) = row.split_at_mut(panels.count * width);
             head.score(&scaled[query * depth..], query..query + 1, 0..seen.end, panels, scores);
             hidden.fill(f32::NEG_INFINITY);
             if stage == Scores::Normalised {
@@ -79,10 +85,19 @@ pub(super) fn scores(cpu: &Cpu, attention: &Attention, inputs: Inputs, stage: Sc
     });
 }
 
+fn microkernel(cpu: &Cpu, attention: &Attention, inputs: Inputs) -> AnyMicrokernel {
+    AnyMicrokernel::fastest(Job {
+        isa: cpu.isa(),
+        dtype: inputs.of(&attention.key).dtype(),
+        is_constant: false,
+    })
+}
+
 struct Head<'a> {
     attention: &'a Attention,
     inputs: Inputs<'a>,
     isa: Isa,
+    kernel: AnyMicrokernel,
     index: usize,
 }
 
@@ -90,20 +105,21 @@ impl Head<'_> {
     /// The results of some queries, and the stride of their rows.
     fn attend(&self, queries: Range<usize>, key_cut: Cut) -> (Scratch, usize) {
         let Attention { sizes: Sizes { depth, value_depth, .. }, key, value, zeroed, .. } = self.attention;
-        let (isa, width, height) = (self.isa, panel_width(self.isa), tile_rows(self.isa));
+        let (isa, Geometry { tile_rows: height, panel_width: width, .. }) =
+            (self.isa, self.kernel.geometry());
         let (stride, most_keys) =
             (value_depth.next_multiple_of(width), key_cut.longest().next_multiple_of(width));
         let mut sums = Scratch::new(queries.len() * stride);
         let scaled = self.scaled_queries(queries.clone());
-        let (mut key_room, mut value_room) =
-            (Scratch::new(depth * most_keys), Scratch::new(most_keys * stride));
+        let mut key_room = PackingRoom::new(self.kernel, *depth, most_keys);
+        let mut value_room = PackingRoom::new(self.kernel, most_keys, stride);
         let mut score_room = Scratch::new(height * most_keys);
         let mut running = [Running::START; MOST_ROWS];
         sums.fill(0.0);
         let blocks = (0..key_cut.parts).map(|part| self.seen(queries.clone(), key_cut.part(part)));
         for block in blocks.filter(|block| !block.is_empty()) {
-            let key_panels = self.matrix(key).pack(isa, 0..*depth, block.clone(), &mut key_room);
-            let value_panels = self.matrix(value).pack(isa, block.clone(), 0..*value_depth, &mut value_room);
+            let key_panels = key_room.pack(self.matrix(key), 0..*depth, block.clone());
+            let value_panels = value_room.pack(self.matrix(value), block.clone(), 0..*value_depth);
             for (tile, sums) in sums.chunks_mut(height * stride).enumerate() {
                 let rows = tile * height..tile * height + sums.len() / stride;
                 let queries = queries.start + rows.start..queries.start + rows.end;
@@ -112,24 +128,17 @@ impl Head<'_> {
                     continue;
                 }
                 let within = keys.start - block.start..keys.end - block.start;
-                let panels = some_panels(key_panels, width, within.start / width..within.end.div_ceil(width));
+                let panels = key_panels.only(within.start / width..within.end.div_ceil(width));
                 let scores = &mut score_room[..rows.len() * panels.count * width];
                 self.score(&scaled[rows.start * depth..], queries, keys, panels, scores);
                 vectorized!(isa, simd => exponentiate(simd, scores, &mut running[rows.clone()], sums));
-                for panel in 0..value_panels.count {
-                    let data = some_panels(value_panels, width, panel..panel + 1).data;
-                    let data = data.range(within.start * width..within.end * width);
-                    let values = Panels { data, depth: within.len(), count: 1, ..value_panels };
-                    Tile {
-                        rows: rows.len(),
-                        left: scores,
-                        left_stride: panels.count * width,
-                        sums: &mut sums[panel * width..],
-                        sums_stride: stride,
-                        accumulate: true,
-                    }
-                    .multiply(isa, values, &mut Prefetch::new(values, values, 1));
-                }
+                let weights = Rows::computed(scores, [rows.len(), within.len()], panels.count * width);
+                let values = Panels { first_step: within.start, depth: within.len(), ..value_panels };
+                self.multiply(
+                    &weights,
+                    values,
+                    Strip { rows: 0..rows.len(), sums, stride, accumulate: true },
+                );
             }
         }
         vectorized!(isa, _simd => {
@@ -138,6 +147,11 @@ impl Head<'_> {
             }
         });
         (sums, stride)
+    }
+
+    fn multiply(&self, rows: &Rows, panels: Panels, mut strip: Strip<f32>) {
+        let (prepared, mut prefetch) = (self.kernel.prepare(rows), Prefetch::new(panels, panels, 1));
+        self.kernel.multiply(rows, &prepared, &panels, &mut strip, &mut prefetch);
     }
 
     fn matrix(&self, source: &Source) -> Matrix<'_> {
@@ -156,7 +170,7 @@ impl Head<'_> {
     fn seen(&self, queries: Range<usize>, keys: Range<usize>) -> Range<usize> {
         let visible = queries.map(|query| self.visible(query, &keys)).filter(|visible| !visible.is_empty());
         let all = visible.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end));
-        all.map_or(0..0, |all| all.start - all.start % panel_width(self.isa)..all.end)
+        all.map_or(0..0, |all| all.start - all.start % self.kernel.geometry().panel_width..all.end)
     }
 
     fn visible(&self, query: usize, keys: &Range<usize>) -> Range<usize> {
@@ -178,15 +192,8 @@ impl Head<'_> {
             return;
         }
         let (rows, stride) = (queries.len(), scores.len() / queries.len());
-        Tile {
-            rows,
-            left: scaled,
-            left_stride: panels.depth,
-            sums: scores,
-            sums_stride: stride,
-            accumulate: false,
-        }
-        .multiply(self.isa, panels, &mut Prefetch::new(panels, panels, 1));
+        let scaled = Rows::computed(scaled, [rows, panels.depth], panels.depth);
+        self.multiply(&scaled, panels, Strip { rows: 0..rows, sums: scores, stride, accumulate: false });
         for adjustment in &self.attention.adjustments {
             self.adjust(adjustment, queries.clone(), keys.clone(), scores);
         }
@@ -235,11 +242,6 @@ impl Head<'_> {
         let keys = if mask.column_stride == 0 { 0..1 } else { keys };
         queries.map(move |query| mask.offset(query * mask.row_stride).data.range(keys.clone()))
     }
-}
-
-fn some_panels(panels: Panels, width: usize, which: Range<usize>) -> Panels {
-    let size = panels.depth * width;
-    Panels { data: panels.data.range(which.start * size..which.end * size), count: which.len(), ..panels }
 }
 
 /// A query's greatest score so far, and the sum of the exponentials of its scores less that.

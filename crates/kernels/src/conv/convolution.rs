@@ -8,7 +8,6 @@ use super::prologue::Prologue;
 use super::winograd::{self, TileSize, Winograd};
 use crate::access::window::Window;
 use crate::product::epilogue::Epilogue;
-use crate::product::gemm::DepthBlocks;
 use crate::{Cpu, DType, Slice, SliceMut};
 
 /// A way to compute a convolution. Each packs the weights differently.
@@ -126,10 +125,11 @@ impl Convolution {
     /// Whether this convolution, given a pointwise window, can run inside `next`.
     pub fn can_expand_for(&self, next: &Self) -> bool {
         let Filter { inputs, outputs, groups, taps } = self.filter;
-        let is_one_block = (groups, taps, DepthBlocks::new(inputs).count) == (1, 1, 1) && inputs > 0;
-        let are_paired =
-            matches!((&self.weights, &next.weights), (PackedFilter::Direct(_), PackedFilter::Depthwise(_)));
-        is_one_block && are_paired && outputs == next.filter.inputs
+        let are_paired = match (&self.weights, &next.weights) {
+            (PackedFilter::Direct(Direct(weights)), PackedFilter::Depthwise(_)) => Expansion::suits(weights),
+            _ => false,
+        };
+        are_paired && (groups, taps) == (1, 1) && inputs > 0 && outputs == next.filter.inputs
     }
 
     /// This convolution as part of one that it [can expand for](Self::can_expand_for). `epilogue` has

@@ -9,7 +9,8 @@ use super::filter::{Call, Filter};
 use super::prologue::Prologue;
 use crate::access::staging;
 use crate::product::epilogue::Epilogue;
-use crate::product::gemm::{Halves, Matrix, PackedMatrices, PanelWriter, Products, Right, Sizes};
+use crate::product::gemm::{Matrix, Origin, Products, Right, Sizes};
+use crate::product::packed::{PackedMatrices, PanelWriter};
 use crate::simd::Simd;
 use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
 
@@ -20,7 +21,7 @@ pub(super) struct Direct(pub PackedMatrices);
 impl Direct {
     pub fn new(cpu: &Cpu, filter: &Filter, weights: Slice, dtype: DType) -> Self {
         let (depth, columns) = (filter.depth(), filter.outputs / filter.groups);
-        Self(PackedMatrices::build(cpu, dtype, [filter.groups, depth, columns], |panel| {
+        Self(PackedMatrices::build(cpu, dtype, [filter.groups, depth, columns], &|panel| {
             for group in 0..filter.groups {
                 let weights = weights.range(group * columns * depth..(group + 1) * columns * depth);
                 let values = read_panel(cpu.isa(), filter, weights, panel);
@@ -46,12 +47,12 @@ impl Direct {
             }
             true
         };
-        let halves = match call.input.dtype() {
-            DType::F16 if !call.window.is_pointwise() => Halves::Gathered,
-            DType::F16 if prologue.is_none() => Halves::Matrices(&pointwise),
-            _ => Halves::No,
+        let origin = match prologue {
+            Some(_) => Origin::Gathered(DType::F32),
+            None if call.window.is_pointwise() => Origin::Matrices(&pointwise),
+            None => Origin::Gathered(call.input.dtype()),
         };
-        Products { sizes, left: &left, halves, right: Right::Packed(packed), side_by_side: true }
+        Products { sizes, left: &left, origin, right: Right::Packed(packed), side_by_side: true }
             .run(call.cpu, epilogue, output);
     }
 }
@@ -60,7 +61,16 @@ impl Direct {
 pub(super) fn read_panel(isa: Isa, filter: &Filter, weights: Slice, panel: &PanelWriter) -> Scratch {
     let (depth, width) = (filter.depth(), panel.width());
     let [mut by_tap, mut by_channel] = [0; 2].map(|_| Scratch::new(depth * width));
-    Matrix::row_major(weights, depth).transposed().pack(isa, 0..depth, panel.columns(), &mut by_channel);
+    if panel.columns().len() < width {
+        by_channel.fill(0.0);
+    }
+    Matrix::row_major(weights, depth).transposed().read(
+        isa,
+        0..depth,
+        panel.columns(),
+        &mut by_channel,
+        width,
+    );
     if filter.taps == 1 {
         return by_channel;
     }

@@ -2,8 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::Element;
-use crate::simd::Simd;
+use super::dtype::Element;
 
 /// A type that is stored as it is and computed as float32.
 ///
@@ -14,34 +13,6 @@ pub trait Float: Element {
 
     /// Rounds to nearest, ties to even.
     fn narrow(value: f32) -> Self;
-
-    /// Reads and widens one vector.
-    ///
-    /// # Safety
-    /// `source` is readable for `S::LANES` elements. It need not be aligned.
-    unsafe fn read<S: Simd>(simd: S, source: *const Self) -> S::Vector;
-
-    /// Narrows and writes one vector.
-    ///
-    /// # Safety
-    /// `target` is writable for `S::LANES` elements. It need not be aligned.
-    unsafe fn write<S: Simd>(simd: S, vector: S::Vector, target: *mut Self);
-}
-
-macro_rules! vector_access {
-    ($read:ident, $write:ident) => {
-        #[inline(always)]
-        unsafe fn read<S: Simd>(simd: S, source: *const Self) -> S::Vector {
-            // SAFETY: the contract is the caller's.
-            unsafe { simd.$read(source) }
-        }
-
-        #[inline(always)]
-        unsafe fn write<S: Simd>(simd: S, vector: S::Vector, target: *mut Self) {
-            // SAFETY: the contract is the caller's.
-            unsafe { simd.$write(vector, target) }
-        }
-    };
 }
 
 const SIGN: u32 = 0x8000_0000;
@@ -62,8 +33,6 @@ impl Float for f32 {
     fn narrow(value: f32) -> Self {
         value
     }
-
-    vector_access!(read_f32, write_f32);
 }
 
 impl Float for f16 {
@@ -95,8 +64,6 @@ impl Float for f16 {
         };
         Self::from_bits((narrow | ((value.to_bits() & SIGN) >> 16)) as u16)
     }
-
-    vector_access!(read_f16, write_f16);
 }
 
 impl Float for bf16 {
@@ -110,8 +77,6 @@ impl Float for bf16 {
         let bits = value.to_bits();
         Self::from_bits(if value.is_nan() { (bits | QUIET) >> 16 } else { shift_rounding(bits, 16) } as u16)
     }
-
-    vector_access!(read_bf16, write_bf16);
 }
 
 /// Drops the low `count` bits, rounding to nearest, ties to even.

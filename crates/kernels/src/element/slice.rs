@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use crate::{DType, Element};
+use super::dtype::{DType, Element};
 
 /// Borrowed elements of one type.
 ///

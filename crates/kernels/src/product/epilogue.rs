@@ -117,7 +117,7 @@ impl<'a> Destination<'a> {
                 // Any other activation takes a pass over the block.
                 _ => {
                     block.store(Clamp::NONE, (block.sums, stride));
-                    activation.iter().for_each(|activation| activation.apply(simd.isa(), sums));
+                    activation.iter().for_each(|activation| activation.apply(self.isa, sums));
                     for (sums, row) in sums.chunks(stride).zip(rows.clone()) {
                         staging::copy(simd, &sums[..width], self.output.claim::<T>(self.span(row, columns)));
                     }
@@ -225,7 +225,7 @@ impl<S: Simd, T: Float> Block<'_, S, T> {
                 // SAFETY: as for `store`.
                 unsafe {
                     values[index] = simd
-                        .read_f32(self.sums.add(row * self.stride + column))
+                        .read(self.sums.add(row * self.stride + column))
                         .mul_add(scale[index], bias[index]);
                     if let Some(residual) = self.residual {
                         let residual = from_raw_parts(residual.add(row * self.channels + column), lanes);

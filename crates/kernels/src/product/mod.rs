@@ -2,3 +2,5 @@
 
 pub mod epilogue;
 pub mod gemm;
+pub mod microkernel;
+pub mod packed;

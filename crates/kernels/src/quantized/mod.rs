@@ -3,7 +3,6 @@
 mod product;
 #[cfg(test)]
 mod tests;
-mod tile;
 
 pub use product::{PackedBytes, matmul};
 

@@ -1,16 +1,10 @@
 //! AVX2 with FMA and F16C: x86-64 CPUs since 2013.
 
-mod tile;
-
 use std::arch::x86_64::*;
 use std::ops::Neg;
-use std::sync::LazyLock;
 
-use half::{bf16, f16};
-
-use super::{
-    Isa, Mask, SET_LANES, STREAM_BYTES, Simd, TileSums, TileWalk, Vector, arithmetic, in_registers, mask,
-};
+use super::token::{SET_LANES, STREAM_BYTES, Simd};
+use super::vector::{Mask, Vector, arithmetic, in_registers, mask};
 use crate::{DType, Float};
 
 /// Proof that the CPU has AVX2, FMA and F16C.
@@ -18,13 +12,10 @@ use crate::{DType, Float};
 pub struct Avx2(());
 
 #[derive(Clone, Copy, Debug)]
-pub struct F32x8(__m256);
+pub struct F32x8(pub(crate) __m256);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mask8(__m256);
-
-/// AMD's cores widen beside their multipliers. Intel's use the same ports for both.
-static WIDENS_FOR_FREE: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth");
 
 impl Avx2 {
     pub fn detect() -> Option<Self> {
@@ -40,7 +31,6 @@ impl Simd for Avx2 {
     type Vector = F32x8;
 
     const LANES: usize = 8;
-    const TILE_ROWS: usize = 6;
 
     #[inline(always)]
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
@@ -53,60 +43,62 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn isa(self) -> Isa {
-        Isa::Avx2(self)
-    }
-
-    #[inline(always)]
     fn splat(self, value: f32) -> F32x8 {
         F32x8(in_registers!(_mm256_set1_ps(value)))
     }
 
-    #[inline(always)]
-    unsafe fn read_f32(self, source: *const f32) -> F32x8 {
-        // SAFETY: the caller vouches for eight elements.
-        F32x8(unsafe { _mm256_loadu_ps(source) })
+    #[inline]
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn read<T: Float>(self, source: *const T) -> F32x8 {
+        match T::DTYPE {
+            DType::F16 => {
+                // SAFETY: the caller vouches for eight elements.
+                F32x8(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(source.cast())) })
+            }
+            DType::BF16 => {
+                // SAFETY: the caller vouches for eight elements.
+                let narrow = unsafe { _mm_loadu_si128(source.cast()) };
+                F32x8(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(narrow))))
+            }
+            _ => {
+                // SAFETY: the caller vouches for eight elements.
+                F32x8(unsafe { _mm256_loadu_ps(source.cast()) })
+            }
+        }
     }
 
-    #[inline(always)]
-    unsafe fn read_f16(self, source: *const f16) -> F32x8 {
-        // SAFETY: the caller vouches for eight elements.
-        F32x8(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(source.cast())) })
-    }
-
-    #[inline(always)]
-    unsafe fn read_bf16(self, source: *const bf16) -> F32x8 {
-        // SAFETY: the caller vouches for eight elements.
-        let narrow = unsafe { _mm_loadu_si128(source.cast()) };
-        F32x8(in_registers!(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(narrow)))))
-    }
-
-    #[inline(always)]
-    unsafe fn write_f32(self, vector: F32x8, target: *mut f32) {
-        // SAFETY: the caller vouches for eight elements.
-        unsafe { _mm256_storeu_ps(target, vector.0) }
-    }
-
-    #[inline(always)]
-    unsafe fn write_f16(self, vector: F32x8, target: *mut f16) {
-        // SAFETY: the caller vouches for eight elements.
-        unsafe { _mm_storeu_si128(target.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector.0)) }
-    }
-
-    #[inline(always)]
-    unsafe fn write_bf16(self, vector: F32x8, target: *mut bf16) {
-        let narrow = in_registers!({
-            let bits = _mm256_castps_si256(vector.0);
-            let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
-            let rounded = _mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd);
-            let quiet = _mm256_or_si256(bits, _mm256_set1_epi32(0x0040_0000));
-            let chosen =
-                _mm256_blendv_ps(_mm256_castsi256_ps(rounded), _mm256_castsi256_ps(quiet), vector.is_nan().0);
-            let high = _mm256_srli_epi32::<16>(_mm256_castps_si256(chosen));
-            _mm_packus_epi32(_mm256_castsi256_si128(high), _mm256_extracti128_si256::<1>(high))
-        });
-        // SAFETY: the caller vouches for eight elements.
-        unsafe { _mm_storeu_si128(target.cast(), narrow) }
+    #[inline]
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn write<T: Float>(self, vector: F32x8, target: *mut T) {
+        match T::DTYPE {
+            DType::F16 => {
+                // SAFETY: the caller vouches for eight elements.
+                unsafe {
+                    _mm_storeu_si128(target.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector.0))
+                }
+            }
+            DType::BF16 => {
+                let narrow = {
+                    let bits = _mm256_castps_si256(vector.0);
+                    let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
+                    let rounded = _mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd);
+                    let quiet = _mm256_or_si256(bits, _mm256_set1_epi32(0x0040_0000));
+                    let chosen = _mm256_blendv_ps(
+                        _mm256_castsi256_ps(rounded),
+                        _mm256_castsi256_ps(quiet),
+                        vector.is_nan().0,
+                    );
+                    let high = _mm256_srli_epi32::<16>(_mm256_castps_si256(chosen));
+                    _mm_packus_epi32(_mm256_castsi256_si128(high), _mm256_extracti128_si256::<1>(high))
+                };
+                // SAFETY: the caller vouches for eight elements.
+                unsafe { _mm_storeu_si128(target.cast(), narrow) }
+            }
+            _ => {
+                // SAFETY: the caller vouches for eight elements.
+                unsafe { _mm256_storeu_ps(target.cast(), vector.0) }
+            }
+        }
     }
 
     #[inline(always)]
@@ -143,27 +135,9 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn sum_tile<W: Float, const ROWS: usize>(
-        self,
-        walk: &mut TileWalk<f32, W>,
-        turns: usize,
-    ) -> TileSums<Self, ROWS> {
-        // SAFETY: `self` proves the instructions present, and the rest of the contract is the caller's.
-        unsafe { tile::sum_tile(walk, turns) }
-    }
-
-    #[inline(always)]
     fn prefetch(self, address: *const u8) {
         // SAFETY: a prefetch never faults, whatever its address.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
-    }
-
-    fn sparse_break_even(self, weights: DType) -> f32 {
-        match weights {
-            DType::F16 if *crate::runtime::fork::force(&WIDENS_FOR_FREE) => 0.6,
-            DType::F32 => 0.5,
-            _ => 0.4,
-        }
     }
 
     #[inline(always)]

@@ -1,13 +1,11 @@
 //! AVX-512 F, BW, DQ and VL: Intel's servers since Skylake, and AMD's CPUs since Zen 4.
 
-mod tile;
-
 use std::arch::x86_64::*;
 use std::ops::Neg;
 
-use half::{bf16, f16};
-
-use super::{Avx2, Isa, STREAM_BYTES, Simd, TileSums, TileWalk, Vector, arithmetic, in_registers, mask};
+use super::avx2::Avx2;
+use super::token::{STREAM_BYTES, Simd};
+use super::vector::{Vector, arithmetic, in_registers, mask};
 use crate::{DType, Float};
 
 /// Proof that the CPU has those four parts of AVX-512, and all that [`Avx2`] needs.
@@ -15,7 +13,7 @@ use crate::{DType, Float};
 pub struct Avx512(Avx2);
 
 #[derive(Clone, Copy, Debug)]
-pub struct F32x16(__m512);
+pub struct F32x16(pub(crate) __m512);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mask16(__mmask16);
@@ -67,27 +65,10 @@ fn first_lanes(len: usize) -> __mmask16 {
     (1 << len) - 1
 }
 
-macro_rules! half_access {
-    ($($type:ty: $read:ident, $write:ident;)*) => {$(
-        #[inline(always)]
-        unsafe fn $read(self, source: *const $type) -> F32x16 {
-            // SAFETY: the caller vouches for sixteen elements.
-            self.widen::<$type>(unsafe { _mm256_loadu_si256(source.cast()) })
-        }
-
-        #[inline(always)]
-        unsafe fn $write(self, vector: F32x16, target: *mut $type) {
-            // SAFETY: the caller vouches for sixteen elements.
-            unsafe { _mm256_storeu_si256(target.cast(), self.narrow::<$type>(vector)) }
-        }
-    )*};
-}
-
 impl Simd for Avx512 {
     type Vector = F32x16;
 
     const LANES: usize = 16;
-    const TILE_ROWS: usize = 12;
     const HAS_MASKS: bool = true;
 
     #[inline(always)]
@@ -101,33 +82,36 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn isa(self) -> Isa {
-        Isa::Avx512(self)
-    }
-
-    #[inline(always)]
     fn splat(self, value: f32) -> F32x16 {
         F32x16(in_registers!(_mm512_set1_ps(value)))
     }
 
-    #[inline(always)]
-    unsafe fn read_f32(self, source: *const f32) -> F32x16 {
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+    unsafe fn read<T: Float>(self, source: *const T) -> F32x16 {
         // SAFETY: the caller vouches for sixteen elements.
-        F32x16(unsafe { _mm512_loadu_ps(source) })
+        unsafe {
+            match T::DTYPE {
+                DType::F32 => F32x16(_mm512_loadu_ps(source.cast())),
+                _ => self.widen::<T>(_mm256_loadu_si256(source.cast())),
+            }
+        }
     }
 
-    #[inline(always)]
-    unsafe fn write_f32(self, vector: F32x16, target: *mut f32) {
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+    unsafe fn write<T: Float>(self, vector: F32x16, target: *mut T) {
         // SAFETY: the caller vouches for sixteen elements.
-        unsafe { _mm512_storeu_ps(target, vector.0) }
+        unsafe {
+            match T::DTYPE {
+                DType::F32 => _mm512_storeu_ps(target.cast(), vector.0),
+                _ => _mm256_storeu_si256(target.cast(), self.narrow::<T>(vector)),
+            }
+        }
     }
 
-    half_access! {
-        f16: read_f16, write_f16;
-        bf16: read_bf16, write_bf16;
-    }
-
-    #[inline(always)]
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
     unsafe fn read_partial<T: Float>(self, source: *const T, len: usize, fill: f32) -> F32x16 {
         let lanes = first_lanes(len);
         // SAFETY: the caller vouches for `len` elements, and a masked load touches no others.
@@ -140,7 +124,8 @@ impl Simd for Avx512 {
         F32x16::select(Mask16(lanes), values, self.splat(fill))
     }
 
-    #[inline(always)]
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
     unsafe fn write_partial<T: Float>(self, vector: F32x16, target: *mut T, len: usize) {
         // SAFETY: the caller vouches for `len` elements, and a masked store touches no others.
         unsafe {
@@ -181,21 +166,6 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn sum_tile<W: Float, const ROWS: usize>(
-        self,
-        walk: &mut TileWalk<f32, W>,
-        turns: usize,
-    ) -> TileSums<Self, ROWS> {
-        // SAFETY: `self` proves the instructions present, and the rest of the contract is the caller's.
-        unsafe { tile::sum_tile(walk, turns) }
-    }
-
-    /// Two thirds of what counting Skylake's vector operations gives, which leaves room for the listing.
-    fn sparse_break_even(self, weights: DType) -> f32 {
-        if weights == DType::BF16 { 0.25 } else { 0.35 }
-    }
-
-    #[inline(always)]
     fn compress(self, vector: F32x16, kept: Mask16) -> F32x16 {
         F32x16(in_registers!(_mm512_maskz_compress_ps(kept.0, vector.0)))
     }
@@ -204,7 +174,7 @@ impl Simd for Avx512 {
 impl F32x16 {
     /// A lane of `self` and one of `other` by turns.
     #[inline(always)]
-    fn interleave(self, other: Self) -> [Self; 2] {
+    pub(crate) fn interleave(self, other: Self) -> [Self; 2] {
         in_registers!({
             let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
             let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-#[cfg(target_arch = "aarch64")]
-use super::Neon;
-use super::Portable;
+use super::portable::Portable;
 #[cfg(target_arch = "x86_64")]
-use super::{Avx2, Avx512, Simd};
+use super::{avx2::Avx2, avx512::Avx512, token::Simd};
+#[cfg(target_arch = "aarch64")]
+use super::{fp16::Fp16, neon::Neon};
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +60,7 @@ impl Isa {
         match self {
             #[cfg(target_arch = "aarch64")]
             Self::Neon(mut neon) => {
-                neon.half_sums = neon.fp16().is_some();
+                neon.half_sums = Fp16::of(neon).is_some();
                 Self::Neon(neon)
             }
             _ => self,
@@ -76,8 +76,8 @@ impl Isa {
     }
 
     #[cfg(target_arch = "aarch64")]
-    pub(crate) fn fp16(self) -> Option<super::neon::Fp16> {
-        if let Self::Neon(neon) = self { neon.fp16() } else { None }
+    pub(crate) fn fp16(self) -> Option<Fp16> {
+        if let Self::Neon(neon) = self { Fp16::of(neon) } else { None }
     }
 }
 

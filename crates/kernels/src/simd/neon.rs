@@ -1,20 +1,15 @@
 //! NEON on 64-bit ARM, in three tiers.
 //!
 //! The shared kernels need only what every ARMv8 CPU has, so they are compiled once for all three.
-//! A higher tier adds a token, [`Fp16`] or [`Fmlal`], for the few loops that it does better.
-
-mod fp16;
-mod tile;
+//! A higher tier adds a token, [`Fp16`](super::fp16::Fp16) or [`Fmlal`], for the few loops that it does better.
 
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 use std::ops::Neg;
 
-use half::{bf16, f16};
-
-use super::{Isa, Mask, SET_LANES, Simd, TileSums, TileWalk, Vector, arithmetic, in_registers, mask};
+use super::token::{SET_LANES, Simd};
+use super::vector::{Mask, Vector, arithmetic, in_registers, mask};
 use crate::{DType, Float};
-pub(crate) use fp16::{F16x8, Fp16};
 
 /// Proof that the CPU has NEON, and how much of it is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,11 +27,11 @@ enum Tier {
 }
 
 /// Proof that the CPU multiplies float16 values into float32 sums.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Fmlal(Neon);
 
 #[derive(Clone, Copy, Debug)]
-pub struct F32x4(float32x4_t);
+pub struct F32x4(pub(crate) float32x4_t);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mask4(uint32x4_t);
@@ -60,12 +55,18 @@ impl Neon {
         }
     }
 
-    pub(super) fn fp16(self) -> Option<Fp16> {
-        (self.tier >= Tier::Fp16).then_some(Fp16(self))
+    pub(super) fn has_fp16(self) -> bool {
+        self.tier >= Tier::Fp16
     }
 
     pub(crate) fn fmlal(self) -> Option<Fmlal> {
         (self.tier >= Tier::Fmlal).then_some(Fmlal(self))
+    }
+}
+
+impl Fmlal {
+    pub fn neon(self) -> Neon {
+        self.0
     }
 }
 
@@ -74,17 +75,11 @@ impl Simd for Neon {
     type Vector = F32x4;
 
     const LANES: usize = 4;
-    const TILE_ROWS: usize = 12;
 
     /// NEON is always enabled. Inlining would only join a kernel's variants into one huge function.
     #[inline(never)]
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
         work()
-    }
-
-    #[inline(always)]
-    fn isa(self) -> Isa {
-        Isa::Neon(self)
     }
 
     #[inline(always)]
@@ -97,49 +92,49 @@ impl Simd for Neon {
         if T::DTYPE == DType::F16 { self.load(&[value; 4]) } else { self.splat(value.widen()) }
     }
 
-    #[inline(always)]
-    unsafe fn read_f32(self, source: *const f32) -> F32x4 {
-        // SAFETY: the caller vouches for four elements.
-        F32x4(unsafe { source.cast::<float32x4_t>().read_unaligned() })
+    #[inline]
+    unsafe fn read<T: Float>(self, source: *const T) -> F32x4 {
+        match T::DTYPE {
+            DType::F16 => {
+                // SAFETY: the caller vouches for four elements.
+                F32x4(unsafe { vcvt_f32_f16(source.cast::<float16x4_t>().read_unaligned()) })
+            }
+            DType::BF16 => {
+                // SAFETY: the caller vouches for four elements.
+                F32x4(unsafe {
+                    vreinterpretq_f32_u32(vshll_n_u16::<16>(source.cast::<uint16x4_t>().read_unaligned()))
+                })
+            }
+            _ => {
+                // SAFETY: the caller vouches for four elements.
+                F32x4(unsafe { source.cast::<float32x4_t>().read_unaligned() })
+            }
+        }
     }
 
-    #[inline(always)]
-    unsafe fn read_f16(self, source: *const f16) -> F32x4 {
-        // SAFETY: the caller vouches for four elements.
-        F32x4(unsafe { vcvt_f32_f16(source.cast::<float16x4_t>().read_unaligned()) })
-    }
-
-    #[inline(always)]
-    unsafe fn read_bf16(self, source: *const bf16) -> F32x4 {
-        // SAFETY: the caller vouches for four elements.
-        F32x4(unsafe {
-            vreinterpretq_f32_u32(vshll_n_u16::<16>(source.cast::<uint16x4_t>().read_unaligned()))
-        })
-    }
-
-    #[inline(always)]
-    unsafe fn write_f32(self, vector: F32x4, target: *mut f32) {
-        // SAFETY: the caller vouches for four elements.
-        unsafe { target.cast::<float32x4_t>().write_unaligned(vector.0) }
-    }
-
-    #[inline(always)]
-    unsafe fn write_f16(self, vector: F32x4, target: *mut f16) {
-        // SAFETY: the caller vouches for four elements.
-        unsafe { target.cast::<float16x4_t>().write_unaligned(vcvt_f16_f32(vector.0)) }
-    }
-
-    #[inline(always)]
-    unsafe fn write_bf16(self, vector: F32x4, target: *mut bf16) {
-        let narrow = in_registers!({
-            let bits = vreinterpretq_u32_f32(vector.0);
-            let odd = vandq_u32(vshrq_n_u32::<16>(bits), vdupq_n_u32(1));
-            let rounded = vaddq_u32(vaddq_u32(bits, vdupq_n_u32(0x7fff)), odd);
-            let quiet = vorrq_u32(bits, vdupq_n_u32(0x0040_0000));
-            vshrn_n_u32::<16>(vbslq_u32(vector.is_nan().0, quiet, rounded))
-        });
-        // SAFETY: the caller vouches for four elements.
-        unsafe { target.cast::<uint16x4_t>().write_unaligned(narrow) }
+    #[inline]
+    unsafe fn write<T: Float>(self, vector: F32x4, target: *mut T) {
+        match T::DTYPE {
+            DType::F16 => {
+                // SAFETY: the caller vouches for four elements.
+                unsafe { target.cast::<float16x4_t>().write_unaligned(vcvt_f16_f32(vector.0)) }
+            }
+            DType::BF16 => {
+                let narrow = in_registers!({
+                    let bits = vreinterpretq_u32_f32(vector.0);
+                    let odd = vandq_u32(vshrq_n_u32::<16>(bits), vdupq_n_u32(1));
+                    let rounded = vaddq_u32(vaddq_u32(bits, vdupq_n_u32(0x7fff)), odd);
+                    let quiet = vorrq_u32(bits, vdupq_n_u32(0x0040_0000));
+                    vshrn_n_u32::<16>(vbslq_u32(vector.is_nan().0, quiet, rounded))
+                });
+                // SAFETY: the caller vouches for four elements.
+                unsafe { target.cast::<uint16x4_t>().write_unaligned(narrow) }
+            }
+            _ => {
+                // SAFETY: the caller vouches for four elements.
+                unsafe { target.cast::<float32x4_t>().write_unaligned(vector.0) }
+            }
+        }
     }
 
     #[inline(always)]
@@ -157,25 +152,6 @@ impl Simd for Neon {
         // SAFETY: a prefetch never faults, whatever its address.
         unsafe {
             asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags))
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn sum_tile<W: Float, const ROWS: usize>(
-        self,
-        walk: &mut TileWalk<f32, W>,
-        turns: usize,
-    ) -> TileSums<Self, ROWS> {
-        // SAFETY: the contract is the caller's.
-        unsafe { tile::sum_widened(self, walk, turns) }
-    }
-
-    /// Two thirds of what counting Neoverse N1's operations gives, which leaves room for the listing.
-    fn sparse_break_even(self, weights: DType) -> f32 {
-        match weights {
-            DType::F16 => 0.2,
-            DType::BF16 => 0.35,
-            _ => 0.5,
         }
     }
 

@@ -3,10 +3,9 @@
 use std::array::from_fn;
 use std::ops::Neg;
 
-use half::{bf16, f16};
-
-use super::{Isa, Simd, TILE_VECTORS, TURN_STEPS, TileSums, TileWalk, Vector, arithmetic, mask};
-use crate::Float;
+use super::token::Simd;
+use super::vector::{Vector, arithmetic, mask};
+use crate::{DType, Float};
 
 const LANES: usize = 4;
 
@@ -20,37 +19,38 @@ pub struct F32x4([f32; LANES]);
 #[derive(Clone, Copy, Debug)]
 pub struct Mask4([bool; LANES]);
 
-/// # Safety
-/// `source` is readable for `LANES` elements.
-#[inline(always)]
-unsafe fn read<T: Float>(source: *const T) -> F32x4 {
-    // SAFETY: the contract is the caller's.
-    let [a, b, c, d] = unsafe { source.cast::<[T; LANES]>().read_unaligned() };
-    F32x4([a.widen(), b.widen(), c.widen(), d.widen()])
+impl F32x4 {
+    #[inline]
+    pub(crate) fn widened<T: Float>([a, b, c, d]: [T; LANES]) -> Self {
+        Self([a.widen(), b.widen(), c.widen(), d.widen()])
+    }
+
+    #[inline]
+    fn narrowed<T: Float>(self) -> [T; LANES] {
+        self.0.map(T::narrow)
+    }
+
+    #[inline(always)]
+    fn map(self, f: impl Fn(f32) -> f32) -> Self {
+        Self(from_fn(|i| f(self.0[i])))
+    }
+
+    #[inline(always)]
+    fn zip<T>(self, other: Self, f: impl Fn(f32, f32) -> T) -> [T; LANES] {
+        from_fn(|i| f(self.0[i], other.0[i]))
+    }
 }
 
-macro_rules! memory_access {
-    ($(#[$inlining:meta] $type:ty: $read:ident, $write:ident;)*) => {$(
-        #[$inlining]
-        unsafe fn $read(self, source: *const $type) -> F32x4 {
-            // SAFETY: the caller vouches for `LANES` elements.
-            unsafe { read(source) }
-        }
-
-        #[$inlining]
-        unsafe fn $write(self, vector: F32x4, target: *mut $type) {
-            let lanes = from_fn(|i| Float::narrow(vector.0[i]));
-            // SAFETY: the caller vouches for `LANES` elements.
-            unsafe { target.cast::<[$type; LANES]>().write_unaligned(lanes) }
-        }
-    )*};
+/// Float16's conversions are long enough to repay a call, and inlined they would be most of this set's code.
+#[inline(never)]
+fn out_of_line<A, B>(convert: impl Fn(A) -> B, lanes: A) -> B {
+    convert(lanes)
 }
 
 impl Simd for Portable {
     type Vector = F32x4;
 
     const LANES: usize = LANES;
-    const TILE_ROWS: usize = 6;
 
     #[inline(never)]
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
@@ -58,20 +58,23 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn isa(self) -> Isa {
-        Isa::Portable(self)
-    }
-
-    #[inline(always)]
     fn splat(self, value: f32) -> F32x4 {
         F32x4([value; LANES])
     }
 
-    memory_access! {
-        #[inline(always)] f32: read_f32, write_f32;
-        #[inline(always)] bf16: read_bf16, write_bf16;
-        // These are long enough to repay a call, and inlined they would be most of this set's code.
-        #[inline(never)] f16: read_f16, write_f16;
+    #[inline]
+    unsafe fn read<T: Float>(self, source: *const T) -> F32x4 {
+        // SAFETY: the caller vouches for `LANES` elements.
+        let lanes = unsafe { source.cast::<[T; LANES]>().read_unaligned() };
+        if T::DTYPE == DType::F16 { out_of_line(F32x4::widened, lanes) } else { F32x4::widened(lanes) }
+    }
+
+    #[inline]
+    unsafe fn write<T: Float>(self, vector: F32x4, target: *mut T) {
+        let lanes =
+            if T::DTYPE == DType::F16 { out_of_line(F32x4::narrowed, vector) } else { vector.narrowed() };
+        // SAFETY: the caller vouches for `LANES` elements.
+        unsafe { target.cast::<[T; LANES]>().write_unaligned(lanes) }
     }
 
     #[inline(always)]
@@ -82,32 +85,6 @@ impl Simd for Portable {
 
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
-
-    #[inline(always)]
-    unsafe fn sum_tile<W: Float, const ROWS: usize>(
-        self,
-        walk: &mut TileWalk<f32, W>,
-        turns: usize,
-    ) -> TileSums<Self, ROWS> {
-        let mut sums = [[self.splat(0.0); TILE_VECTORS]; ROWS];
-        for _ in 0..turns * TURN_STEPS {
-            // SAFETY: the contract is the caller's.
-            unsafe { walk.step_with(self, [read(walk.weights), read(walk.weights.add(LANES))], &mut sums) };
-        }
-        sums
-    }
-}
-
-impl F32x4 {
-    #[inline(always)]
-    fn map(self, f: impl Fn(f32) -> f32) -> Self {
-        Self(from_fn(|i| f(self.0[i])))
-    }
-
-    #[inline(always)]
-    fn zip<T>(self, other: Self, f: impl Fn(f32, f32) -> T) -> [T; LANES] {
-        from_fn(|i| f(self.0[i], other.0[i]))
-    }
 }
 
 arithmetic!(F32x4, |a, b|

@@ -90,7 +90,7 @@ impl Ring {
                         for (pixel, total) in totals.iter_mut().enumerate() {
                             let x = (tile * PIXELS + pixel) * stride + tap * dilation;
                             // SAFETY: a line starts at `line`, and `new` made it long enough for whole tiles.
-                            let input = unsafe { simd.read_f32(values.add(line + x * BLOCK + lane)) };
+                            let input = unsafe { simd.read(values.add(line + x * BLOCK + lane)) };
                             *total = input.mul_add(weight, *total);
                         }
                     }

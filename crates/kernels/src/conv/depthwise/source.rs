@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::ring::BLOCK;
+use crate::access::matrix::Matrix;
 use crate::conv::filter::Call;
 use crate::product::epilogue::{Destination, Epilogue, Region};
-use crate::product::gemm::tile::{Prefetch, Tile, tile_rows};
-use crate::product::gemm::{Matrix, PackedMatrices};
+use crate::product::microkernel::{AnyPrepared, Microkernel, Prefetch, Rows, Strip};
+use crate::product::packed::PackedMatrices;
 use crate::{DType, Isa, Scratch};
 
 /// Short lines are taken together, up to this many pixels.
@@ -19,6 +20,13 @@ pub struct Expansion<'a> {
     pub(in crate::conv) epilogue: Epilogue<'a>,
     /// The type whose precision its result must have. It stays float32 all the same.
     pub(in crate::conv) dtype: DType,
+}
+
+impl Expansion<'_> {
+    /// Whether a block of channels is whole panels of `weights`, which are one block deep.
+    pub(in crate::conv) fn suits(weights: &PackedMatrices) -> bool {
+        weights.blocks().count == 1 && BLOCK.is_multiple_of(weights.kernel().geometry().panel_width)
+    }
 }
 
 /// The lines of one plane, for one block of channels at a time.
@@ -37,12 +45,13 @@ struct Expanding<'a> {
     /// The band's input lines, and their values.
     lines: Range<usize>,
     left: Scratch,
+    prepared: AnyPrepared,
     /// The lines whose sums are at hand, and those sums.
     ready: Range<usize>,
     sums: Scratch,
     /// The present block's scale and bias.
     affine: [[f32; BLOCK]; 2],
-    prefetch: Option<Prefetch>,
+    prefetch: Option<Prefetch<'a>>,
 }
 
 impl<'a> LineSource<'a> {
@@ -56,11 +65,25 @@ impl<'a> LineSource<'a> {
         let (isa, width) = (call.cpu.isa(), call.window.axes[2].input);
         let depth = expansion.map_or(call.filter.inputs, |expansion| expansion.weights.depth());
         let pixels = Matrix::row_major(call.input, depth).offset(first_pixel * depth);
-        let expanding = expansion.map(|expansion| {
+        let expanding = expansion.filter(|_| !lines.is_empty() && width > 0).map(|expansion| {
             let mut left = Scratch::new(lines.len() * width * depth);
             pixels.read(isa, lines.start * width..lines.end * width, 0..depth, &mut left, depth);
+            let prepared = expansion.weights.kernel().prepare(&Rows::computed(
+                &left,
+                [lines.len() * width, depth],
+                depth,
+            ));
             let sums = Scratch::new(CHUNK_PIXELS.max(width) * BLOCK);
-            Expanding { expansion, lines, left, ready: 0..0, sums, affine: [[0.0; BLOCK]; 2], prefetch: None }
+            Expanding {
+                expansion,
+                lines,
+                left,
+                prepared,
+                ready: 0..0,
+                sums,
+                affine: [[0.0; BLOCK]; 2],
+                prefetch: None,
+            }
         });
         Self { isa, pixels, width, channels: 0..0, expanding }
     }
@@ -90,7 +113,7 @@ impl<'a> LineSource<'a> {
             );
         };
         if !expanding.ready.contains(&y) {
-            expanding.multiply(isa, y, width, self.channels.clone());
+            expanding.multiply(y, width, self.channels.clone());
         }
         let (Expansion { epilogue, dtype, .. }, [scale, bias]) = (expanding.expansion, &expanding.affine);
         let destination =
@@ -105,7 +128,7 @@ impl<'a> LineSource<'a> {
 
 impl Expanding<'_> {
     /// Computes the sums of line `y`, and of those after it while they fit in a chunk.
-    fn multiply(&mut self, isa: Isa, y: usize, width: usize, channels: Range<usize>) {
+    fn multiply(&mut self, y: usize, width: usize, channels: Range<usize>) {
         let weights = self.expansion.weights;
         let rest = self.lines.end - y;
         self.ready = y..y + rest.div_ceil(rest.div_ceil((CHUNK_PIXELS / width).max(1)));
@@ -113,16 +136,15 @@ impl Expanding<'_> {
         let prefetch = self.prefetch.get_or_insert_with(|| {
             let next = if channels.end < weights.columns() { channels.end } else { 0 };
             let next = weights.panels(0, 0, next..weights.columns().min(next + BLOCK));
-            Prefetch::new(next, panels, (rest * width).div_ceil(tile_rows(isa)))
+            Prefetch::new(next, panels, (rest * width).div_ceil(weights.kernel().geometry().tile_rows))
         });
-        let mut tile = Tile {
-            rows: self.ready.len() * width,
-            left: &self.left[(y - self.lines.start) * width * panels.depth..],
-            left_stride: panels.depth,
+        let rows = Rows::computed(&self.left, [self.lines.len() * width, panels.depth], panels.depth);
+        let mut strip = Strip {
+            rows: (self.ready.start - self.lines.start) * width..(self.ready.end - self.lines.start) * width,
             sums: &mut self.sums,
-            sums_stride: BLOCK,
+            stride: BLOCK,
             accumulate: false,
         };
-        tile.multiply(isa, panels, prefetch);
+        weights.kernel().multiply(&rows, &self.prepared, &panels, &mut strip, prefetch);
     }
 }

@@ -14,10 +14,11 @@ use transform::{Four, Transform, Two, both_ways};
 
 use super::direct::read_panel;
 use super::filter::{Call, Filter};
+use crate::access::matrix::padded_stride;
 use crate::access::window::{Axis, Window};
 use crate::product::epilogue::{Destination, Epilogue, Region};
-use crate::product::gemm::tile::{Prefetch, Tile, panel_width, tile_rows};
-use crate::product::gemm::{DepthBlocks, GROUP_COLUMNS, PackedMatrices, PanelWriter, padded_stride};
+use crate::product::microkernel::{AnyPrepared, GROUP_COLUMNS, Microkernel, Prefetch, Rows, Strip};
+use crate::product::packed::{PackedMatrices, PanelWriter};
 use crate::runtime::split::{Cut, TaskGrid};
 use crate::simd::Simd;
 use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
@@ -69,7 +70,7 @@ impl Winograd {
         let dtype = if dtype.is_half() { DType::F16 } else { dtype };
         let unscale = Mutex::new(vec![1.0; filter.outputs]);
         let packed =
-            PackedMatrices::build(cpu, dtype, [size.positions(), filter.inputs, filter.outputs], |panel| {
+            PackedMatrices::build(cpu, dtype, [size.positions(), filter.inputs, filter.outputs], &|panel| {
                 let mut taps = read_panel(cpu.isa(), filter, weights, panel);
                 if dtype == DType::F16 {
                     let factors = normalise(cpu.isa(), &mut taps, panel.width());
@@ -98,8 +99,10 @@ impl Winograd {
         let [depth, height, width] = window.axes;
         let window = &Window::new(window.batch * depth.input, &[height, width]);
         let tiles = self.size.tiles(window);
-        let (rows, columns) =
-            (Cut::new(tiles, 1, BLOCK_TILES), Cut::new(filter.outputs, panel_width(cpu.isa()), usize::MAX));
+        let (rows, columns) = (
+            Cut::new(tiles, 1, BLOCK_TILES),
+            Cut::new(filter.outputs, self.packed.kernel().geometry().panel_width, usize::MAX),
+        );
         let work = tiles * self.size.positions() * filter.inputs * filter.outputs;
         let grid = TaskGrid { products: 1, rows, columns }.refined(cpu.threads(), work, [18, 256]);
         cpu.for_each(grid.tasks(), |index| {
@@ -203,11 +206,12 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
         with_float!(self.call.input.dtype(), X => vectorized!(isa.fitting(self.call.filter.inputs), simd => {
             self.transform_inputs::<_, X>(simd, &mut inputs)
         }));
+        let blocks = self.prepare(packed, &inputs);
         let group = |start: usize| start..columns.end.min(start + GROUP_COLUMNS);
         for start in columns.clone().step_by(GROUP_COLUMNS) {
             let next =
                 if start + GROUP_COLUMNS < columns.end { start + GROUP_COLUMNS } else { columns.start };
-            self.multiply(packed, [group(start), group(next)], &inputs, &mut products);
+            self.multiply(packed, [group(start), group(next)], &blocks, &mut products);
             vectorized!(isa, simd => self.transform_outputs(simd, &products, group(start), destination));
         }
     }
@@ -239,11 +243,25 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
                 // SAFETY: each pointer was sliced for all the channels, and no vector starts after `last`.
                 unsafe {
                     both_ways!(simd, T::input, IN => IN,
-                        |y, x| X::read(simd, patch[y][x].add(at)),
-                        |value| simd.write_f32(value, target.add((y * IN + x) * stride + at)));
+                        |y, x| simd.read(patch[y][x].add(at)),
+                        |value| simd.write(value, target.add((y * IN + x) * stride + at)));
                 }
             }
         }
+    }
+
+    /// The transformed inputs as the microkernel takes them, by position and then by block of the depth.
+    fn prepare<'i>(&self, packed: &PackedMatrices, inputs: &'i [f32]) -> Vec<(Rows<'i>, AnyPrepared)> {
+        let blocks = packed.blocks();
+        let mut prepared = Vec::with_capacity(IN * IN * blocks.count);
+        for position in 0..IN * IN {
+            for steps in (0..blocks.count).map(|block| blocks.range(block)) {
+                let values = &inputs[position * self.inputs.position + steps.start..];
+                let rows = Rows::computed(values, [self.tiles.len(), steps.len()], self.inputs.tile);
+                prepared.push((rows, packed.kernel().prepare(&rows)));
+            }
+        }
+        prepared
     }
 
     /// Multiplies by the weights of one group of columns, while fetching those of the next.
@@ -251,29 +269,26 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
         &self,
         packed: &PackedMatrices,
         [columns, next]: [Range<usize>; 2],
-        inputs: &[f32],
+        inputs: &[(Rows, AnyPrepared)],
         products: &mut [f32],
     ) {
-        let (blocks, tiles) =
-            (DepthBlocks::new(packed.depth()), self.tiles.len().div_ceil(tile_rows(self.call.cpu.isa())));
-        for (position, block) in
-            (0..IN * IN).flat_map(|position| (0..blocks.count).map(move |block| (position, block)))
-        {
+        let (kernel, blocks) = (packed.kernel(), packed.blocks());
+        let tiles = self.tiles.len().div_ceil(kernel.geometry().tile_rows);
+        for (index, (rows, prepared)) in inputs.iter().enumerate() {
+            let (position, block) = (index / blocks.count, index % blocks.count);
             let panels = packed.panels(position, block, columns.clone());
             let next = match (block + 1 < blocks.count, position + 1 < IN * IN) {
                 (true, _) => packed.panels(position, block + 1, columns.clone()),
                 (false, true) => packed.panels(position + 1, 0, columns.clone()),
                 (false, false) => packed.panels(0, 0, next.clone()),
             };
-            let mut rows = Tile {
-                rows: self.tiles.len(),
-                left: &inputs[position * self.inputs.position + blocks.range(block).start..],
-                left_stride: self.inputs.tile,
+            let mut strip = Strip {
+                rows: 0..rows.count,
                 sums: &mut products[position * self.products.position..],
-                sums_stride: self.products.tile,
+                stride: self.products.tile,
                 accumulate: block > 0,
             };
-            rows.multiply(self.call.cpu.isa(), panels, &mut Prefetch::new(next, panels, tiles));
+            kernel.multiply(rows, prepared, &panels, &mut strip, &mut Prefetch::new(next, panels, tiles));
         }
     }
 
@@ -295,7 +310,7 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
             for at in (0..len).step_by(S::LANES) {
                 both_ways!(simd, T::output, IN => OUT,
                     // SAFETY: `products` was sliced for `len` channels at every position.
-                    |y, x| unsafe { simd.read_f32(products.add((y * IN + x) * stride + at)) },
+                    |y, x| unsafe { simd.read(products.add((y * IN + x) * stride + at)) },
                     |value| simd.store(value, &mut sums[(y * OUT + x) * GROUP_COLUMNS + at..]));
             }
             let [image, top, left] = self.origin(tile);

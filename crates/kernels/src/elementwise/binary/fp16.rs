@@ -1,7 +1,7 @@
 //! Float16 operands as they are, on ARM CPUs that compute in that type.
 
 use super::operators::{Arithmetic, Comparison};
-use crate::simd::neon::{F16x8, Fp16};
+use crate::simd::fp16::{F16x8, Fp16};
 use crate::{DType, Isa, Slice, SliceMut, f16};
 
 const LANES: usize = Fp16::LANES;

@@ -94,8 +94,8 @@ fn zip_into<S: Simd, T: Float>(
         let start = last.min(vector * S::LANES);
         // SAFETY: all three have `y.len()` elements, and `last` is one vector before the end.
         unsafe {
-            let result = formula(T::read(simd, a.add(start)), T::read(simd, b.add(start)));
-            T::write(simd, result, y.as_mut_ptr().add(start));
+            let result = formula(simd.read(a.add(start)), simd.read(b.add(start)));
+            simd.write(result, y.as_mut_ptr().add(start));
         }
     }
 }

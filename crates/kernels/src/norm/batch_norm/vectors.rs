@@ -41,7 +41,7 @@ impl<'a, S: Simd, T: Float, const N: usize> Vectors<'a, S, T, N> {
         let mut vectors = [self.simd.splat(0.0); N];
         for (vector, start) in vectors.iter_mut().zip(self.starts) {
             // SAFETY: `new` checked that `count` vectors follow each start.
-            *vector = unsafe { T::read(self.simd, start.add(index * S::LANES)) };
+            *vector = unsafe { self.simd.read(start.add(index * S::LANES)) };
         }
         vectors
     }

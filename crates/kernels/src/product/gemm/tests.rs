@@ -3,7 +3,7 @@ mod halves;
 use super::*;
 use crate::elementwise::activation::Activation;
 use crate::testing::{Array, FLOATS, Random, TestEpilogue, affordable, cpus};
-use crate::{Float, Slice};
+use crate::{DType, Float, Slice};
 
 /// A stack of `[rows, columns]` matrices, stored by rows or by columns.
 struct Stack {
@@ -174,7 +174,7 @@ fn weights_need_no_alignment() {
         for [aligned, unaligned] in [matrices, matrices.map(Matrix::transposed)] {
             let [a, b] =
                 [aligned, unaligned].map(|matrix| PackedMatrices::new(&cpu, DType::F16, matrix, 20, 20));
-            assert_eq!(a.panels(0, 0, 0..20).data.bytes(), b.panels(0, 0, 0..20).data.bytes());
+            assert_eq!(a.panels(0, 0, 0..20).bytes, b.panels(0, 0, 0..20).bytes);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Max pooling of float16 values as they are, on ARM CPUs that compute in that type.
 
 use crate::access::window::{Line, Window};
-use crate::simd::neon::Fp16;
+use crate::simd::fp16::Fp16;
 use crate::{DType, Isa, Slice, f16};
 
 const LANES: usize = Fp16::LANES;

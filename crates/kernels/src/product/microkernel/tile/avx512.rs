@@ -4,8 +4,9 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::{Avx512, F32x16};
-use crate::simd::{TILE_VECTORS, TURN_STEPS, TileSums, TileWalk};
+use super::walk::{TILE_VECTORS, TileLoop, TileSums, TileWalk};
+use crate::product::microkernel::panels::TURN_STEPS;
+use crate::simd::avx512::{Avx512, F32x16};
 use crate::{DType, Float};
 
 /// One row's part of a step, if the tile has that row.
@@ -20,11 +21,31 @@ macro_rules! row {
     ) };
 }
 
+impl<W: Float> TileLoop<f32, W> for Avx512 {
+    type Simd = Self;
+
+    const MOST_ROWS: usize = 12;
+
+    fn simd(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    unsafe fn sum<const ROWS: usize>(
+        self,
+        walk: &mut TileWalk<f32, W>,
+        turns: usize,
+    ) -> TileSums<Self, ROWS> {
+        // SAFETY: `self` proves the instructions present, and the rest of the contract is the caller's.
+        unsafe { sum_tile(walk, turns) }
+    }
+}
+
 /// # Safety
-/// As for [`Simd::sum_tile`](crate::simd::Simd::sum_tile).
+/// As for [`TileLoop::sum`].
 #[inline]
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,popcnt")]
-pub(super) unsafe fn sum_tile<W: Float, const ROWS: usize>(
+unsafe fn sum_tile<W: Float, const ROWS: usize>(
     walk: &mut TileWalk<f32, W>,
     turns: usize,
 ) -> TileSums<Avx512, ROWS> {

@@ -1,12 +1,10 @@
-//! The inner loop of every matrix product.
+//! The loop along the depth, which each instruction set writes for itself.
 
-use super::{Simd, Vector};
 use crate::Float;
+use crate::simd::{Simd, Vector};
 
 /// Vectors in each row of a tile.
 pub const TILE_VECTORS: usize = 2;
-/// Steps along the depth for each turn of the loop, and so for each prefetch.
-pub const TURN_STEPS: usize = 4;
 
 pub type TileSums<S, const ROWS: usize> = [[<S as Simd>::Vector; TILE_VECTORS]; ROWS];
 
@@ -14,34 +12,20 @@ pub type TileSums<S, const ROWS: usize> = [[<S as Simd>::Vector; TILE_VECTORS]; 
 pub trait TileLoop<L, W>: Copy {
     type Simd: Simd;
 
+    /// The most rows in a tile, whose sums take three quarters of the registers.
+    const MOST_ROWS: usize;
+
     fn simd(self) -> Self::Simd;
 
     /// Sums `turns` turns of a tile, starting from zero.
     ///
     /// # Safety
-    /// `walk` may [step](TileWalk::step) [`TURN_STEPS`] times for each turn, and `ROWS` is at most
-    /// [`Simd::TILE_ROWS`].
+    /// `walk` may [step](TileWalk::step) `TURN_STEPS` times for each turn, and `ROWS` is at most `MOST_ROWS`.
     unsafe fn sum<const ROWS: usize>(
         self,
         walk: &mut TileWalk<L, W>,
         turns: usize,
     ) -> TileSums<Self::Simd, ROWS>;
-}
-
-/// Every instruction set has a loop for float32 rows.
-impl<S: Simd, W: Float> TileLoop<f32, W> for S {
-    type Simd = S;
-
-    #[inline(always)]
-    fn simd(self) -> S {
-        self
-    }
-
-    #[inline(always)]
-    unsafe fn sum<const ROWS: usize>(self, walk: &mut TileWalk<f32, W>, turns: usize) -> TileSums<S, ROWS> {
-        // SAFETY: the contract is the caller's.
-        unsafe { self.sum_tile(walk, turns) }
-    }
 }
 
 /// A tile's place along the depth of a product.
@@ -65,7 +49,7 @@ impl<L: Float, W: Float> TileWalk<L, W> {
     pub unsafe fn step<S: Simd, const ROWS: usize>(&mut self, simd: S, sums: &mut TileSums<S, ROWS>) {
         // SAFETY: the contract is the caller's.
         unsafe {
-            let weights = [W::read(simd, self.weights), W::read(simd, self.weights.add(S::LANES))];
+            let weights = [simd.read(self.weights), simd.read(self.weights.add(S::LANES))];
             self.step_with(simd, weights, sums);
         }
     }

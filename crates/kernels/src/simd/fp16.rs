@@ -7,12 +7,12 @@ use std::arch::aarch64::*;
 
 use half::f16;
 
-use super::Neon;
-use crate::simd::in_registers;
+use super::neon::Neon;
+use super::vector::in_registers;
 
 /// Proof that the CPU computes in float16.
-#[derive(Clone, Copy)]
-pub(crate) struct Fp16(pub(super) Neon);
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fp16(Neon);
 
 #[derive(Clone, Copy)]
 pub(crate) struct F16x8(float16x8_t);
@@ -23,6 +23,14 @@ pub(crate) struct Mask8(uint16x8_t);
 
 impl Fp16 {
     pub const LANES: usize = 8;
+
+    pub fn of(neon: Neon) -> Option<Self> {
+        neon.has_fp16().then_some(Self(neon))
+    }
+
+    pub fn neon(self) -> Neon {
+        self.0
+    }
 
     /// Runs `work` with the instructions enabled. `work` must be inlined to benefit.
     #[inline(always)]

@@ -6,8 +6,11 @@
 
 use std::arch::asm;
 
-use super::{F32x4, Fmlal, Fp16, Mask4, Neon};
-use crate::simd::{Mask, Simd, TILE_VECTORS, TURN_STEPS, TileLoop, TileSums, TileWalk, Vector};
+use super::walk::{TILE_VECTORS, TileLoop, TileSums, TileWalk};
+use crate::product::microkernel::panels::TURN_STEPS;
+use crate::simd::fp16::Fp16;
+use crate::simd::neon::{F32x4, Fmlal, Mask4, Neon};
+use crate::simd::{Mask, Simd, Vector};
 use crate::{DType, Float, f16};
 
 /// Turns in a run that is summed in float16. Its even steps and its odd steps are summed apart, so a
@@ -142,55 +145,65 @@ fn first_rows<const ROWS: usize>(sums: [F32x4; 24]) -> TileSums<Neon, ROWS> {
     *sums.as_chunks().0.first_chunk().expect("a tile has 12 rows at most")
 }
 
-/// # Safety
-/// As for [`Simd::sum_tile`].
-#[inline(always)]
-pub(super) unsafe fn sum_widened<W: Float, const ROWS: usize>(
-    neon: Neon,
-    walk: &mut TileWalk<f32, W>,
-    turns: usize,
-) -> TileSums<Neon, ROWS> {
-    let mut sums = [neon.splat(0.0); 24];
-    macro_rules! with_weights {
-        ($($two_steps:literal),*) => {
-            run!(walk, turns, ROWS, sums, [
-                "2:",
-                prefetch!(),
-                ".rept 2",
-                $($two_steps,)*
-                steps!(wide_step(0, 0, 1), wide_step(1, 2, 3)),
-                ".endr",
-                "subs {turns}, {turns}, 1",
-                "b.ne 2b",
-            ],)
-        };
+impl<W: Float> TileLoop<f32, W> for Neon {
+    type Simd = Self;
+
+    const MOST_ROWS: usize = 12;
+
+    fn simd(self) -> Self {
+        self
     }
-    // SAFETY: the loop reads `turns` turns of `ROWS` rows and of the panel, which the caller vouches for.
-    unsafe {
-        match W::DTYPE {
-            _ if turns == 0 => {}
-            DType::F16 => with_weights!(
-                "ldp q1, q3, [{weights}], 32",
-                "fcvtl v0.4s, v1.4h\n fcvtl2 v1.4s, v1.8h",
-                "fcvtl v2.4s, v3.4h\n fcvtl2 v3.4s, v3.8h"
-            ),
-            DType::BF16 => with_weights!(
-                "ldp q1, q3, [{weights}], 32",
-                "shll v0.4s, v1.4h, 16\n shll2 v1.4s, v1.8h, 16",
-                "shll v2.4s, v3.4h, 16\n shll2 v3.4s, v3.8h, 16"
-            ),
-            _ => with_weights!("ldp q2, q3, [{weights}, 32]", "ldp q0, q1, [{weights}], 64"),
+
+    #[inline(always)]
+    unsafe fn sum<const ROWS: usize>(
+        self,
+        walk: &mut TileWalk<f32, W>,
+        turns: usize,
+    ) -> TileSums<Self, ROWS> {
+        let mut sums = [self.splat(0.0); 24];
+        macro_rules! with_weights {
+            ($($two_steps:literal),*) => {
+                run!(walk, turns, ROWS, sums, [
+                    "2:",
+                    prefetch!(),
+                    ".rept 2",
+                    $($two_steps,)*
+                    steps!(wide_step(0, 0, 1), wide_step(1, 2, 3)),
+                    ".endr",
+                    "subs {turns}, {turns}, 1",
+                    "b.ne 2b",
+                ],)
+            };
         }
+        // SAFETY: the loop reads `turns` turns of `ROWS` rows and of the panel, which the caller vouches for.
+        unsafe {
+            match W::DTYPE {
+                _ if turns == 0 => {}
+                DType::F16 => with_weights!(
+                    "ldp q1, q3, [{weights}], 32",
+                    "fcvtl v0.4s, v1.4h\n fcvtl2 v1.4s, v1.8h",
+                    "fcvtl v2.4s, v3.4h\n fcvtl2 v3.4s, v3.8h"
+                ),
+                DType::BF16 => with_weights!(
+                    "ldp q1, q3, [{weights}], 32",
+                    "shll v0.4s, v1.4h, 16\n shll2 v1.4s, v1.8h, 16",
+                    "shll v2.4s, v3.4h, 16\n shll2 v3.4s, v3.8h, 16"
+                ),
+                _ => with_weights!("ldp q2, q3, [{weights}, 32]", "ldp q0, q1, [{weights}], 64"),
+            }
+        }
+        first_rows(sums)
     }
-    first_rows(sums)
 }
 
 impl TileLoop<f16, f16> for Fmlal {
     type Simd = Neon;
 
+    const MOST_ROWS: usize = 12;
+
     #[inline(always)]
     fn simd(self) -> Neon {
-        self.0
+        self.neon()
     }
 
     #[inline(always)]
@@ -199,7 +212,7 @@ impl TileLoop<f16, f16> for Fmlal {
         walk: &mut TileWalk<f16, f16>,
         turns: usize,
     ) -> TileSums<Neon, ROWS> {
-        let mut sums = [self.0.splat(0.0); 24];
+        let mut sums = [self.neon().splat(0.0); 24];
         if turns > 0 {
             // SAFETY: `self` proves the instructions present, and the caller vouches for what they read.
             unsafe {
@@ -229,9 +242,11 @@ impl TileLoop<f16, f16> for Fmlal {
 impl TileLoop<f16, f16> for Fp16 {
     type Simd = Neon;
 
+    const MOST_ROWS: usize = 12;
+
     #[inline(always)]
     fn simd(self) -> Neon {
-        self.0
+        self.neon()
     }
 
     #[inline(always)]
@@ -240,7 +255,7 @@ impl TileLoop<f16, f16> for Fp16 {
         walk: &mut TileWalk<f16, f16>,
         turns: usize,
     ) -> TileSums<Neon, ROWS> {
-        let (zero, start) = (self.0.splat(0.0), *walk);
+        let (zero, start) = (self.neon().splat(0.0), *walk);
         let (mut totals, mut runs) = ([[zero; TILE_VECTORS]; ROWS], [zero; 24]);
         if turns == 0 {
             return totals;
@@ -276,7 +291,7 @@ impl TileLoop<f16, f16> for Fp16 {
         let [low, high] = totals.iter().fold([zero; 2], |[low, high], row| [low + row[0], high + row[1]]);
         if is_spoilt(low + high).any() {
             // SAFETY: it reads what the loop has read.
-            unsafe { repair(self.0, start, turns * TURN_STEPS, &mut totals) };
+            unsafe { repair(self.neon(), start, turns * TURN_STEPS, &mut totals) };
         }
         totals
     }

@@ -6,11 +6,12 @@
 
 use std::ops::Range;
 
-use super::GROUP_COLUMNS;
-use super::tile::{Panels, Tile, panel_width};
+use super::interface::{Rows, Strip};
+use super::panels::{GROUP_COLUMNS, Panels};
+use super::tile::TILE_VECTORS;
 use crate::runtime::aligned::CACHE_LINE;
-use crate::simd::{MAX_LANES, Mask, Simd, TILE_VECTORS, Vector, for_each_vector};
-use crate::{DType, Float, Isa, Scratch, vectorized, with_float, with_simd};
+use crate::simd::{MAX_LANES, Mask, Simd, Vector, for_each_vector};
+use crate::{DType, Float, Isa, Scratch, vectorized, with_float};
 
 /// The weights that all rows meet before the next ones. They share L1 with the lists and the sums.
 const SLAB_BYTES: usize = 12 << 10;
@@ -22,8 +23,49 @@ const SAMPLED_ROWS: usize = 4;
 /// The most vectors in a group's row.
 const MAX_VECTORS: usize = GROUP_COLUMNS / 4;
 
+/// The share of nonzero values below which skipping the zeros beats a tile. Zero if it never does.
+fn break_even(isa: Isa, weights: DType) -> f32 {
+    match (isa, weights) {
+        (Isa::Portable(_), _) => 0.0,
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx2(_), _) => match weights {
+            DType::F16 if widens_for_free() => 0.6,
+            DType::F32 => 0.5,
+            _ => 0.4,
+        },
+        // Two thirds of what counting Skylake's vector operations gives, which leaves room for the listing.
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx512(_), _) => {
+            if weights == DType::BF16 {
+                0.25
+            } else {
+                0.35
+            }
+        }
+        // Likewise for Neoverse N1.
+        #[cfg(target_arch = "aarch64")]
+        (Isa::Neon(_), _) => match weights {
+            DType::F16 => 0.2,
+            DType::BF16 => 0.35,
+            _ => 0.5,
+        },
+    }
+}
+
+/// AMD's cores widen beside their multipliers. Intel's use the same ports for both.
+#[cfg(target_arch = "x86_64")]
+fn widens_for_free() -> bool {
+    use std::arch::x86_64::__cpuid;
+    use std::sync::LazyLock;
+
+    static IS_AMD: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth");
+    *crate::runtime::fork::force(&IS_AMD)
+}
+
 /// A block of a left operand, without its zeros.
-pub(super) struct Nonzeros {
+pub struct Nonzeros {
+    isa: Isa,
+    weights: DType,
     rows: usize,
     depth: usize,
     slab_depth: usize,
@@ -36,15 +78,10 @@ pub(super) struct Nonzeros {
 }
 
 impl Nonzeros {
-    /// Lists a block whose rows are `stride` apart, if that pays with weights of type `weights`.
-    pub fn of(
-        isa: Isa,
-        weights: DType,
-        left: &[f32],
-        [rows, depth]: [usize; 2],
-        stride: usize,
-    ) -> Option<Self> {
-        let break_even = with_simd!(isa, simd => simd.sparse_break_even(weights));
+    /// Lists a block, if that pays with weights of type `weights`.
+    pub(super) fn of(isa: Isa, weights: DType, block: &Rows) -> Option<Self> {
+        let (left, &Rows { count: rows, depth, stride, .. }) = (block.values.typed::<f32>(), block);
+        let break_even = break_even(isa, weights);
         if rows < LEAST_ROWS || break_even == 0.0 {
             return None;
         }
@@ -58,6 +95,8 @@ impl Nonzeros {
         }
         let slabs = depth.div_ceil(SLAB_BYTES / (GROUP_COLUMNS * weights.size()));
         let mut block = Self {
+            isa,
+            weights,
             rows,
             depth,
             slab_depth: depth.div_ceil(slabs).next_multiple_of(MAX_LANES),
@@ -65,8 +104,7 @@ impl Nonzeros {
             offsets: Scratch::new(rows * depth + MAX_LANES),
             starts: Scratch::new(rows * slabs + 1),
         };
-        let step_bytes = panel_width(isa) * weights.size();
-        vectorized!(isa, simd => block.list(simd, left, stride, step_bytes));
+        vectorized!(isa, simd => block.list(simd, left, stride));
         Some(block)
     }
 
@@ -77,7 +115,8 @@ impl Nonzeros {
     }
 
     #[inline(always)]
-    fn list<S: Simd>(&mut self, simd: S, left: &[f32], stride: usize, step_bytes: usize) {
+    fn list<S: Simd>(&mut self, simd: S, left: &[f32], stride: usize) {
+        let step_bytes = TILE_VECTORS * S::LANES * self.weights.size();
         // The offsets are only moved about, so they can travel as floats.
         let ramp: [f32; MAX_SLAB_DEPTH] =
             std::array::from_fn(|step| f32::from_bits((step * step_bytes) as u32));
@@ -94,9 +133,9 @@ impl Nonzeros {
                     // SAFETY: both lists have room for every value and one more vector, and the
                     // ramp is whole vectors long.
                     unsafe {
-                        let places = simd.read_f32(ramp.as_ptr().add(lanes.start));
-                        simd.write_f32(simd.compress(vector, kept), values.add(count));
-                        simd.write_f32(simd.compress(places, kept), offsets.add(count));
+                        let places = simd.read(ramp.as_ptr().add(lanes.start));
+                        simd.write(simd.compress(vector, kept), values.add(count));
+                        simd.write(simd.compress(places, kept), offsets.add(count));
                     }
                     count += kept.bits().count_ones() as usize;
                 });
@@ -105,23 +144,22 @@ impl Nonzeros {
         }
     }
 
-    /// Does what `tile`, whose rows start at `first` in this block, would do with a whole group of
-    /// panels. Meanwhile it fetches those rows' share of the `next` panels.
-    pub fn multiply(&self, isa: Isa, first: usize, tile: Tile, panels: Panels, next: Panels) {
-        let next = next.data.bytes();
+    /// Does what tiles would do with a whole group of panels. Meanwhile it fetches the strip's share of
+    /// the `next` ones.
+    pub(super) fn multiply(&self, panels: &Panels, strip: &mut Strip<f32>, next: &[u8]) {
         let share = |row: usize| next.len() * row / self.rows;
-        let ahead = &next[share(first)..share(first + tile.rows)];
-        assert_eq!((panels.depth, panels.count * panel_width(isa)), (self.depth, GROUP_COLUMNS));
-        with_float!(panels.data.dtype(), W => vectorized!(isa, simd => {
-            self.multiply_as::<_, W>(simd, first, tile, panels.data.typed(), ahead);
-        }));
+        let ahead = &next[share(strip.rows.start)..share(strip.rows.end)];
+        with_float!(self.weights, W => vectorized!(self.isa, simd => self.multiply_as::<_, W>(simd, panels, strip, ahead)));
     }
 
     #[inline(always)]
-    fn multiply_as<S: Simd, W: Float>(&self, simd: S, first: usize, tile: Tile, weights: &[W], ahead: &[u8]) {
-        let Tile { rows, sums, sums_stride, accumulate, .. } = tile;
+    fn multiply_as<S: Simd, W: Float>(&self, simd: S, panels: &Panels, strip: &mut Strip<f32>, ahead: &[u8]) {
+        let (first, rows) = (strip.rows.start, strip.rows.len());
+        let (sums, sums_stride, accumulate) = (&mut *strip.sums, strip.stride, strip.accumulate);
         let (width, vectors) = (TILE_VECTORS * S::LANES, GROUP_COLUMNS / S::LANES);
-        let (weights, last) = (&weights[..self.depth * GROUP_COLUMNS], self.slabs().len() - 1);
+        assert!(panels.depth == self.depth && panels.count * width == GROUP_COLUMNS);
+        let (weights, panel_stride) = (panels.weights::<W>(width), panels.stride / size_of::<W>());
+        let last = self.slabs().len() - 1;
         let (starts, offsets): (&[u32], &[u32]) =
             (bytemuck::cast_slice(&self.starts), bytemuck::cast_slice(&self.offsets));
         let mut ahead =
@@ -130,7 +168,7 @@ impl Nonzeros {
         for (index, slab) in self.slabs().enumerate() {
             let mut panels = [weights.as_ptr(); MAX_VECTORS / TILE_VECTORS];
             for (number, panel) in panels[..vectors / TILE_VECTORS].iter_mut().enumerate() {
-                *panel = weights[(number * self.depth + slab.start) * width..].as_ptr();
+                *panel = weights[number * panel_stride + slab.start * width..].as_ptr();
             }
             let lists = starts[index * self.rows + first..][..=rows].windows(2);
             for (row, (list, unfinished)) in lists.zip(unfinished.chunks_exact_mut(GROUP_COLUMNS)).enumerate()
@@ -180,7 +218,7 @@ unsafe fn add_terms<S: Simd, W: Float>(
                 // SAFETY: the contract is the caller's.
                 let weight = unsafe {
                     let step = panels[vector / TILE_VECTORS].byte_add($offset as usize);
-                    W::read(simd, step.add(vector % TILE_VECTORS * S::LANES))
+                    simd.read(step.add(vector % TILE_VECTORS * S::LANES))
                 };
                 *total = simd.splat($value).mul_add(weight, *total);
             }

@@ -1,0 +1,47 @@
+//! What a batch of products is made from.
+
+use std::ops::Range;
+
+use crate::DType;
+use crate::access::matrix::Matrix;
+use crate::product::packed::PackedMatrices;
+
+/// The sizes of a batch of `[rows, depth] × [depth, columns]` products.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub products: usize,
+    pub rows: usize,
+    pub depth: usize,
+    pub columns: usize,
+}
+
+/// The right operands of a batch of products.
+#[derive(Clone, Copy)]
+pub enum Right<'a> {
+    /// Weights packed beforehand, one matrix for each product.
+    Packed(&'a PackedMatrices),
+    /// Each product's matrix, to be packed as it is used.
+    Plain(&'a (dyn Fn(usize) -> Matrix<'a> + Sync)),
+}
+
+/// Writes the given rows and depth range of one product's left operand, with the given row stride.
+/// It may return false if they are all zeros.
+pub type Gather<'a> = dyn Fn(usize, Range<usize>, Range<usize>, &mut [f32], usize) -> bool + Sync + 'a;
+
+/// Where the values of a left operand come from, since some microkernels need not have them widened.
+#[derive(Clone, Copy)]
+pub enum Origin<'a, 'b> {
+    /// They must be gathered, and this type holds them exactly.
+    Gathered(DType),
+    /// They are those of each product's matrix.
+    Matrices(&'a (dyn Fn(usize) -> Matrix<'b> + Sync)),
+}
+
+pub struct Products<'a, 'b, 'c> {
+    pub sizes: Sizes,
+    pub left: &'a Gather<'a>,
+    pub origin: Origin<'a, 'c>,
+    pub right: Right<'b>,
+    /// Whether the products fill neighbouring columns, as groups do, rather than following rows.
+    pub side_by_side: bool,
+}

@@ -1,0 +1,152 @@
+//! One thread's block of a product.
+
+use std::ops::Range;
+
+use super::operands::{Origin, Products, Right};
+use crate::access::matrix::padded_stride;
+use crate::product::epilogue::{Destination, Region};
+use crate::product::microkernel::{
+    AnyMicrokernel, GROUP_COLUMNS, Geometry, Microkernel, Panels, Prefetch, Rows, Strip,
+};
+use crate::product::packed::{DepthBlocks, PackingRoom};
+use crate::runtime::split::Cut;
+use crate::{DType, Scratch, Slice};
+
+/// The most rows whose sums go through the epilogue together: whole tiles on every instruction set.
+const STRIP_ROWS: usize = 60;
+
+pub(super) struct Task<'a, 'b, 'c, 'd> {
+    pub products: &'a Products<'b, 'c, 'd>,
+    pub kernel: AnyMicrokernel,
+    pub blocks: DepthBlocks,
+    pub product: usize,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+/// A task's rows of the left operand.
+struct Left<'a> {
+    origin: DType,
+    stride: usize,
+    /// The rows where they lie, if the microkernel reads them there. Otherwise each block is gathered.
+    in_place: Option<Slice<'a>>,
+    gathered: Scratch,
+}
+
+impl<'d> Task<'_, '_, '_, 'd> {
+    pub fn run(&self, destination: &Destination) {
+        let (count, Geometry { tile_rows, panel_width, .. }) = (self.rows.len(), self.kernel.geometry());
+        let Left { origin, stride, in_place, mut gathered } = self.left();
+        // Sums are kept only between depth blocks. Without those, one strip's room is used over and over.
+        let groups = self.columns.len().div_ceil(GROUP_COLUMNS);
+        let kept = self.blocks.count > 1;
+        let mut sums = Scratch::new(GROUP_COLUMNS * if kept { groups * count } else { STRIP_ROWS });
+        let mut packing_room = None;
+        let strips = Cut::new(count, tile_rows, STRIP_ROWS);
+        // Zero times infinity must be NaN however the rows were cut.
+        let is_finite = matches!(self.products.right, Right::Packed(packed) if packed.is_finite());
+        let may_skip_zeros = is_finite && self.columns.len() >= GROUP_COLUMNS;
+        for block in 0..self.blocks.count {
+            let steps = self.blocks.range(block);
+            let counts = in_place.is_some()
+                || (self.products.left)(
+                    self.product,
+                    self.rows.clone(),
+                    steps.clone(),
+                    &mut gathered,
+                    stride,
+                );
+            // Widely dilated kernels fall mostly on padding. The first block starts the sums and the last ends them.
+            if is_finite && !counts && (1..self.blocks.count - 1).contains(&block) {
+                continue;
+            }
+            let values = in_place.map_or(gathered[..].into(), |all| all.range(steps.start..all.len()));
+            let rows = Rows { values, count, depth: steps.len(), stride, origin, may_skip_zeros };
+            let prepared = self.kernel.prepare(&rows);
+            for group in 0..groups {
+                let (panels, next) = self.panels(block, group, &mut packing_room);
+                let mut prefetch = Prefetch::new(next, panels, count.div_ceil(tile_rows));
+                for part in (0..strips.parts).map(|index| strips.part(index)) {
+                    let finishing =
+                        (block + 1 == self.blocks.count).then(|| self.region(part.clone(), group));
+                    finishing.iter().for_each(|region| destination.prefetch(region));
+                    let sums =
+                        &mut sums[if kept { (group * count + part.start) * GROUP_COLUMNS } else { 0 }..];
+                    let mut strip =
+                        Strip { rows: part, sums, stride: panels.count * panel_width, accumulate: block > 0 };
+                    self.kernel.multiply(&rows, &prepared, &panels, &mut strip, &mut prefetch);
+                    if let Some(region) = finishing {
+                        // SAFETY: the grid gives each task a region of its own.
+                        unsafe { destination.finish(strip.sums, strip.stride, &region) };
+                    }
+                }
+            }
+        }
+    }
+
+    fn left(&self) -> Left<'d> {
+        let longest = self.blocks.range(0).len();
+        let origin = match self.products.origin {
+            Origin::Gathered(dtype) => dtype,
+            Origin::Matrices(matrices) => {
+                let matrix = matrices(self.product);
+                let origin = matrix.data.dtype();
+                if let Some(all) =
+                    matrix.in_place().filter(|_| longest > 0 && self.kernel.reads_in_place(origin))
+                {
+                    let in_place = Some(all.range(self.rows.start * matrix.row_stride..all.len()));
+                    return Left { origin, stride: matrix.row_stride, in_place, gathered: Scratch::new(0) };
+                }
+                origin
+            }
+        };
+        // Short rows are kept dense, so that they can be widened as one.
+        let stride = if longest < 256 { longest } else { padded_stride(longest) };
+        Left { origin, stride, in_place: None, gathered: Scratch::new(self.rows.len() * stride) }
+    }
+
+    fn group_columns(&self, group: usize) -> Range<usize> {
+        let start = self.columns.start + group * GROUP_COLUMNS;
+        start..self.columns.end.min(start + GROUP_COLUMNS)
+    }
+
+    /// One group's panels, and those that will be wanted after them.
+    fn panels<'s>(
+        &'s self,
+        block: usize,
+        group: usize,
+        room: &'s mut Option<PackingRoom>,
+    ) -> (Panels<'s>, Panels<'s>) {
+        let columns = self.group_columns(group);
+        match self.products.right {
+            Right::Packed(packed) => {
+                let (next_block, next_group) = if columns.end < self.columns.end {
+                    (block, group + 1)
+                } else {
+                    ((block + 1) % self.blocks.count, 0)
+                };
+                let next = packed.panels(self.product, next_block, self.group_columns(next_group));
+                (packed.panels(self.product, block, columns), next)
+            }
+            Right::Plain(matrices) => {
+                let new_room = || PackingRoom::new(self.kernel, self.blocks.size, GROUP_COLUMNS);
+                let room = room.get_or_insert_with(new_room);
+                let panels = room.pack(matrices(self.product), self.blocks.range(block), columns);
+                (panels, panels)
+            }
+        }
+    }
+
+    fn region(&self, strip: Range<usize>, group: usize) -> Region {
+        let Products { sizes, side_by_side, .. } = *self.products;
+        let (row, column) = match side_by_side {
+            true => (self.rows.start, self.product * sizes.columns),
+            false => (self.rows.start + self.product * sizes.rows, 0),
+        };
+        let columns = self.group_columns(group);
+        Region {
+            rows: row + strip.start..row + strip.end,
+            columns: column + columns.start..column + columns.end,
+        }
+    }
+}

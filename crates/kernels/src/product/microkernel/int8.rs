@@ -1,0 +1,166 @@
+//! Rows of int8 or uint8 times weights of int8, whose sums are exact and wrap at 32 bits.
+//!
+//! Bytes are widened to 16 bits first: the instructions that multiply bytes directly saturate.
+
+use std::ops::Range;
+
+use super::interface::{Geometry, Job, Microkernel, Rows, Strip};
+use super::panels::{Panels, Prefetch};
+use crate::access::matrix::Matrix;
+use crate::{DType, Isa, Scratch, vectorized, with_type_among};
+
+const PANEL_WIDTH: usize = 16;
+const TILE_ROWS: usize = 4;
+
+/// Two neighbouring steps of the depth, for each column of a panel.
+type PairedStep = [[i8; 2]; PANEL_WIDTH];
+type RowSums = [i32; PANEL_WIDTH];
+
+/// Its panels are the same on every instruction set.
+#[derive(Clone, Copy, Debug)]
+pub struct Int8(pub Isa);
+
+impl Microkernel for Int8 {
+    type Sum = i32;
+    /// The rows as pairs of int16, one after another.
+    type Prepared = Scratch;
+
+    fn for_job(job: Job) -> Option<Self> {
+        (job.dtype == DType::I8).then_some(Self(job.isa))
+    }
+
+    fn geometry(self) -> Geometry {
+        Geometry { tile_rows: TILE_ROWS, panel_width: PANEL_WIDTH, block_depth: usize::MAX }
+    }
+
+    fn panel_bytes(self, depth: usize) -> usize {
+        depth.div_ceil(2) * size_of::<PairedStep>()
+    }
+
+    fn pack(self, weights: Matrix, steps: Range<usize>, columns: Range<usize>, panel: &mut [u8]) {
+        panel.fill(0);
+        let (values, panel): (&[i8], &mut [PairedStep]) =
+            (weights.data.typed(), bytemuck::cast_slice_mut(panel));
+        for (index, step) in steps.enumerate() {
+            for (pair, column) in panel[index / 2].iter_mut().zip(columns.clone()) {
+                pair[index % 2] = values[step * weights.row_stride + column * weights.column_stride];
+            }
+        }
+    }
+
+    fn is_finite(self, _: &[u8]) -> bool {
+        true
+    }
+
+    fn reads_in_place(self, dtype: DType) -> bool {
+        matches!(dtype, DType::I8 | DType::U8)
+    }
+
+    fn prepare(self, &Rows { values, count, depth, stride, .. }: &Rows) -> Scratch {
+        let (mut pairs, len) = (Scratch::new(count * depth.div_ceil(2)), depth.next_multiple_of(2));
+        let targets = bytemuck::cast_slice_mut::<f32, i16>(&mut pairs);
+        with_type_among!(values.dtype(), [U8: u8, I8: i8], T => {
+            let values = values.typed::<T>();
+            vectorized!(self.0, _simd => for row in 0..count {
+                let (target, padding) = targets[row * len..][..len].split_at_mut(depth);
+                padding.fill(0);
+                for (target, &value) in target.iter_mut().zip(&values[row * stride..][..depth]) {
+                    *target = value.into();
+                }
+            })
+        });
+        pairs
+    }
+
+    fn multiply(
+        self,
+        rows: &Rows,
+        pairs: &Scratch,
+        panels: &Panels,
+        strip: &mut Strip<i32>,
+        _: &mut Prefetch,
+    ) {
+        let (len, pairs) = (rows.depth.div_ceil(2), bytemuck::cast_slice::<f32, [i16; 2]>(pairs));
+        for index in 0..panels.count {
+            let panel: &[PairedStep] = bytemuck::cast_slice(panels.only(index..index + 1).bytes);
+            let panel = &panel[panels.first_step / 2..][..len];
+            for first in strip.rows.clone().step_by(TILE_ROWS) {
+                let tile = &mut [[0; PANEL_WIDTH]; TILE_ROWS][..TILE_ROWS.min(strip.rows.end - first)];
+                sum_tile(self.0, &pairs[first * len..][..tile.len() * len], panel, tile);
+                for (row, sums) in (first - strip.rows.start..).zip(tile) {
+                    let target = &mut strip.sums[row * strip.stride + index * PANEL_WIDTH..][..PANEL_WIDTH];
+                    if strip.accumulate {
+                        sums.iter_mut()
+                            .zip(&*target)
+                            .for_each(|(sum, before)| *sum = sum.wrapping_add(*before));
+                    }
+                    target.copy_from_slice(sums);
+                }
+            }
+        }
+    }
+
+    #[cfg(test)]
+    fn error_bound(self, _: &[f64], _: &[f64]) -> f64 {
+        0.0
+    }
+}
+
+/// Multiplies each row of `left`, which is as long as `panel`, by it.
+fn sum_tile(isa: Isa, left: &[[i16; 2]], panel: &[PairedStep], sums: &mut [RowSums]) {
+    #[cfg(target_arch = "x86_64")]
+    if !matches!(isa, Isa::Portable(_)) && is_x86_feature_detected!("avx2") {
+        // SAFETY: the CPU has AVX2.
+        return unsafe { avx2::sum_tile(left, panel, sums) };
+    }
+    vectorized!(isa, _simd => for (row, sums) in left.chunks(panel.len().max(1)).zip(sums) {
+        let mut totals: RowSums = [0; PANEL_WIDTH];
+        for (pair, step) in row.iter().zip(panel) {
+            let [first, second] = pair.map(i32::from);
+            for (total, weights) in totals.iter_mut().zip(step) {
+                *total = total.wrapping_add(first * i32::from(weights[0]) + second * i32::from(weights[1]));
+            }
+        }
+        *sums = totals;
+    });
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::*;
+
+    use bytemuck::cast;
+
+    use super::{PairedStep, RowSums, TILE_ROWS};
+
+    #[target_feature(enable = "avx2")]
+    pub fn sum_tile(left: &[[i16; 2]], panel: &[PairedStep], sums: &mut [RowSums]) {
+        match sums.len() {
+            1 => tile::<1>(left, panel, sums),
+            2 => tile::<2>(left, panel, sums),
+            3 => tile::<3>(left, panel, sums),
+            _ => tile::<TILE_ROWS>(left, panel, sums),
+        }
+    }
+
+    #[target_feature(enable = "avx2")]
+    fn tile<const ROWS: usize>(left: &[[i16; 2]], panel: &[PairedStep], sums: &mut [RowSums]) {
+        // A plain loop, unlike `array::from_fn`, lets the compiler see that no index needs checking.
+        let mut rows = [left; ROWS];
+        for (index, row) in rows.iter_mut().enumerate() {
+            *row = &left[index * panel.len()..][..panel.len()];
+        }
+        let mut totals = [[_mm256_setzero_si256(); 2]; ROWS];
+        for level in 0..panel.len() {
+            let [low, high]: [__m128i; 2] = cast(panel[level]);
+            let weights = [_mm256_cvtepi8_epi16(low), _mm256_cvtepi8_epi16(high)];
+            for (totals, row) in totals.iter_mut().zip(rows) {
+                let pair = _mm256_set1_epi32(cast(row[level]));
+                for (total, weights) in totals.iter_mut().zip(weights) {
+                    *total = _mm256_add_epi32(*total, _mm256_madd_epi16(pair, weights));
+                }
+            }
+        }
+        sums.copy_from_slice(bytemuck::cast_slice(&totals));
+    }
+}

@@ -1,0 +1,113 @@
+//! What a microkernel does, and what it is given.
+
+use std::ops::Range;
+
+use super::panels::{Panels, Prefetch};
+use crate::access::matrix::Matrix;
+use crate::{DType, Element, Isa, Slice};
+
+/// The inner loop of a product, together with the forms in which it wants its operands.
+///
+/// A product is cut along its depth into blocks. For each block, the weights are [packed](Self::pack)
+/// into panels and the rows are [prepared](Self::prepare), and then strips of rows are
+/// [multiplied](Self::multiply) by a few panels at a time.
+pub trait Microkernel: Copy {
+    /// The type in which sums leave. Inside a block they may have any other.
+    type Sum: Element;
+    /// What is worked out once for a block of rows, such as a copy in another type and its scales.
+    type Prepared;
+
+    /// This microkernel, if it can do `job`.
+    fn for_job(job: Job) -> Option<Self>;
+
+    fn geometry(self) -> Geometry;
+
+    /// The size of a panel, with any padding and scales. It does not shrink as the depth grows.
+    fn panel_bytes(self, depth: usize) -> usize;
+
+    /// Packs a block of `weights` that is at most a panel wide. Missing columns count as zeros.
+    fn pack(self, weights: Matrix, steps: Range<usize>, columns: Range<usize>, panel: &mut [u8]);
+
+    /// Whether zero times each weight of a packed panel is zero.
+    fn is_finite(self, panel: &[u8]) -> bool;
+
+    /// Whether rows of this type are best read where they lie. Others are gathered as float32.
+    fn reads_in_place(self, dtype: DType) -> bool;
+
+    fn prepare(self, rows: &Rows) -> Self::Prepared;
+
+    /// Computes a strip of `rows × panels`. The rows come again beside what was `prepared` from them,
+    /// so a block that a microkernel's own form does not suit can be multiplied as floats.
+    ///
+    /// A row's sums have the same bits whichever other rows share its block or its strip.
+    fn multiply(
+        self,
+        rows: &Rows,
+        prepared: &Self::Prepared,
+        panels: &Panels,
+        strip: &mut Strip<Self::Sum>,
+        prefetch: &mut Prefetch,
+    );
+
+    /// How far the sum of these products may be from the exact one. By default it is float32's bound.
+    #[cfg(test)]
+    fn error_bound(self, row: &[f64], column: &[f64]) -> f64 {
+        row.len() as f64
+            * f64::from(f32::EPSILON)
+            * row.iter().zip(column).map(|(a, b)| (a * b).abs()).sum::<f64>()
+    }
+}
+
+/// What a microkernel is chosen by.
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    pub isa: Isa,
+    /// The type whose precision the right operand is to have.
+    pub dtype: DType,
+    /// Whether the right operand is packed once for many calls, and so streams from memory.
+    pub is_constant: bool,
+}
+
+/// The sizes by which a product is cut for a microkernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Geometry {
+    /// The most rows that are summed together.
+    pub tile_rows: usize,
+    /// A power of two, up to [`GROUP_COLUMNS`](super::panels::GROUP_COLUMNS).
+    pub panel_width: usize,
+    /// The depth up to which a block is fast. Attention may pass deeper ones.
+    pub block_depth: usize,
+}
+
+/// A block of a product's left operand. It has at least one row.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    /// Aligned, and float32 unless they are [read in place](Microkernel::reads_in_place).
+    pub values: Slice<'a>,
+    pub count: usize,
+    pub depth: usize,
+    pub stride: usize,
+    /// A type that holds every value exactly: the one they were widened from, if nothing changed them.
+    #[cfg_attr(not(target_arch = "aarch64"), expect(dead_code, reason = "only ARM multiplies narrow floats"))]
+    pub origin: DType,
+    /// Whether to look for zeros to skip: the weights are finite, and a whole group of columns or more.
+    pub may_skip_zeros: bool,
+}
+
+impl<'a> Rows<'a> {
+    /// Rows that are the results of float32 arithmetic.
+    #[inline]
+    pub fn computed(values: &'a [f32], [count, depth]: [usize; 2], stride: usize) -> Self {
+        Self { values: values.into(), count, depth, stride, origin: DType::F32, may_skip_zeros: false }
+    }
+}
+
+/// Some of a block's rows, and where their sums go.
+pub struct Strip<'a, T> {
+    pub rows: Range<usize>,
+    /// From the first of those rows on, with room for whole panels in each.
+    pub sums: &'a mut [T],
+    pub stride: usize,
+    /// Whether to add to the sums rather than overwrite them.
+    pub accumulate: bool,
+}

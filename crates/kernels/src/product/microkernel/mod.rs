@@ -1,0 +1,30 @@
+//! The inner loops of products, behind one trait: [`Microkernel`].
+//!
+//! To add one, implement the trait in a file here and name it in the list below. That makes every
+//! product use it for the jobs that it accepts, and gives it its tests.
+
+mod declare;
+#[cfg(target_arch = "aarch64")]
+mod float16;
+mod int8;
+mod interface;
+mod last_panel;
+mod panels;
+mod sparse;
+#[cfg(test)]
+mod tests;
+mod tile;
+mod widening;
+
+pub use int8::Int8;
+pub use interface::{Geometry, Job, Microkernel, Rows, Strip};
+pub use panels::{GROUP_COLUMNS, Panels, Prefetch};
+
+declare::microkernels! {
+    floats: [
+        #[cfg(target_arch = "aarch64")]
+        float16::Float16,
+        widening::Widening,
+    ],
+    integers: [int8::Int8],
+}

@@ -1,0 +1,206 @@
+//! Right operands rearranged into the panels that a microkernel reads: once, or as they are used.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::microkernel::{AnyMicrokernel, Job, Microkernel, Panels};
+use crate::access::matrix::Matrix;
+use crate::runtime::disjoint::Disjoint;
+use crate::{AlignedVec, Cpu, DType, Isa, Scratch};
+
+/// How a product's depth is cut into blocks. It depends on the depth and the microkernel alone, since
+/// it fixes the order of the additions.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DepthBlocks {
+    depth: usize,
+    /// The depth of every block but the last.
+    pub size: usize,
+    pub count: usize,
+}
+
+impl DepthBlocks {
+    pub fn new(kernel: AnyMicrokernel, depth: usize) -> Self {
+        let count = depth.div_ceil(kernel.geometry().block_depth).max(1);
+        let size = depth.div_ceil(count).max(1).next_multiple_of(16);
+        Self { depth, size, count: depth.div_ceil(size).max(1) }
+    }
+
+    pub fn range(self, index: usize) -> Range<usize> {
+        index * self.size..self.depth.min((index + 1) * self.size)
+    }
+}
+
+/// Matrices of one size, as right operands. Each is cut into depth blocks, and each block into
+/// panels a tile wide, padded with zeros.
+#[derive(Debug)]
+pub struct PackedMatrices {
+    isa: Isa,
+    places: PanelPlaces,
+    bytes: AlignedVec<u8>,
+    is_finite: bool,
+}
+
+/// Where each panel lies: by matrix, then by block, then by its columns.
+#[derive(Clone, Copy, Debug)]
+struct PanelPlaces {
+    kernel: AnyMicrokernel,
+    blocks: DepthBlocks,
+    columns: usize,
+    width: usize,
+    /// The panels in a block.
+    panels: usize,
+    /// The size of a panel in every block but the last, and in the last.
+    panel_bytes: [usize; 2],
+}
+
+impl PanelPlaces {
+    fn new(kernel: AnyMicrokernel, depth: usize, columns: usize) -> Self {
+        let (blocks, width) = (DepthBlocks::new(kernel, depth), kernel.geometry().panel_width);
+        let panel_bytes = [0, blocks.count - 1].map(|block| kernel.panel_bytes(blocks.range(block).len()));
+        Self { kernel, blocks, columns, width, panels: columns.div_ceil(width), panel_bytes }
+    }
+
+    fn matrix_bytes(&self) -> usize {
+        ((self.blocks.count - 1) * self.panel_bytes[0] + self.panel_bytes[1]) * self.panels
+    }
+
+    fn stride(&self, block: usize) -> usize {
+        self.panel_bytes[usize::from(block + 1 == self.blocks.count)]
+    }
+
+    /// The bytes of some panels in one block of one matrix.
+    fn span(&self, matrix: usize, block: usize, panels: Range<usize>) -> Range<usize> {
+        let start = matrix * self.matrix_bytes() + block * self.panels * self.panel_bytes[0];
+        start + panels.start * self.stride(block)..start + panels.end * self.stride(block)
+    }
+}
+
+impl PackedMatrices {
+    /// Rounds one matrix of `depth` rows to `dtype` and packs it.
+    pub fn new(cpu: &Cpu, dtype: DType, source: Matrix, depth: usize, columns: usize) -> Self {
+        Self::build(cpu, dtype, [1, depth, columns], &|panel| panel.pack(0, source, panel.columns()))
+    }
+
+    /// Packs `count` matrices that `fill` supplies a panel at a time.
+    pub(crate) fn build(
+        cpu: &Cpu,
+        dtype: DType,
+        [count, depth, columns]: [usize; 3],
+        fill: &(dyn Fn(&mut PanelWriter) + Sync),
+    ) -> Self {
+        let kernel = AnyMicrokernel::fastest(Job { isa: cpu.isa(), dtype, is_constant: true });
+        let places = PanelPlaces::new(kernel, depth, columns);
+        let mut bytes = AlignedVec::zeroed(count * places.matrix_bytes());
+        let is_finite = AtomicBool::new(true);
+        if depth > 0 {
+            let output = Disjoint::new((&mut bytes[..]).into());
+            cpu.for_each(places.panels, |panel| {
+                fill(&mut PanelWriter { places, output: &output, is_finite: &is_finite, panel })
+            });
+        }
+        Self { isa: cpu.isa(), places, bytes, is_finite: is_finite.into_inner() }
+    }
+
+    pub fn depth(&self) -> usize {
+        self.places.blocks.depth
+    }
+
+    pub fn columns(&self) -> usize {
+        self.places.columns
+    }
+
+    /// The microkernel that packed them, and so must multiply by them.
+    pub(crate) fn kernel(&self) -> AnyMicrokernel {
+        self.places.kernel
+    }
+
+    pub(crate) fn blocks(&self) -> DepthBlocks {
+        self.places.blocks
+    }
+
+    /// Whether zero times any weight is zero.
+    pub(crate) fn is_finite(&self) -> bool {
+        self.is_finite
+    }
+
+    pub(crate) fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// The panels that hold `columns`, which start at a panel's edge, in one block of one matrix.
+    pub(crate) fn panels(&self, matrix: usize, block: usize, columns: Range<usize>) -> Panels<'_> {
+        let PanelPlaces { width, blocks, .. } = self.places;
+        let panels = columns.start >> width.ilog2()..(columns.end + width - 1) >> width.ilog2();
+        Panels {
+            bytes: &self.bytes[self.places.span(matrix, block, panels.clone())],
+            count: panels.len(),
+            stride: self.places.stride(block),
+            first_step: 0,
+            depth: blocks.range(block).len(),
+            unread_columns: panels.end * width - columns.end,
+        }
+    }
+}
+
+/// The same panel of each matrix being packed.
+pub(crate) struct PanelWriter<'a> {
+    places: PanelPlaces,
+    output: &'a Disjoint<'a>,
+    is_finite: &'a AtomicBool,
+    panel: usize,
+}
+
+impl PanelWriter<'_> {
+    pub fn width(&self) -> usize {
+        self.places.width
+    }
+
+    /// The columns that exist. The rest of the panel's width is padding.
+    pub fn columns(&self) -> Range<usize> {
+        self.panel * self.width()..self.places.columns.min((self.panel + 1) * self.width())
+    }
+
+    /// Packs the panel of one matrix, given as rows of the full width.
+    pub fn store(&mut self, matrix: usize, values: &[f32]) {
+        self.pack(matrix, Matrix::row_major(values.into(), self.width()), 0..self.width());
+    }
+
+    fn pack(&mut self, matrix: usize, source: Matrix, columns: Range<usize>) {
+        let PanelPlaces { kernel, blocks, .. } = self.places;
+        for block in 0..blocks.count {
+            // SAFETY: each panel has one writer.
+            let panel =
+                unsafe { self.output.claim(self.places.span(matrix, block, self.panel..self.panel + 1)) };
+            kernel.pack(source, blocks.range(block), columns.clone(), panel);
+            if !kernel.is_finite(panel) {
+                self.is_finite.store(false, Relaxed);
+            }
+        }
+    }
+}
+
+/// Working memory in which a task packs one block of a right operand after another.
+pub(crate) struct PackingRoom {
+    kernel: AnyMicrokernel,
+    room: Scratch,
+}
+
+impl PackingRoom {
+    /// For blocks of up to this size.
+    pub fn new(kernel: AnyMicrokernel, depth: usize, columns: usize) -> Self {
+        let bytes = columns.div_ceil(kernel.geometry().panel_width) * kernel.panel_bytes(depth);
+        Self { kernel, room: Scratch::new(bytes.div_ceil(size_of::<f32>())) }
+    }
+
+    /// Packs a block. The sums of its padding are computed too, so that whole vectors can be read.
+    pub fn pack(&mut self, source: Matrix, steps: Range<usize>, columns: Range<usize>) -> Panels<'_> {
+        let (width, stride) = (self.kernel.geometry().panel_width, self.kernel.panel_bytes(steps.len()));
+        let count = columns.len().div_ceil(width);
+        let bytes: &mut [u8] = &mut bytemuck::cast_slice_mut(&mut self.room)[..count * stride];
+        for (index, first) in columns.clone().step_by(width).enumerate() {
+            let panel = &mut bytes[index * stride..][..stride];
+            self.kernel.pack(source, steps.clone(), first..columns.end.min(first + width), panel);
+        }
+        Panels { bytes, count, stride, first_step: 0, depth: steps.len(), unread_columns: 0 }
+    }
+}
