@@ -55,26 +55,34 @@ impl<'a> Matrix<'a> {
         }
         let block = self.offset(rows.start * self.row_stride + columns.start * self.column_stride);
         let size = [rows.len(), columns.len()];
-        with_float!(self.data.dtype(), T => vectorized!(isa, simd => match self.column_stride {
-            1 => block.read_rows::<_, T>(simd, size, target, stride),
-            _ => block.read_columns::<_, T>(simd, size, target, stride),
-        }));
+        match self.column_stride {
+            1 => block.read_rows(isa, size, target, stride),
+            _ => with_float!(self.data.dtype(), T => {
+                vectorized!(isa, simd => block.read_columns::<_, T>(simd, size, target, stride))
+            }),
+        }
     }
 
-    /// Widens the first rows and columns of a matrix whose column stride is 1.
+    /// Widens the first rows and columns, at least one of each, of a matrix whose column stride is 1.
+    pub(crate) fn read_rows(self, isa: Isa, [rows, columns]: [usize; 2], target: &mut [f32], stride: usize) {
+        let is_dense = self.row_stride == columns && stride == columns;
+        let size = if is_dense { [1, rows * columns] } else { [rows, columns] };
+        with_float!(self.data.dtype(), T => {
+            vectorized!(isa, simd => self.read_rows_as::<_, T>(simd, size, target, stride))
+        });
+    }
+
     #[inline(always)]
-    pub(crate) fn read_rows<S: Simd, T: Float>(
+    fn read_rows_as<S: Simd, T: Float>(
         self,
         simd: S,
         [rows, columns]: [usize; 2],
         target: &mut [f32],
         stride: usize,
     ) {
-        let source = self.data.range(0..span(rows, self.row_stride, columns)).bytes();
+        let source =
+            &self.data.bytes()[..span(rows, self.row_stride, columns).saturating_mul(size_of::<T>())];
         let target = &mut target[..span(rows, stride, columns)];
-        if self.row_stride == columns && stride == columns {
-            return widen_bytes::<S, T>(simd, source, target);
-        }
         if !(S::LANES..=4 * S::LANES).contains(&columns) {
             for row in 0..rows {
                 let source = &source[row * self.row_stride * size_of::<T>()..][..columns * size_of::<T>()];
@@ -107,7 +115,7 @@ impl<'a> Matrix<'a> {
         target: &mut [f32],
         stride: usize,
     ) {
-        assert_eq!(self.row_stride, 1);
+        assert!(self.row_stride == 1);
         let source = self.data.range(0..span(columns, self.column_stride, rows)).bytes().as_ptr().cast::<T>();
         let at = |row: usize, column: usize| source.wrapping_add(column * self.column_stride + row);
         let (whole_rows, whole_columns) = (rows - rows % S::LANES, columns - columns % S::LANES);

@@ -79,6 +79,10 @@ impl Stage {
 
 /// Calls `task` with pieces of `output` and their ranges, in parallel if that pays.
 pub fn for_each_piece(cpu: &Cpu, output: SliceMut, task: impl Fn(Range<usize>, SliceMut) + Sync) {
+    for_each_piece_dyn(cpu, output, &task);
+}
+
+fn for_each_piece_dyn(cpu: &Cpu, output: SliceMut, task: &(dyn Fn(Range<usize>, SliceMut) + Sync)) {
     // Long pieces keep the prefetcher going; eight for each thread still even out the load.
     let share = output.len().div_ceil(8 * cpu.threads()).next_multiple_of(PIECE);
     let piece_len = if output.len() < 3 * PIECE { output.len() } else { share };
@@ -91,6 +95,12 @@ pub fn for_each_block<const N: usize>(
     output: SliceMut,
     task: impl Fn(Range<usize>, SliceMut, &mut [Stage; N]) + Sync,
 ) {
+    for_each_block_dyn(cpu, output, &task);
+}
+
+type BlockTask<'a, const N: usize> = dyn Fn(Range<usize>, SliceMut, &mut [Stage; N]) + Sync + 'a;
+
+fn for_each_block_dyn<const N: usize>(cpu: &Cpu, output: SliceMut, task: &BlockTask<N>) {
     for_each_piece(cpu, output, |range, mut piece| {
         let mut stages = [const { Stage::EMPTY }; N];
         for start in (0..piece.len()).step_by(BLOCK) {

@@ -16,7 +16,7 @@ pub fn narrow(isa: Isa, source: &[f32], target: SliceMut) {
 /// Converts between any two storage types with one rounding, for inlining into other kernels.
 #[inline(always)]
 pub(crate) fn copy<S: Simd, A: Float, B: Float>(simd: S, source: &[A], target: &mut [B]) {
-    assert_eq!(source.len(), target.len());
+    assert!(source.len() == target.len());
     // SAFETY: `source` has as many elements as `target`.
     unsafe { copy_from(simd, source.as_ptr(), target) }
 }
@@ -30,7 +30,7 @@ pub(crate) fn widen_bytes<S: Simd, T: Float>(simd: S, source: &[u8], target: &mu
 /// Like [`copy`], from elements of type `T` that need not be aligned.
 #[inline(always)]
 pub(crate) fn copy_bytes<S: Simd, T: Float, B: Float>(simd: S, source: &[u8], target: &mut [B]) {
-    assert_eq!(source.len(), target.len() * size_of::<T>());
+    assert!(source.len() == target.len() * size_of::<T>());
     // SAFETY: `source` has as many elements as `target`, and any bits are a `T`.
     unsafe { copy_from(simd, source.as_ptr().cast::<T>(), target) }
 }
@@ -40,15 +40,12 @@ pub(crate) fn copy_bytes<S: Simd, T: Float, B: Float>(simd: S, source: &[u8], ta
 #[inline(always)]
 unsafe fn copy_from<S: Simd, A: Float, B: Float>(simd: S, source: *const A, target: &mut [B]) {
     let Some(last) = target.len().checked_sub(S::LANES) else {
-        if S::HAS_MASKS {
+        if const { S::HAS_MASKS } {
             // SAFETY: `source` has `target.len()` elements, which are less than a vector.
             return simd.store_partial(unsafe { simd.read_partial(source, target.len(), 0.0) }, target);
         }
-        for index in 0..S::LANES.min(target.len()) {
-            // SAFETY: `index` is below `target.len()`.
-            target[index] = B::narrow(unsafe { source.add(index).read_unaligned() }.widen());
-        }
-        return;
+        // SAFETY: the contract is the caller's.
+        return unsafe { copy_one_by_one(source, target) };
     };
     let target = target.as_mut_ptr();
     // SAFETY: no vector starts after `last`, which is one vector before the end.
@@ -58,5 +55,15 @@ unsafe fn copy_from<S: Simd, A: Float, B: Float>(simd: S, source: *const A, targ
         }
         // Overlapping the vector before is cheaper than a partial one.
         simd.write(simd.read(source.add(last)), target.add(last));
+    }
+}
+
+/// # Safety
+/// As for [`copy_from`].
+#[inline(never)]
+unsafe fn copy_one_by_one<A: Float, B: Float>(source: *const A, target: &mut [B]) {
+    for (index, target) in target.iter_mut().enumerate() {
+        // SAFETY: `index` is below `target.len()`.
+        *target = B::narrow(unsafe { source.add(index).read_unaligned() }.widen());
     }
 }

@@ -24,13 +24,13 @@ impl Axis {
     }
 
     /// Where `tap` of the window at `output` falls. Padding is outside `0..input`.
-    #[inline(always)]
+    #[inline]
     pub fn position(&self, output: usize, tap: usize) -> isize {
         (output * self.stride + tap * self.dilation) as isize - self.padding[0] as isize
     }
 
     /// The [position](Self::position), unless it is padding.
-    #[inline(always)]
+    #[inline]
     pub fn source(&self, output: usize, tap: usize) -> Option<usize> {
         usize::try_from(self.position(output, tap)).ok().filter(|&position| position < self.input)
     }
@@ -42,7 +42,7 @@ impl Axis {
     }
 
     /// The taps of the window at `output` that fall inside the input.
-    #[inline(always)]
+    #[inline]
     pub fn inner_taps(&self, output: usize) -> Range<usize> {
         let end = self.taps_before(output, self.padding[0] + self.input);
         self.taps_before(output, self.padding[0]).min(end)..end
@@ -50,12 +50,12 @@ impl Axis {
 
     /// How many taps of the window at `output` fall on the input or its padding. Rounding the
     /// output's length up can leave some beyond both.
-    #[inline(always)]
+    #[inline]
     pub fn padded_taps(&self, output: usize) -> usize {
         self.taps_before(output, self.padding[0] + self.input + self.padding[1])
     }
 
-    #[inline(always)]
+    #[inline]
     fn taps_before(&self, output: usize, padded_position: usize) -> usize {
         let distance = padded_position.saturating_sub(output * self.stride);
         self.kernel.min(if self.dilation == 1 { distance } else { distance.div_ceil(self.dilation) })
@@ -97,7 +97,7 @@ impl Window {
     }
 
     /// Cuts a range of output pixels where one line of the output ends and the next begins.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn lines(&self, pixels: Range<usize>) -> impl Iterator<Item = Line> {
         let [depth, height, width] = self.axes.map(|axis| axis.output);
         (pixels.start / width..pixels.end.div_ceil(width)).map(move |line| {
@@ -114,7 +114,7 @@ impl Window {
     }
 
     /// The index of the first pixel of an input line.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn line_start(&self, image: usize, z: usize, y: usize) -> usize {
         let [depth, height, width] = &self.axes;
         ((image * depth.input + z) * height.input + y) * width.input

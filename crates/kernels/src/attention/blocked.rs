@@ -50,14 +50,12 @@ pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: S
         let queries = query_cut.part(index % query_cut.parts);
         let (sums, stride) = head.attend(queries.clone(), key_cut);
         let start = attention.output.row_start(head.index, queries.start);
-        with_float!(output.dtype(), T => vectorized!(head.isa, simd => {
-            for (row, sums) in sums.chunks_exact(stride).enumerate() {
-                let start = start + row * attention.output.row_stride;
-                // SAFETY: the output's matrices are a permutation, and each row belongs to one task.
-                let target = unsafe { output.claim::<T>(start..start + value_depth) };
-                staging::copy(simd, &sums[..value_depth], target);
-            }
-        }));
+        for (row, sums) in sums.chunks_exact(stride).enumerate() {
+            let start = start + row * attention.output.row_stride;
+            // SAFETY: the output's matrices are a permutation, and each row belongs to one task.
+            let target = unsafe { output.claim_slice(start..start + value_depth) };
+            staging::narrow(head.isa, &sums[..value_depth], target);
+        }
     });
 }
 
@@ -77,7 +75,7 @@ pub(super) fn scores(cpu: &Cpu, attention: &Attention, inputs: Inputs, stage: Sc
             hidden.fill(f32::NEG_INFINITY);
             if stage == Scores::Normalised {
                 let mut running = [Running::START];
-                vectorized!(isa, simd => exponentiate(simd, &mut row, &mut running, &mut [0.0]));
+                exponentiate(isa, &mut row, &mut running, &mut [0.0]);
                 running[0].finish(attention.zeroed, &mut row);
             }
             staging::narrow(isa, &row[..keys], output.range(query * keys..(query + 1) * keys));
@@ -131,7 +129,7 @@ impl Head<'_> {
                 let panels = key_panels.only(within.start / width..within.end.div_ceil(width));
                 let scores = &mut score_room[..rows.len() * panels.count * width];
                 self.score(&scaled[rows.start * depth..], queries, keys, panels, scores);
-                vectorized!(isa, simd => exponentiate(simd, scores, &mut running[rows.clone()], sums));
+                exponentiate(isa, scores, &mut running[rows.clone()], sums);
                 let weights = Rows::computed(scores, [rows.len(), within.len()], panels.count * width);
                 let values = Panels { first_step: within.start, depth: within.len(), ..value_panels };
                 self.multiply(
@@ -265,8 +263,12 @@ impl Running {
 }
 
 /// Turns a row of scores for each query into weights, and brings its row of `sums` to their scale.
+fn exponentiate(isa: Isa, scores: &mut [f32], running: &mut [Running], sums: &mut [f32]) {
+    vectorized!(isa, simd => exponentiate_with(simd, scores, running, sums));
+}
+
 #[inline(always)]
-fn exponentiate<S: Simd>(simd: S, scores: &mut [f32], running: &mut [Running], sums: &mut [f32]) {
+fn exponentiate_with<S: Simd>(simd: S, scores: &mut [f32], running: &mut [Running], sums: &mut [f32]) {
     let (width, stride) = (scores.len() / running.len(), sums.len() / running.len());
     // With all the maxima found first, no row's exponentials wait for a reduction.
     for (row, running) in running.iter_mut().enumerate() {

@@ -11,8 +11,7 @@ use crate::access::staging;
 use crate::product::epilogue::Epilogue;
 use crate::product::gemm::{Matrix, Origin, Products, Right, Sizes};
 use crate::product::packed::{PackedMatrices, PanelWriter};
-use crate::simd::Simd;
-use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
+use crate::{Cpu, DType, Isa, Scratch, Slice, SliceMut};
 
 /// One matrix for each group.
 #[derive(Debug)]
@@ -37,9 +36,7 @@ impl Direct {
         let pointwise = |group| Matrix::row_major(call.input, call.filter.inputs).offset(group * sizes.depth);
         let left = |group: usize, pixels: Range<usize>, depth: Range<usize>, target: &mut [f32], stride| {
             if !call.window.is_pointwise() {
-                return with_float!(call.input.dtype(), T => vectorized!(call.cpu.isa(), simd => {
-                    gather::<_, T>(simd, call, group, pixels, depth, target, stride)
-                }));
+                return gather(call, group, pixels, depth, target, stride);
             }
             pointwise(group).read(call.cpu.isa(), pixels.clone(), depth.clone(), target, stride);
             if let Some(prologue) = prologue {
@@ -83,10 +80,8 @@ pub(super) fn read_panel(isa: Isa, filter: &Filter, weights: Slice, panel: &Pane
 
 /// Widens part of the patches of `pixels` into rows `stride` apart, and says whether any of it can
 /// be other than padding.
-#[inline(always)]
-fn gather<S: Simd, T: Float>(
-    simd: S,
-    Call { filter, window, input, .. }: Call,
+fn gather(
+    Call { cpu, filter, window, input }: Call,
     group: usize,
     pixels: Range<usize>,
     part: Range<usize>,
@@ -97,7 +92,7 @@ fn gather<S: Simd, T: Float>(
         return false;
     }
     let mut meets_input = false;
-    let (input, [depth, height, width]) = (input.typed::<T>(), &window.axes);
+    let (isa, [depth, height, width]) = (cpu.isa(), &window.axes);
     let (channels, group_channels) = (filter.inputs, filter.inputs / filter.groups);
     // A run is a stretch of a patch that is contiguous in the input too.
     let run_taps = if filter.groups == 1 && width.dilation == 1 { width.kernel } else { 1 };
@@ -110,9 +105,10 @@ fn gather<S: Simd, T: Float>(
         for line in window.lines(pixels.clone()) {
             let source = match depth.source(line.z, tap_z).zip(height.source(line.y, tap_y)) {
                 Some((z, y)) => {
-                    &input[window.line_start(line.image, z, y) * channels..][..width.input * channels]
+                    window.line_start(line.image, z, y) * channels
+                        ..window.line_start(line.image, z, y + 1) * channels
                 }
-                None => &[],
+                None => 0..0,
             };
             meets_input |= !source.is_empty();
             let start = |x: usize| width.position(x, tap_x) * channels as isize + offset;
@@ -122,11 +118,17 @@ fn gather<S: Simd, T: Float>(
             let first = line.xs.clone().find(is_inside).unwrap_or(line.xs.end);
             let inside = first..(first..line.xs.end).rfind(is_inside).map_or(first, |last| last + 1);
             for x in (line.xs.start..inside.start).chain(inside.end..line.xs.end) {
-                copy_padded(simd, source, start(x), &mut target[row(x)..][..within.len()]);
+                copy_padded(
+                    isa,
+                    input.range(source.clone()),
+                    start(x),
+                    &mut target[row(x)..][..within.len()],
+                );
             }
             if !inside.is_empty() {
-                let runs = Matrix::row_major(source[start(first) as usize..].into(), width.stride * channels);
-                runs.read_rows::<S, T>(simd, [inside.len(), within.len()], &mut target[row(first)..], stride);
+                let runs = input.range(source.start + start(first) as usize..source.end);
+                let runs = Matrix::row_major(runs, width.stride * channels);
+                runs.read_rows(isa, [inside.len(), within.len()], &mut target[row(first)..], stride);
             }
         }
     }
@@ -134,12 +136,11 @@ fn gather<S: Simd, T: Float>(
 }
 
 /// Widens `source[start..]` into `target`, with zeros for whatever lies outside `source`.
-#[inline(always)]
-fn copy_padded<S: Simd, T: Float>(simd: S, source: &[T], start: isize, target: &mut [f32]) {
+fn copy_padded(isa: Isa, source: Slice, start: isize, target: &mut [f32]) {
     target.fill(0.0);
     let inside = start.max(0)..(start + target.len() as isize).min(source.len() as isize);
     if !inside.is_empty() {
         let target = &mut target[(inside.start - start) as usize..(inside.end - start) as usize];
-        staging::copy(simd, &source[inside.start as usize..inside.end as usize], target);
+        staging::widen(isa, source.range(inside.start as usize..inside.end as usize), target);
     }
 }

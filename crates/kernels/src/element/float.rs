@@ -36,7 +36,7 @@ impl Float for f32 {
 }
 
 impl Float for f16 {
-    #[inline(always)]
+    #[inline]
     fn widen(self) -> f32 {
         const SMALLEST: f32 = 1.0 / (1 << 24) as f32;
         let bits = u32::from(self.to_bits());
@@ -50,7 +50,7 @@ impl Float for f16 {
         f32::from_bits(wide | ((bits << 16) & SIGN))
     }
 
-    #[inline(always)]
+    #[inline]
     fn narrow(value: f32) -> Self {
         const FIRST_NORMAL: u32 = (127 - 14) << 23;
         const FIRST_OVERFLOW: u32 = 65520f32.to_bits();

@@ -45,15 +45,22 @@ impl<'a> Slice<'a> {
     /// The elements, which must be of type `T` and aligned.
     #[inline]
     pub fn typed<T: Element>(self) -> &'a [T] {
-        assert_eq!(self.dtype, T::DTYPE);
+        if self.dtype != T::DTYPE {
+            mismatch::<T>(self.dtype);
+        }
         self.bits()
     }
 
     /// The elements as any type of the same width.
     #[inline]
     pub fn bits<T: Pod>(self) -> &'a [T] {
-        assert_eq!(self.dtype.size(), size_of::<T>());
-        if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(self.bytes) }
+        if self.dtype.size() != size_of::<T>() {
+            mismatch::<T>(self.dtype);
+        }
+        if self.bytes.is_empty() {
+            return &[];
+        }
+        bytemuck::try_cast_slice(self.bytes).unwrap_or_else(|_| mismatch::<T>(self.dtype))
     }
 
     /// The elements in `range`.
@@ -119,15 +126,22 @@ impl<'a> SliceMut<'a> {
     /// The elements, which must be of type `T`.
     #[inline]
     pub fn typed<T: Element>(self) -> &'a mut [T] {
-        assert_eq!(self.dtype, T::DTYPE);
+        if self.dtype != T::DTYPE {
+            mismatch::<T>(self.dtype);
+        }
         self.bits()
     }
 
     /// The elements as any type of the same width.
     #[inline]
     pub fn bits<T: Pod>(self) -> &'a mut [T] {
-        assert_eq!(self.dtype.size(), size_of::<T>());
-        if self.bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(self.bytes) }
+        if self.dtype.size() != size_of::<T>() {
+            mismatch::<T>(self.dtype);
+        }
+        if self.bytes.is_empty() {
+            return &mut [];
+        }
+        bytemuck::try_cast_slice_mut(self.bytes).unwrap_or_else(|_| mismatch::<T>(self.dtype))
     }
 
     /// The elements in `range`.
@@ -143,4 +157,11 @@ impl<'a, T: Element> From<&'a mut [T]> for SliceMut<'a> {
     fn from(elements: &'a mut [T]) -> Self {
         Self { dtype: T::DTYPE, bytes: bytemuck::cast_slice_mut(elements) }
     }
+}
+
+/// Out of line, because every kernel would otherwise hold several copies of the message's formatting.
+#[cold]
+#[inline(never)]
+fn mismatch<T>(dtype: DType) -> ! {
+    panic!("a slice of {dtype} is not aligned elements of {}", std::any::type_name::<T>())
 }

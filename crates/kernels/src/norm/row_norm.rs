@@ -4,7 +4,7 @@ use crate::access::staging;
 use crate::runtime::disjoint::Disjoint;
 use crate::runtime::split::tasks_wanted;
 use crate::simd::{Simd, Vector, for_each_vector};
-use crate::{Cpu, Float, Scratch, Slice, SliceMut, vectorized, with_float};
+use crate::{Cpu, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
 
 /// What normalising an element costs, in multiply-adds of a matrix product.
 const WORK: usize = 24;
@@ -59,23 +59,24 @@ impl RowNorm {
             bias.fill(0.0);
             for offset in (0..piece.len()).step_by(block_len) {
                 let target = piece.range(offset..piece.len().min(offset + block_len));
-                let (block, values) = (start + offset..start + offset + target.len(), &mut room[..target.len()]);
+                let (block, values) =
+                    (start + offset..start + offset + target.len(), &mut room[..target.len()]);
                 for (parameter, room) in [(operands.scale, &mut scale), (operands.bias, &mut bias)] {
                     if let Some(rows) = parameter.filter(|_| offset == 0 || varies) {
-                        staging::widen(isa, rows.range(block.start % rows.len()..block.start % rows.len() + len), room);
+                        staging::widen(
+                            isa,
+                            rows.range(block.start % rows.len()..block.start % rows.len() + len),
+                            room,
+                        );
                     }
                 }
                 staging::widen(isa, input.range(block.clone()), values);
                 let measures = &mut [[0.0; 2]; BLOCK_ROWS][..block.len() / len];
                 vectorized!(isa, simd => self.measure(simd, values, measures));
-                with_float!(target.dtype(), T => vectorized!(isa, simd => {
-                    write(simd, values, measures, [&scale, &bias], target.typed::<T>())
-                }));
+                write(isa, values, measures, [&scale, &bias], target);
                 if let Some(copy) = &copy {
-                    with_float!(copy.dtype(), T => vectorized!(isa, simd => {
-                        // SAFETY: each row belongs to one task.
-                        write(simd, values, measures, [&scale, &bias], unsafe { copy.claim::<T>(block.clone()) })
-                    }));
+                    // SAFETY: each row belongs to one task.
+                    write(isa, values, measures, [&scale, &bias], unsafe { copy.claim_slice(block.clone()) });
                 }
                 if let Some(statistics) = &statistics {
                     // SAFETY: each row belongs to one task.
@@ -133,8 +134,15 @@ fn sum<S: Simd, const OF_SQUARES: bool>(simd: S, values: &[f32]) -> f32 {
     total
 }
 
+fn write(isa: Isa, values: &[f32], measures: &[[f32; 2]], parameters: [&[f32]; 2], target: SliceMut) {
+    with_float!(target.dtype(), T => {
+        let target = target.typed::<T>();
+        vectorized!(isa, simd => write_as(simd, values, measures, parameters, target));
+    });
+}
+
 #[inline(always)]
-fn write<S: Simd, T: Float>(
+fn write_as<S: Simd, T: Float>(
     simd: S,
     values: &[f32],
     measures: &[[f32; 2]],

@@ -87,7 +87,7 @@ impl<'a> Destination<'a> {
         let (Region { rows, columns }, width) = (region, region.columns.len());
         let extent = self.span(rows.start, columns).start..self.span(rows.end - 1, columns).end;
         let sums = &mut sums[..(rows.len() - 1) * stride + width.next_multiple_of(S::LANES)];
-        let block = Block {
+        let block = SumRows {
             simd,
             rows: rows.len(),
             scale: &scale[columns.clone()],
@@ -109,11 +109,15 @@ impl<'a> Destination<'a> {
         unsafe {
             match (clamp, activation) {
                 (Some(clamp), _) => block.store(clamp, output),
-                (_, Some(Activation::Silu)) if T::DTYPE != DType::BF16 && is_coarse => {
+                (_, Some(Activation::Silu)) if const { !matches!(T::DTYPE, DType::BF16) } && is_coarse => {
                     block.store(Silu, output)
                 }
-                (_, Some(Activation::Gelu)) if T::DTYPE == DType::F16 => block.store(Gelu, output),
-                (_, Some(Activation::GeluTanh)) if T::DTYPE == DType::F16 => block.store(GeluTanh, output),
+                (_, Some(Activation::Gelu)) if const { matches!(T::DTYPE, DType::F16) } => {
+                    block.store(Gelu, output)
+                }
+                (_, Some(Activation::GeluTanh)) if const { matches!(T::DTYPE, DType::F16) } => {
+                    block.store(GeluTanh, output)
+                }
                 // Any other activation takes a pass over the block.
                 _ => {
                     block.store(Clamp::NONE, (block.sums, stride));
@@ -165,7 +169,7 @@ macro_rules! coarse_activations {
 coarse_activations!(Silu => silu, Gelu => gelu, GeluTanh => gelu_tanh);
 
 /// Rows of sums, as wide as `scale` and `bias`.
-struct Block<'a, S, T> {
+struct SumRows<'a, S, T> {
     simd: S,
     rows: usize,
     scale: &'a [f32],
@@ -177,7 +181,7 @@ struct Block<'a, S, T> {
     channels: usize,
 }
 
-impl<S: Simd, T: Float> Block<'_, S, T> {
+impl<S: Simd, T: Float> SumRows<'_, S, T> {
     /// Scales, adds, activates and stores into rows with the given start and stride, which may be the
     /// sums themselves. It goes down a few columns at a time, with their factors in registers.
     ///
@@ -188,7 +192,7 @@ impl<S: Simd, T: Float> Block<'_, S, T> {
         let (width, mut column) = (self.scale.len(), 0);
         // SAFETY: each call is for columns within the width, and the rest is the caller's promise.
         unsafe {
-            while column + 4 * S::LANES <= width {
+            while const { S::HAS_VARIANTS } && column + 4 * S::LANES <= width {
                 self.store_columns::<O, 4>(column, S::LANES, activation, output);
                 column += 4 * S::LANES;
             }
@@ -214,14 +218,16 @@ impl<S: Simd, T: Float> Block<'_, S, T> {
         let simd = self.simd;
         let zeros = [simd.splat(0.0); N];
         let (mut scale, mut bias) = (zeros, zeros);
-        for (index, column) in (0..N).map(|index| (index, first + index * S::LANES)) {
+        for index in 0..N {
+            let column = first + index * S::LANES;
             scale[index] = simd.load_or(&self.scale[column..][..lanes], 0.0);
             bias[index] = simd.load_or(&self.bias[column..][..lanes], 0.0);
         }
         for row in 0..self.rows {
             // All loads come first: one that follows a narrowing store may have to wait for it.
             let mut values = zeros;
-            for (index, column) in (0..N).map(|index| (index, first + index * S::LANES)) {
+            for index in 0..N {
+                let column = first + index * S::LANES;
                 // SAFETY: as for `store`.
                 unsafe {
                     values[index] = simd
@@ -234,7 +240,7 @@ impl<S: Simd, T: Float> Block<'_, S, T> {
                 }
                 values[index] = activation.apply(values[index]);
             }
-            for (index, value) in values.into_iter().enumerate() {
+            for (index, &value) in values.iter().enumerate() {
                 // SAFETY: as for `store`.
                 let output = unsafe {
                     from_raw_parts_mut(output.add(row * output_stride + first + index * S::LANES), lanes)

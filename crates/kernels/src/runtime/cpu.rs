@@ -7,7 +7,7 @@ use crate::runtime::disjoint::Disjoint;
 use crate::runtime::fork;
 use crate::runtime::halt;
 use crate::runtime::workers::Workers;
-use crate::{Isa, SliceMut, with_bits};
+use crate::{Isa, SliceMut};
 
 /// More threads than this are a mistake, and starting them could exhaust the system.
 const MAX_THREADS: usize = 1024;
@@ -90,14 +90,15 @@ impl Cpu {
     /// Calls `task` with each piece of `data` and the index of its first element, in parallel.
     /// Pieces are `piece_len` long, except the last.
     pub fn for_each_piece(&self, data: SliceMut, piece_len: usize, task: impl Fn(usize, SliceMut) + Sync) {
+        self.for_each_piece_dyn(data, piece_len, &task);
+    }
+
+    fn for_each_piece_dyn(&self, data: SliceMut, piece_len: usize, task: &(dyn Fn(usize, SliceMut) + Sync)) {
         let (len, piece_len, data) = (data.len(), piece_len.max(1), Disjoint::new(data));
         self.for_each(len.div_ceil(piece_len), |index| {
             let piece = index * piece_len..len.min((index + 1) * piece_len);
-            let bytes = with_bits!(data.dtype(), T => {
-                // SAFETY: each index comes up once, and the pieces do not overlap.
-                bytemuck::cast_slice_mut(unsafe { data.claim::<T>(piece) })
-            });
-            task(index * piece_len, SliceMut::from_bytes(data.dtype(), bytes));
+            // SAFETY: each index comes up once, and the pieces do not overlap.
+            task(piece.start, unsafe { data.claim_slice(piece) });
         });
     }
 

@@ -32,7 +32,7 @@ impl<'a> Disjoint<'a> {
 
     /// The start of `range`, as any plain type of the elements' width. Writing through it takes
     /// the same care as a [`claim`](Self::claim).
-    #[inline(always)]
+    #[inline]
     pub fn pointer<T: bytemuck::Pod>(&self, range: Range<usize>) -> *mut T {
         assert!(range.start <= range.end && range.end <= self.len);
         assert!(size_of::<T>() == self.dtype.size() && self.start.cast::<T>().is_aligned());
@@ -48,5 +48,18 @@ impl<'a> Disjoint<'a> {
     pub unsafe fn claim<T: bytemuck::Pod>(&self, range: Range<usize>) -> &mut [T] {
         // SAFETY: the range is aligned and inside the borrowed output, and the caller has it alone.
         unsafe { std::slice::from_raw_parts_mut(self.pointer(range.clone()), range.len()) }
+    }
+
+    /// Like [`claim`](Self::claim), in the output's own type.
+    ///
+    /// # Safety
+    /// As for `claim`.
+    pub unsafe fn claim_slice(&self, range: Range<usize>) -> SliceMut<'_> {
+        assert!(range.start <= range.end && range.end <= self.len);
+        let size = self.dtype.size();
+        // SAFETY: the range is inside the borrowed output, and the caller has it alone.
+        let bytes =
+            unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start * size), range.len() * size) };
+        SliceMut::from_bytes(self.dtype, bytes)
     }
 }

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use super::portable::Portable;
+use super::token::Simd;
 #[cfg(target_arch = "x86_64")]
-use super::{avx2::Avx2, avx512::Avx512, token::Simd};
+use super::{avx2::Avx2, avx512::Avx512};
 #[cfg(target_arch = "aarch64")]
 use super::{fp16::Fp16, neon::Neon};
 
@@ -42,6 +43,14 @@ impl Isa {
             #[cfg(target_arch = "aarch64")]
             Self::Neon(neon) => neon.name(),
         }
+    }
+
+    /// Float32 values per vector.
+    pub(crate) fn lanes(self) -> usize {
+        fn of<S: Simd>(_: S) -> usize {
+            S::LANES
+        }
+        crate::with_simd!(self, simd => of(simd))
     }
 
     /// This set, or a narrower one, for a kernel that needs a whole vector and has only `len` values.

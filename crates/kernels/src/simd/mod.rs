@@ -4,6 +4,10 @@
 //! its leaves. [`vectorized!`](crate::vectorized) compiles it for each instruction set and picks one
 //! at run time. A token exists only after its set was detected, and vectors come only from tokens,
 //! which is what makes their arithmetic safe.
+//!
+//! All that is `#[inline(always)]` is optimised anew for each instruction set, type and place of use,
+//! which is most of this crate's compile time. So only the loops that handle vectors belong inside
+//! `vectorized!`, and helpers that handle none are merely `#[inline]`.
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;

@@ -30,12 +30,12 @@ impl F32x4 {
         self.0.map(T::narrow)
     }
 
-    #[inline(always)]
+    #[inline]
     fn map(self, f: impl Fn(f32) -> f32) -> Self {
         Self(from_fn(|i| f(self.0[i])))
     }
 
-    #[inline(always)]
+    #[inline]
     fn zip<T>(self, other: Self, f: impl Fn(f32, f32) -> T) -> [T; LANES] {
         from_fn(|i| f(self.0[i], other.0[i]))
     }
@@ -51,13 +51,14 @@ impl Simd for Portable {
     type Vector = F32x4;
 
     const LANES: usize = LANES;
+    const HAS_VARIANTS: bool = false;
 
     #[inline(never)]
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
         work()
     }
 
-    #[inline(always)]
+    #[inline]
     fn splat(self, value: f32) -> F32x4 {
         F32x4([value; LANES])
     }
@@ -77,13 +78,13 @@ impl Simd for Portable {
         unsafe { target.cast::<[T; LANES]>().write_unaligned(lanes) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn transpose(self, rows: &mut [F32x4]) {
         let columns: [F32x4; LANES] = from_fn(|column| F32x4(from_fn(|row| rows[row].0[column])));
         rows.copy_from_slice(&columns);
     }
 
-    #[inline(always)]
+    #[inline]
     fn prefetch(self, _address: *const u8) {}
 }
 
@@ -97,7 +98,7 @@ arithmetic!(F32x4, |a, b|
 impl Neg for F32x4 {
     type Output = Self;
 
-    #[inline(always)]
+    #[inline]
     fn neg(self) -> Self {
         self.map(|a| -a)
     }
@@ -106,99 +107,99 @@ impl Neg for F32x4 {
 impl Vector for F32x4 {
     type Mask = Mask4;
 
-    #[inline(always)]
+    #[inline]
     fn splat(self, value: f32) -> Self {
         Portable.splat(value)
     }
 
-    #[inline(always)]
+    #[inline]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
         // `f32::mul_add` is a library call on a CPU without the instruction.
         self * factor + addend
     }
 
-    #[inline(always)]
+    #[inline]
     fn fused_mul_add(self, factor: Self, addend: Self) -> Self {
         Self(from_fn(|i| (f64::from(self.0[i]) * f64::from(factor.0[i]) + f64::from(addend.0[i])) as f32))
     }
 
-    #[inline(always)]
+    #[inline]
     fn low_bits_as_exponent(self) -> Self {
         self.map(|a| f32::from_bits(a.to_bits() << 23))
     }
 
-    #[inline(always)]
+    #[inline]
     fn split_exponent(self) -> (Self, Self) {
         let mantissa = self.map(|a| f32::from_bits(a.to_bits() & !f32::INFINITY.to_bits() | 1f32.to_bits()));
         (mantissa, self.map(|a| (a.to_bits() >> 23) as i32 as f32 - 127.0))
     }
 
-    #[inline(always)]
+    #[inline]
     fn lanewise(self, function: impl Fn(f32) -> f32) -> Self {
         self.map(function)
     }
 
-    #[inline(always)]
+    #[inline]
     fn abs(self) -> Self {
         self.map(f32::abs)
     }
 
-    #[inline(always)]
+    #[inline]
     fn sqrt(self) -> Self {
         self.map(f32::sqrt)
     }
 
-    #[inline(always)]
+    #[inline]
     fn floor(self) -> Self {
         self.map(f32::floor)
     }
 
-    #[inline(always)]
+    #[inline]
     fn ceil(self) -> Self {
         self.map(f32::ceil)
     }
 
-    #[inline(always)]
+    #[inline]
     fn round_ties_even(self) -> Self {
         self.map(f32::round_ties_even)
     }
 
-    #[inline(always)]
+    #[inline]
     fn copysign(self, sign: Self) -> Self {
         Self(self.zip(sign, f32::copysign))
     }
 
-    #[inline(always)]
+    #[inline]
     fn at_least(self, bound: Self) -> Self {
         Self(self.zip(bound, |value, bound| if bound > value { bound } else { value }))
     }
 
-    #[inline(always)]
+    #[inline]
     fn at_most(self, bound: Self) -> Self {
         Self(self.zip(bound, |value, bound| if bound < value { bound } else { value }))
     }
 
-    #[inline(always)]
+    #[inline]
     fn lt(self, other: Self) -> Mask4 {
         Mask4(self.zip(other, |a, b| a < b))
     }
 
-    #[inline(always)]
+    #[inline]
     fn le(self, other: Self) -> Mask4 {
         Mask4(self.zip(other, |a, b| a <= b))
     }
 
-    #[inline(always)]
+    #[inline]
     fn eq(self, other: Self) -> Mask4 {
         Mask4(self.zip(other, |a, b| a == b))
     }
 
-    #[inline(always)]
+    #[inline]
     fn select(mask: Mask4, yes: Self, no: Self) -> Self {
         Self(from_fn(|i| if mask.0[i] { yes.0[i] } else { no.0[i] }))
     }
 
-    #[inline(always)]
+    #[inline]
     fn sum(self) -> f32 {
         let [a, b, c, d] = self.0;
         (a + c) + (b + d)

@@ -37,6 +37,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Whether part of a vector is moved as quickly as a whole one.
     const HAS_MASKS: bool = false;
 
+    /// Whether unrolled and specialised variants of a loop, which give the same bits as the plain one,
+    /// are fast enough here to be worth compiling. Test it in a `const` block, or they are compiled anyway.
+    const HAS_VARIANTS: bool = true;
+
     /// Runs `work` with the instruction set enabled. `work` must be inlined to benefit.
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R;
 
@@ -51,10 +55,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Reads fewer than `LANES` elements. The other lanes take `fill`.
     #[inline(always)]
     unsafe fn read_partial<T: Float>(self, source: *const T, len: usize, fill: f32) -> Self::Vector {
-        let mut lanes = [T::narrow(fill); MAX_LANES];
-        // SAFETY: the caller vouches for `len` elements, which fit in `lanes`.
-        unsafe { copy_nonoverlapping::<u8>(source.cast(), lanes.as_mut_ptr().cast(), len * size_of::<T>()) };
-        self.load(&lanes)
+        // SAFETY: the contract is the caller's.
+        self.load(&unsafe { padded(source, len, fill) })
     }
 
     /// Writes fewer than `LANES` elements.
@@ -137,6 +139,16 @@ pub trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: the length is the slice's, and less than a vector.
         unsafe { self.write_partial(vector, target.as_mut_ptr(), target.len()) }
     }
+}
+
+/// # Safety
+/// `source` is readable for `len` elements, which are at most [`MAX_LANES`].
+#[inline(never)]
+unsafe fn padded<T: Float>(source: *const T, len: usize, fill: f32) -> [T; MAX_LANES] {
+    let mut lanes = [T::narrow(fill); MAX_LANES];
+    // SAFETY: the contract is the caller's.
+    unsafe { copy_nonoverlapping::<u8>(source.cast(), lanes.as_mut_ptr().cast(), len * size_of::<T>()) };
+    lanes
 }
 
 /// Runs `$body` with `$lanes` as each vector's part of `0..$len`. Only the last can be short, and

@@ -43,23 +43,11 @@ impl Outline {
     #[inline(always)]
     fn add<S: Simd>(&mut self, simd: S, block: &[f32], counted: usize) {
         // Nearly every block is ordinary, and is done in one pass without any care.
-        let mut sums = Totals::of(
-            simd,
-            block,
-            counted,
-            #[inline(always)]
-            |values| values,
-        );
+        let mut sums = Totals::of::<S, false>(simd, block, counted);
         let is_ordinary = sums.magnitudes.sum() < CEILING && block[0].abs() < CEILING;
         if !is_ordinary {
             self.has_not_finite |= block.iter().any(|value| !value.is_finite());
-            sums = Totals::of(
-                simd,
-                block,
-                counted,
-                #[inline(always)]
-                |values| bounded(values),
-            );
+            sums = Totals::of::<S, true>(simd, block, counted);
         }
         let mut lanes = [0f32; MAX_LANES];
         simd.store(sums.largest, &mut lanes);
@@ -79,15 +67,18 @@ struct Totals<V> {
 
 impl<V: Vector> Totals<V> {
     #[inline(always)]
-    fn of<S: Simd<Vector = V>>(simd: S, block: &[f32], counted: usize, tame: impl Fn(V) -> V) -> Self {
-        let first = tame(simd.load_or(&block[counted..1], 0.0));
+    fn of<S: Simd<Vector = V>, const IS_BOUNDED: bool>(simd: S, block: &[f32], counted: usize) -> Self {
+        let first = tame::<_, IS_BOUNDED>(simd.load_or(&block[counted..1], 0.0));
         let mut sums =
             Self { values: first, magnitudes: first.abs(), largest: first.abs(), steps: simd.splat(0.0) };
         let (before, after) =
             (block[..block.len() - 1].chunks_exact(S::LANES), block[1..].chunks_exact(S::LANES));
-        sums.add(tame(simd.load_or(before.remainder(), 0.0)), tame(simd.load_or(after.remainder(), 0.0)));
+        sums.add(
+            tame::<_, IS_BOUNDED>(simd.load_or(before.remainder(), 0.0)),
+            tame::<_, IS_BOUNDED>(simd.load_or(after.remainder(), 0.0)),
+        );
         for (before, after) in before.zip(after) {
-            sums.add(tame(simd.load(before)), tame(simd.load(after)));
+            sums.add(tame::<_, IS_BOUNDED>(simd.load(before)), tame::<_, IS_BOUNDED>(simd.load(after)));
         }
         sums
     }
@@ -102,7 +93,10 @@ impl<V: Vector> Totals<V> {
 }
 
 #[inline(always)]
-fn bounded<V: Vector>(values: V) -> V {
+fn tame<V: Vector, const IS_BOUNDED: bool>(values: V) -> V {
+    if !IS_BOUNDED {
+        return values;
+    }
     let clamped = values.at_most(values.splat(CEILING)).at_least(values.splat(-CEILING));
     V::select(values.abs().lt(values.splat(f32::INFINITY)), clamped, values.splat(0.0))
 }

@@ -9,7 +9,7 @@ use std::ops::{Add, BitAnd, BitXor, Not, Sub};
 use bytemuck::Pod;
 
 use crate::runtime::halt;
-use crate::{Cpu, DType, Slice, vectorized, with_bits};
+use crate::{Cpu, DType, Isa, Slice, vectorized, with_bits};
 
 /// Elements per task, and the most whose keys are made together unless one lane is longer.
 const TASK_LEN: usize = 1 << 16;
@@ -39,14 +39,14 @@ pub fn rank(
     assert!((1..=len).contains(&count) && winners.len() / count == input.len() / len);
     let lanes = TASK_LEN.div_ceil(len).max(if count == 1 { inner.min(CHUNK) } else { 1 });
     cpu.for_each_piece(winners.into(), lanes * count, |start, piece| {
-        with_bits!(input.dtype(), T => vectorized!(cpu.isa(), _simd => {
-            let ranker = Ranker::<T>::new(order, len, inner, input);
+        with_bits!(input.dtype(), T => {
+            let ranker = Ranker::<T>::new(cpu.isa(), order, len, inner, input);
             match count {
                 1 if inner > 1 => ranker.columns(start, piece.typed()),
                 1 => ranker.rows(start, piece.typed()),
                 _ => ranker.several(start / count, count, piece.typed()),
             }
-        }));
+        });
     });
 }
 
@@ -54,6 +54,7 @@ trait Key:
     Pod
     + Ord
     + TryFrom<u64>
+    + Into<u64>
     + Add<Output = Self>
     + Sub<Output = Self>
     + BitAnd<Output = Self>
@@ -68,6 +69,7 @@ impl Key for u32 {}
 impl Key for u64 {}
 
 struct Ranker<'a, T> {
+    isa: Isa,
     order: Order,
     len: usize,
     inner: usize,
@@ -79,7 +81,7 @@ struct Ranker<'a, T> {
 }
 
 impl<'a, T: Key> Ranker<'a, T> {
-    fn new(order: Order, len: usize, inner: usize, input: Slice<'a>) -> Self {
+    fn new(isa: Isa, order: Order, len: usize, inner: usize, input: Slice<'a>) -> Self {
         let infinity = match input.dtype() {
             DType::F16 => Some(half::f16::INFINITY.to_bits().into()),
             DType::BF16 => Some(half::bf16::INFINITY.to_bits().into()),
@@ -90,41 +92,63 @@ impl<'a, T: Key> Ranker<'a, T> {
         let is_signed = !matches!(input.dtype(), DType::U8 | DType::U16 | DType::U32 | DType::U64);
         let bits = |bits: u64| T::try_from(bits).ok().expect("the bits are of this type");
         let sign = bits(u64::from(is_signed) << (8 * size_of::<T>() - 1));
-        Self { order, len, inner, input: input.bits(), sign, infinity: infinity.map(bits) }
+        Self { isa, order, len, inner, input: input.bits(), sign, infinity: infinity.map(bits) }
     }
 
     /// Replaces `keys` with those of `elements`. An earlier element gets a lower key.
-    #[inline(always)]
+    #[inline(never)]
     fn keys(&self, elements: &[T], keys: &mut Vec<T>) {
         let all = |set: bool| if set { !T::zeroed() } else { T::zeroed() };
         let (sign, flip, nan) = (self.sign, all(self.order.largest), all(!self.order.nan_first));
         keys.resize(elements.len(), T::zeroed());
         let pairs = keys.iter_mut().zip(elements);
-        let Some(infinity) = self.infinity else {
-            return pairs.for_each(|(key, &bits)| *key = bits ^ sign ^ flip);
-        };
-        for (key, &bits) in pairs {
-            let magnitude = bits & !sign;
-            let rising = select(bits == magnitude, sign + magnitude, sign - magnitude);
-            *key = select(magnitude > infinity, nan, rising ^ flip);
-        }
+        vectorized!(self.isa, _simd => match self.infinity {
+            None => for (key, &bits) in pairs {
+                *key = bits ^ sign ^ flip;
+            },
+            Some(infinity) => for (key, &bits) in pairs {
+                let magnitude = bits & !sign;
+                let rising = select(bits == magnitude, sign + magnitude, sign - magnitude);
+                *key = select(magnitude > infinity, nan, rising ^ flip);
+            },
+        });
+    }
+
+    /// Replaces `minima` with the least key of each chunk of each row of `len`.
+    #[inline(never)]
+    fn minima(&self, keys: &[T], len: usize, minima: &mut Vec<T>) {
+        minima.resize(keys.len() / len * len.div_ceil(CHUNK), T::zeroed());
+        vectorized!(self.isa, _simd => {
+            let (mut rest, mut left_in_row) = (keys, len);
+            for minimum in minima {
+                let (chunk, after) = rest.split_at(left_in_row.min(CHUNK));
+                let mut least = !T::zeroed();
+                for &key in chunk {
+                    least = least.min(key);
+                }
+                (*minimum, rest) = (least, after);
+                left_in_row = if left_in_row > CHUNK { left_in_row - CHUNK } else { len };
+            }
+        });
     }
 
     /// The first element of lanes whose elements are neighbours.
-    #[inline(always)]
     fn rows(&self, first_lane: usize, winners: &mut [i64]) {
-        let (len, together, mut keys) = (self.len, STRIP_LEN.div_ceil(self.len), halt::room(self.len));
+        let (len, together) = (self.len, STRIP_LEN.div_ceil(self.len));
+        let (mut keys, mut minima) = (halt::room(len), halt::room(len / CHUNK + 1));
         for (winners, rows) in
             winners.chunks_mut(together).zip(self.input[first_lane * len..].chunks(together * len))
         {
             self.keys(rows, &mut keys);
-            for (winner, keys) in winners.iter_mut().zip(keys.chunks(len)) {
+            self.minima(&keys, len, &mut minima);
+            let rows = keys.chunks(len).zip(minima.chunks(len.div_ceil(CHUNK)));
+            for (winner, (keys, minima)) in winners.iter_mut().zip(rows) {
                 let mut best = (!T::zeroed(), 0);
-                for (index, chunk) in keys.chunks(CHUNK).enumerate() {
-                    let key = least(chunk);
+                for (index, &key) in minima.iter().enumerate() {
                     best = select(self.beats(key, best.0), (key, index * CHUNK), best);
                 }
-                let (mut chunk, is_best) = (keys[best.1..].iter().take(CHUNK), |&key: &T| key == best.0);
+                let (mut chunk, is_best) =
+                    (keys[best.1..len.min(best.1 + CHUNK)].iter(), |&key: &T| key == best.0);
                 let place =
                     if self.order.last_first { chunk.rposition(is_best) } else { chunk.position(is_best) };
                 *winner = (best.1 + place.expect("the chunk holds its least key")) as i64;
@@ -133,7 +157,6 @@ impl<'a, T: Key> Ranker<'a, T> {
     }
 
     /// The first element of lanes that lie side by side.
-    #[inline(always)]
     fn columns(&self, mut lane: usize, mut winners: &mut [i64]) {
         let (mut keys, mut best) = (Vec::new(), Vec::new());
         while !winners.is_empty() {
@@ -143,18 +166,19 @@ impl<'a, T: Key> Ranker<'a, T> {
             strip.fill(0);
             for index in 1..self.len {
                 self.keys(&elements[index * self.inner..][..width], &mut keys);
-                for ((winner, best), &key) in strip.iter_mut().zip(&mut best).zip(&keys) {
+                let contests = strip.iter_mut().zip(&mut best).zip(&keys);
+                vectorized!(self.isa, _simd => for ((winner, best), &key) in contests {
                     *winner = select(self.beats(key, *best), index as i64, *winner);
                     *best = key.min(*best);
-                }
+                });
             }
             (lane, winners) = (lane + width, rest);
         }
     }
 
-    #[inline(always)]
     fn several(&self, first_lane: usize, count: usize, winners: &mut [i64]) {
-        let (mut gathered, mut keys) = (halt::room(if self.inner > 1 { self.len } else { 0 }), Vec::new());
+        let mut gathered = halt::room(if self.inner > 1 { self.len } else { 0 });
+        let (mut keys, mut minima) = (Vec::new(), Vec::new());
         let mut candidates = halt::room(self.len.min(2 * count + CHUNK));
         for (lane, winners) in (first_lane..).zip(winners.chunks_mut(count)) {
             let mut elements = self.lane(lane);
@@ -164,16 +188,21 @@ impl<'a, T: Key> Ranker<'a, T> {
                 elements = &gathered;
             }
             // What beats the worst winner so far is collected, and thinned whenever it has doubled.
-            let mut bar = None;
+            let (mut bar, mut start) = (None, 0);
             candidates.clear();
-            for (start, chunk) in (0..).step_by(CHUNK).zip(elements[..self.len].chunks(CHUNK)) {
-                self.keys(chunk, &mut keys);
-                let passes = move |key: T| bar.is_none_or(|bar| key < bar);
-                if passes(least(&keys)) {
-                    candidates.extend(keys.iter().copied().zip(start..).filter(|&(key, _)| passes(key)));
-                }
-                if candidates.len() >= 2 * count {
-                    bar = Some(thin(&mut candidates, count));
+            for strip in elements[..self.len].chunks(STRIP_LEN) {
+                self.keys(strip, &mut keys);
+                self.minima(&keys, keys.len(), &mut minima);
+                for (keys, &least) in keys.chunks(CHUNK).zip(&minima) {
+                    let passes = move |key: u64| bar.is_none_or(|bar| key < bar);
+                    if passes(least.into()) {
+                        let numbered = keys.iter().map(|&key| key.into()).zip(start..);
+                        candidates.extend(numbered.filter(|&(key, _)| passes(key)));
+                    }
+                    if candidates.len() >= 2 * count {
+                        bar = Some(thin(&mut candidates, count));
+                    }
+                    start += CHUNK as i64;
                 }
             }
             thin(&mut candidates, count);
@@ -183,7 +212,6 @@ impl<'a, T: Key> Ranker<'a, T> {
     }
 
     /// The input from a lane's first element on.
-    #[inline(always)]
     fn lane(&self, lane: usize) -> &[T] {
         &self.input[lane / self.inner * self.len * self.inner + lane % self.inner..]
     }
@@ -195,13 +223,8 @@ impl<'a, T: Key> Ranker<'a, T> {
     }
 }
 
-#[inline(always)]
-fn least<T: Key>(keys: &[T]) -> T {
-    keys.iter().fold(!T::zeroed(), |least, &key| least.min(key))
-}
-
 /// Keeps the first `count` candidates, and returns the key of the last of them.
-fn thin<T: Key>(candidates: &mut Vec<(T, i64)>, count: usize) -> T {
+fn thin(candidates: &mut Vec<(u64, i64)>, count: usize) -> u64 {
     let worst = candidates.select_nth_unstable(count - 1).1.0;
     candidates.truncate(count);
     worst

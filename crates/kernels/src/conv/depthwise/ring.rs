@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::access::window::Axis;
 use crate::runtime::halt;
 use crate::simd::{Simd, Vector};
-use crate::{Isa, Scratch, vectorized};
+use crate::{Isa, Scratch, with_simd};
 
 /// Channels in a block: one cache line of half values.
 pub(super) const BLOCK: usize = 32;
@@ -46,10 +46,20 @@ impl Ring {
     /// Sums an output line, in whole tiles of [`PIXELS`]. `weights` are for the lines from `first` on.
     pub fn sum(&self, isa: Isa, first: usize, weights: &[f32], channels: usize, sums: &mut [f32]) {
         let sums = &mut sums[..self.width.output.next_multiple_of(PIXELS) * BLOCK];
+        with_simd!(isa, simd => self.sum_with(simd, first, weights, channels, sums));
+    }
+
+    fn sum_with<S: Simd>(&self, simd: S, first: usize, weights: &[f32], channels: usize, sums: &mut [f32]) {
         macro_rules! with_taps {
             ($kernel:literal, $stride:literal) => {
-                vectorized!(isa, simd => self.sum_as::<_, $kernel, $stride>(simd, first, weights, channels, sums))
+                simd.vectorize(
+                    #[inline(always)]
+                    || self.sum_as::<S, $kernel, $stride>(simd, first, weights, channels, sums),
+                )
             };
+        }
+        if const { !S::HAS_VARIANTS } {
+            return with_taps!(0, 0);
         }
         match (self.width.kernel, self.width.stride, self.width.dilation) {
             (3, 1, 1) => with_taps!(3, 1),
@@ -96,7 +106,7 @@ impl Ring {
                     }
                     line = if line + step < len { line + step } else { line + step - len };
                 }
-                for (pixel, total) in totals.into_iter().enumerate() {
+                for (pixel, &total) in totals.iter().enumerate() {
                     simd.store(total, &mut sums[pixel * BLOCK + lane..]);
                 }
             }

@@ -192,7 +192,7 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
     }
 
     /// The image and the first output row and column of a tile.
-    #[inline(always)]
+    #[inline]
     fn origin(&self, tile: usize) -> [usize; 3] {
         let [_, height, width] = &self.call.window.axes;
         let (rows, columns) = (height.output.div_ceil(OUT), width.output.div_ceil(OUT));
@@ -216,27 +216,34 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
         }
     }
 
+    /// Where each pixel of a tile's input starts. Those of the padding are `zeros`, which is one pixel long.
+    #[inline(never)]
+    fn patch<X>(&self, tile: usize, input: &[X], zeros: &[X]) -> [[*const X; IN]; IN] {
+        let (window, channels, [image, top, left]) = (self.call.window, zeros.len(), self.origin(tile));
+        let ([_, height, width], mut patch) = (&window.axes, [[zeros.as_ptr(); IN]; IN]);
+        for (tap_y, row) in patch.iter_mut().enumerate() {
+            let Some(line) = height.source(top, tap_y).map(|y| window.line_start(image, 0, y)) else {
+                continue;
+            };
+            for (tap_x, pixel) in row.iter_mut().enumerate() {
+                if let Some(x) = width.source(left, tap_x) {
+                    *pixel = input[(line + x) * channels..][..channels].as_ptr();
+                }
+            }
+        }
+        patch
+    }
+
     #[inline(always)]
     fn transform_inputs<S: Simd, X: Float>(&self, simd: S, target: &mut [f32]) {
-        let Call { filter: &Filter { inputs: channels, .. }, window, input, .. } = self.call;
-        let ([_, height, width], input) = (&window.axes, input.typed::<X>());
+        let Call { filter: &Filter { inputs: channels, .. }, input, .. } = self.call;
+        let input = input.typed::<X>();
         let mut zeros = Scratch::new(channels);
         zeros.fill(0.0);
         let zeros: &[X] = &bytemuck::cast_slice(&zeros)[..channels];
         let last = channels.checked_sub(S::LANES).expect("the filter suits");
         for (index, tile) in self.tiles.clone().enumerate() {
-            let [image, top, left] = self.origin(tile);
-            let mut patch = [[zeros.as_ptr(); IN]; IN];
-            for (tap_y, row) in patch.iter_mut().enumerate() {
-                let Some(line) = height.source(top, tap_y).map(|y| window.line_start(image, 0, y)) else {
-                    continue;
-                };
-                for (tap_x, pixel) in row.iter_mut().enumerate() {
-                    if let Some(x) = width.source(left, tap_x) {
-                        *pixel = input[(line + x) * channels..][..channels].as_ptr();
-                    }
-                }
-            }
+            let patch = self.patch(tile, input, zeros);
             let stride = self.inputs.position;
             let target = target[index * self.inputs.tile..][..(IN * IN - 1) * stride + channels].as_mut_ptr();
             for at in (0..channels).step_by(S::LANES).map(|at| at.min(last)) {

@@ -86,12 +86,12 @@ macro_rules! both_ways {
             for ($y, value) in column.iter_mut().enumerate() {
                 *value = $read;
             }
-            for (row, value) in half_done.iter_mut().zip($transform(column)) {
+            for (row, &value) in half_done.iter_mut().zip(&$transform(column)) {
                 row[$x] = value;
             }
         }
         for ($y, row) in half_done.iter().enumerate() {
-            for ($x, $value) in $transform(*row).into_iter().enumerate() {
+            for ($x, &$value) in $transform(*row).iter().enumerate() {
                 $write;
             }
         }

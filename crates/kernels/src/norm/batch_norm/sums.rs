@@ -64,7 +64,7 @@ struct Rectangle {
 
 impl Rectangle {
     /// The index of each run that the rectangle crosses, with the columns that the two share.
-    #[inline(always)]
+    #[inline]
     fn runs(&self) -> impl ExactSizeIterator<Item = (usize, Range<usize>)> + use<> {
         let (Range { start, end }, inner) = (self.columns.clone(), self.inner);
         (start / inner..end.div_ceil(inner))
@@ -89,7 +89,7 @@ fn rectangles<const K: usize>(layout: Layout, coefficients: &Coefficients<K>) ->
         .collect()
 }
 
-#[inline(always)]
+#[inline]
 fn split(range: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
     let end = range.end;
     range.step_by(step).map(move |start| start..end.min(start + step))
@@ -118,7 +118,7 @@ fn sum_runs<S: Simd, T: Float, const I: usize, const K: usize, const N: usize>(
                     let terms = formula.eval(load_each(simd, &inputs, block.end - rest), coefficients);
                     add(&mut sums, blend(simd, rest, terms, [simd.splat(0.0); N]));
                 }
-                for (total, sum) in totals.iter_mut().zip(sums) {
+                for (total, sum) in totals.iter_mut().zip(&sums) {
                     *total += f64::from(sum.sum());
                 }
             }
@@ -157,12 +157,19 @@ fn sum_rows<S: Simd, T: Float, const I: usize, const K: usize, const N: usize>(
                 add_to_memory(simd, &mut sums[N * done..], blend(simd, rest, terms, [simd.splat(0.0); N]));
             }
         }
-        for ((_, run), totals) in rectangle.runs().zip(&mut *totals) {
-            for column in run.start - first..run.end - first {
-                let (vector, lane) = (column / S::LANES, column % S::LANES);
-                for (which, total) in totals.iter_mut().enumerate() {
-                    *total += f64::from(sums[(vector * N + which) * S::LANES + lane]);
-                }
+        hand_on(rectangle, &sums, S::LANES, totals);
+    }
+}
+
+/// Adds the sums of each column, which lie in vectors of `lanes`, to the totals of its run.
+#[inline(never)]
+fn hand_on<const N: usize>(rectangle: &Rectangle, sums: &[f32], lanes: usize, totals: &mut [[f64; N]]) {
+    let first = rectangle.columns.start;
+    for ((_, run), totals) in rectangle.runs().zip(totals) {
+        for column in run.start - first..run.end - first {
+            let (vector, lane) = (column >> lanes.ilog2(), column & (lanes - 1));
+            for (which, total) in totals.iter_mut().enumerate() {
+                *total += f64::from(sums[(vector * N + which) * lanes + lane]);
             }
         }
     }
@@ -170,14 +177,14 @@ fn sum_rows<S: Simd, T: Float, const I: usize, const K: usize, const N: usize>(
 
 #[inline(always)]
 fn add<V: Vector, const N: usize>(sums: &mut [V; N], terms: [V; N]) {
-    for (sum, term) in sums.iter_mut().zip(terms) {
+    for (sum, &term) in sums.iter_mut().zip(&terms) {
         *sum = *sum + term;
     }
 }
 
 #[inline(always)]
 fn add_to_memory<S: Simd, const N: usize>(simd: S, sums: &mut [f32], terms: [S::Vector; N]) {
-    for (sum, term) in sums.chunks_exact_mut(S::LANES).zip(terms) {
+    for (sum, &term) in sums.chunks_exact_mut(S::LANES).zip(&terms) {
         simd.store(simd.load(sum) + term, sum);
     }
 }

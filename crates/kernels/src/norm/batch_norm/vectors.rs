@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use crate::Float;
-use crate::simd::{MAX_LANES, Simd, Vector};
+use crate::simd::{Simd, Vector};
 
 /// How far ahead of a tensor's loads to prefetch, in bytes.
 const AHEAD: usize = 2048;
@@ -19,7 +19,7 @@ pub(super) struct Vectors<'a, S, T, const N: usize> {
 
 impl<'a, S: Simd, T: Float, const N: usize> Vectors<'a, S, T, N> {
     /// Takes `count` vectors from element `start` on.
-    #[inline(always)]
+    #[inline]
     pub fn new(simd: S, slices: &[&'a [T]; N], start: usize, count: usize) -> Self {
         let mut starts = [std::ptr::null(); N];
         for (first, slice) in starts.iter_mut().zip(slices) {
@@ -39,7 +39,7 @@ impl<'a, S: Simd, T: Float, const N: usize> Vectors<'a, S, T, N> {
     pub fn get(&self, index: usize) -> [S::Vector; N] {
         assert!(index < self.count);
         let mut vectors = [self.simd.splat(0.0); N];
-        for (vector, start) in vectors.iter_mut().zip(self.starts) {
+        for (vector, start) in vectors.iter_mut().zip(&self.starts) {
             // SAFETY: `new` checked that `count` vectors follow each start.
             *vector = unsafe { self.simd.read(start.add(index * S::LANES)) };
         }
@@ -49,7 +49,7 @@ impl<'a, S: Simd, T: Float, const N: usize> Vectors<'a, S, T, N> {
     /// Like [`get`](Self::get), for slices that come from memory rather than the cache.
     #[inline(always)]
     pub fn fetch(&self, index: usize) -> [S::Vector; N] {
-        for start in self.starts {
+        for start in &self.starts {
             self.simd.prefetch(start.wrapping_add(index * S::LANES).cast::<u8>().wrapping_add(AHEAD));
         }
         self.get(index)
@@ -92,9 +92,9 @@ pub(super) fn blend<S: Simd, const N: usize>(
     mut low: [S::Vector; N],
     high: [S::Vector; N],
 ) -> [S::Vector; N] {
-    let lanes: [f32; MAX_LANES] = std::array::from_fn(|lane| lane as f32);
-    let is_low = simd.load(&lanes).lt(simd.splat(count as i32 as f32));
-    for (low, high) in low.iter_mut().zip(high) {
+    const NUMBERS: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    let is_low = simd.load(&NUMBERS).lt(simd.splat(count as i32 as f32));
+    for (low, &high) in low.iter_mut().zip(&high) {
         *low = Vector::select(is_low, *low, high);
     }
     low

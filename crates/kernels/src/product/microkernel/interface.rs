@@ -88,7 +88,10 @@ pub struct Rows<'a> {
     pub depth: usize,
     pub stride: usize,
     /// A type that holds every value exactly: the one they were widened from, if nothing changed them.
-    #[cfg_attr(not(target_arch = "aarch64"), expect(dead_code, reason = "only ARM multiplies narrow floats"))]
+    #[cfg_attr(
+        not(target_arch = "aarch64"),
+        expect(dead_code, reason = "only ARM multiplies narrow floats")
+    )]
     pub origin: DType,
     /// Whether to look for zeros to skip: the weights are finite, and a whole group of columns or more.
     pub may_skip_zeros: bool,

@@ -3,15 +3,18 @@
 use super::interface::{Rows, Strip};
 use super::panels::Panels;
 use super::tile::TILE_VECTORS;
+use crate::Float;
 use crate::simd::{Simd, Vector};
-use crate::{DType, Float, Isa, vectorized, with_float};
 
 /// Enough sums at once to hide the latency of a multiply-add.
 const ROWS: usize = 8;
 
 /// Computes the first vector of the last panel's sums, with the bits that a tile would give.
-pub(super) fn multiply(isa: Isa, weights: DType, rows: &Rows, panels: &Panels, strip: &mut Strip<f32>) {
-    with_float!(weights, W => vectorized!(isa, simd => multiply_as::<_, W>(simd, rows, panels, strip)));
+pub(super) fn multiply<S: Simd, W: Float>(simd: S, rows: &Rows, panels: &Panels, strip: &mut Strip<f32>) {
+    simd.vectorize(
+        #[inline(always)]
+        || multiply_as::<S, W>(simd, rows, panels, strip),
+    );
 }
 
 #[inline(always)]
@@ -22,16 +25,18 @@ fn multiply_as<S: Simd, W: Float>(simd: S, rows: &Rows, panels: &Panels, strip: 
     let values = &rows.values.typed::<f32>()[strip.rows.start * rows.stride..];
     for first in (0..count).step_by(ROWS) {
         // Rows past the end repeat the last, and are not stored.
-        let left: [&[f32]; ROWS] =
-            std::array::from_fn(|row| &values[(first + row).min(count - 1) * rows.stride..][..depth]);
+        let mut left = [values; ROWS];
+        for (row, left) in left.iter_mut().enumerate() {
+            *left = &values[(first + row).min(count - 1) * rows.stride..][..depth];
+        }
         let mut totals = [simd.splat(0.0); ROWS];
         for (step, weights) in (0..depth).zip(weights.chunks_exact(width)) {
             let weight = simd.load(weights);
-            for (total, row) in totals.iter_mut().zip(left) {
+            for (total, row) in totals.iter_mut().zip(&left) {
                 *total = simd.splat(row[step]).mul_add(weight, *total);
             }
         }
-        for (row, total) in (first..count).zip(totals) {
+        for (row, &total) in (first..count).zip(&totals) {
             let target = &mut strip.sums[row * strip.stride + column..];
             simd.store(if strip.accumulate { total + simd.load(target) } else { total }, target);
         }

@@ -11,7 +11,7 @@ use super::panels::{GROUP_COLUMNS, Panels};
 use super::tile::TILE_VECTORS;
 use crate::runtime::aligned::CACHE_LINE;
 use crate::simd::{MAX_LANES, Mask, Simd, Vector, for_each_vector};
-use crate::{DType, Float, Isa, Scratch, vectorized, with_float};
+use crate::{DType, Float, Isa, Scratch, vectorized};
 
 /// The weights that all rows meet before the next ones. They share L1 with the lists and the sums.
 const SLAB_BYTES: usize = 12 << 10;
@@ -64,8 +64,6 @@ fn widens_for_free() -> bool {
 
 /// A block of a left operand, without its zeros.
 pub struct Nonzeros {
-    isa: Isa,
-    weights: DType,
     rows: usize,
     depth: usize,
     slab_depth: usize,
@@ -95,8 +93,6 @@ impl Nonzeros {
         }
         let slabs = depth.div_ceil(SLAB_BYTES / (GROUP_COLUMNS * weights.size()));
         let mut block = Self {
-            isa,
-            weights,
             rows,
             depth,
             slab_depth: depth.div_ceil(slabs).next_multiple_of(MAX_LANES),
@@ -104,19 +100,19 @@ impl Nonzeros {
             offsets: Scratch::new(rows * depth + MAX_LANES),
             starts: Scratch::new(rows * slabs + 1),
         };
-        vectorized!(isa, simd => block.list(simd, left, stride));
+        vectorized!(isa, simd => block.list(simd, left, stride, weights));
         Some(block)
     }
 
-    #[inline(always)]
+    #[inline]
     fn slabs(&self) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
         let Self { depth, slab_depth, .. } = *self;
         (0..depth).step_by(slab_depth).map(move |start| start..depth.min(start + slab_depth))
     }
 
     #[inline(always)]
-    fn list<S: Simd>(&mut self, simd: S, left: &[f32], stride: usize) {
-        let step_bytes = TILE_VECTORS * S::LANES * self.weights.size();
+    fn list<S: Simd>(&mut self, simd: S, left: &[f32], stride: usize, weights: DType) {
+        let step_bytes = TILE_VECTORS * S::LANES * weights.size();
         // The offsets are only moved about, so they can travel as floats.
         let ramp: [f32; MAX_SLAB_DEPTH] =
             std::array::from_fn(|step| f32::from_bits((step * step_bytes) as u32));
@@ -146,10 +142,19 @@ impl Nonzeros {
 
     /// Does what tiles would do with a whole group of panels. Meanwhile it fetches the strip's share of
     /// the `next` ones.
-    pub(super) fn multiply(&self, panels: &Panels, strip: &mut Strip<f32>, next: &[u8]) {
+    pub(super) fn multiply<S: Simd, W: Float>(
+        &self,
+        simd: S,
+        panels: &Panels,
+        strip: &mut Strip<f32>,
+        next: &[u8],
+    ) {
         let share = |row: usize| next.len() * row / self.rows;
         let ahead = &next[share(strip.rows.start)..share(strip.rows.end)];
-        with_float!(self.weights, W => vectorized!(self.isa, simd => self.multiply_as::<_, W>(simd, panels, strip, ahead)));
+        simd.vectorize(
+            #[inline(always)]
+            || self.multiply_as::<S, W>(simd, panels, strip, ahead),
+        );
     }
 
     #[inline(always)]

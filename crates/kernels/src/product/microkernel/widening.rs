@@ -11,7 +11,7 @@ use crate::access::matrix::Matrix;
 use crate::access::staging::narrow;
 use crate::simd::Simd;
 use crate::summary::finite::are_finite;
-use crate::{DType, Isa, Scratch, Slice, SliceMut, with_float, with_simd};
+use crate::{DType, Float, Isa, Scratch, Slice, SliceMut, with_float, with_simd};
 
 /// Six rows of a block take 14 kB of L1.
 const BLOCK_DEPTH: usize = 576;
@@ -90,17 +90,28 @@ impl Microkernel for Widening {
         strip: &mut Strip<f32>,
         prefetch: &mut Prefetch,
     ) {
-        let width = self.geometry().panel_width;
-        if let Some(nonzeros) = nonzeros.as_ref().filter(|_| panels.count * width == GROUP_COLUMNS) {
-            return nonzeros.multiply(panels, strip, prefetch.next);
-        }
-        let is_last_apart = panels.unread_columns >= width / 2;
-        let whole = &Panels { count: panels.count - usize::from(is_last_apart), ..*panels };
         with_simd!(self.isa, simd => with_float!(self.weights, W => {
-            tile::multiply::<f32, W, _>(simd, rows, whole, strip, prefetch)
+            multiply_with::<_, W>(simd, rows, nonzeros.as_ref(), panels, strip, prefetch)
         }));
-        if is_last_apart {
-            last_panel::multiply(self.isa, self.weights, rows, panels, strip);
+    }
+}
+
+fn multiply_with<S: Simd + TileLoop<f32, W>, W: Float>(
+    simd: S,
+    rows: &Rows,
+    nonzeros: Option<&Nonzeros>,
+    panels: &Panels,
+    strip: &mut Strip<f32>,
+    prefetch: &mut Prefetch,
+) {
+    if const { S::HAS_VARIANTS } {
+        if let Some(nonzeros) = nonzeros.filter(|_| panels.count * TILE_VECTORS * S::LANES == GROUP_COLUMNS) {
+            return nonzeros.multiply::<S, W>(simd, panels, strip, prefetch.next);
+        }
+        if panels.unread_columns >= S::LANES {
+            tile::multiply::<f32, W, S>(simd, rows, &panels.only(0..panels.count - 1), strip, prefetch);
+            return last_panel::multiply::<S, W>(simd, rows, panels, strip);
         }
     }
+    tile::multiply::<f32, W, S>(simd, rows, panels, strip, prefetch);
 }

@@ -5,7 +5,8 @@ mod fp16;
 
 use std::ops::Range;
 
-use crate::access::window::{Line, Window};
+use crate::access::window::{Axis, Window};
+use crate::runtime::halt;
 use crate::runtime::split::tasks_wanted;
 use crate::simd::{Simd, Vector};
 use crate::{Cpu, Float, Slice, SliceMut, vectorized, with_float};
@@ -31,7 +32,7 @@ pub fn pool(cpu: &Cpu, pooling: Pooling, window: &Window, channels: usize, input
     );
     let tasks = tasks_wanted(cpu.threads(), output.len().saturating_mul(window.taps()).saturating_mul(4));
     let chain = window.taps().isqrt().max(64);
-    cpu.for_each_piece(output, window.output_pixels().div_ceil(tasks) * channels, |start, piece| {
+    cpu.for_each_piece(output, window.output_pixels().div_ceil(tasks) * channels, |start, mut piece| {
         // An average in float16 would be rounded at every addition.
         #[cfg(target_arch = "aarch64")]
         if pooling == Pooling::Max
@@ -39,86 +40,125 @@ pub fn pool(cpu: &Cpu, pooling: Pooling, window: &Window, channels: usize, input
         {
             return pooler.run(start / channels, piece.typed());
         }
-        with_float!(input.dtype(), T => vectorized!(cpu.isa(), simd => {
-            let pooler = Pooler { simd, pooling, window, channels, chain, input: input.typed::<T>() };
-            pooler.run(start / channels, piece.typed());
-        }));
+        let ([depth, height, width], mut starts) = (&window.axes, Vec::new());
+        for line in window.lines(start / channels..(start + piece.len()) / channels) {
+            starts.clear();
+            for z in depth.inner_taps(line.z).map(|tap| depth.position(line.z, tap) as usize) {
+                for y in height.inner_taps(line.y).map(|tap| height.position(line.y, tap) as usize) {
+                    halt::push(&mut starts, window.line_start(line.image, z, y));
+                }
+            }
+            let line_count = match pooling {
+                Pooling::Average { count_padding: true } => depth.padded_taps(line.z) as f32 * height.padded_taps(line.y) as f32,
+                _ => depth.inner_taps(line.z).len() as f32 * height.inner_taps(line.y).len() as f32,
+            };
+            let output = piece.range(line.first * channels..(line.first + line.xs.len()) * channels);
+            with_float!(input.dtype(), T => {
+                let (input, output) = (input.typed::<T>(), output.typed::<T>());
+                let pooler = LinePooler { pooling, width, channels, chain, input, starts: &starts, line_count };
+                match pooling {
+                    Pooling::Max => vectorized!(cpu.isa(), simd => pooler.run::<_, true>(simd, line.xs, output)),
+                    _ => vectorized!(cpu.isa(), simd => pooler.run::<_, false>(simd, line.xs, output)),
+                }
+            });
+        }
     });
 }
 
-struct Pooler<'a, S, T> {
-    simd: S,
+/// The input under one line of the output.
+struct LinePooler<'a, T> {
     pooling: Pooling,
-    window: &'a Window,
+    width: &'a Axis,
     channels: usize,
     /// How many taps are summed apart. Two short chains of additions round far less than one long one.
     chain: usize,
     input: &'a [T],
+    /// The first pixel of each input line that the windows span.
+    starts: &'a [usize],
+    /// How many lines an average counts.
+    line_count: f32,
 }
 
-impl<S: Simd, T: Float> Pooler<'_, S, T> {
+/// The pixels of each line that one window takes, and what their sum is divided by.
+struct Reach {
+    first: usize,
+    taps: usize,
+    divisor: f32,
+}
+
+impl<T: Float> LinePooler<'_, T> {
+    #[inline]
+    fn reach(&self, x: usize) -> Reach {
+        let taps = self.width.inner_taps(x);
+        let counted = match self.pooling {
+            Pooling::Average { count_padding: true } => self.width.padded_taps(x),
+            _ => taps.len(),
+        };
+        let first = self.width.position(x, taps.start).max(0) as usize;
+        Reach { first, taps: taps.len(), divisor: self.line_count * counted as f32 }
+    }
+
     #[inline(always)]
-    fn run(&self, first_pixel: usize, output: &mut [T]) {
-        let block = VECTORS * S::LANES;
-        for line in self.window.lines(first_pixel..first_pixel + output.len() / self.channels) {
-            for (index, x) in line.xs.clone().enumerate() {
-                let output = &mut output[(line.first + index) * self.channels..][..self.channels];
-                let whole = self.channels - self.channels % block;
-                for start in (0..whole).step_by(block) {
-                    self.pixel::<VECTORS>(&line, x, start..start + block, output);
-                }
-                for start in (whole..self.channels).step_by(S::LANES) {
-                    self.pixel::<1>(&line, x, start..self.channels.min(start + S::LANES), output);
-                }
+    fn run<S: Simd, const IS_MAX: bool>(&self, simd: S, xs: Range<usize>, mut output: &mut [T]) {
+        for x in xs {
+            let (reach, mut channel) = (self.reach(x), 0);
+            while const { S::HAS_VARIANTS } && channel + VECTORS * S::LANES <= self.channels {
+                let output = &mut output[channel..][..VECTORS * S::LANES];
+                self.pixel::<S, IS_MAX, VECTORS>(simd, &reach, channel, output);
+                channel += VECTORS * S::LANES;
             }
+            while channel < self.channels {
+                let output = &mut output[channel..self.channels.min(channel + S::LANES)];
+                self.pixel::<S, IS_MAX, 1>(simd, &reach, channel, output);
+                channel += S::LANES;
+            }
+            output = &mut output[self.channels..];
         }
     }
 
-    /// Pools `N` vectors of channels of one pixel.
+    /// Pools `N` vectors of one pixel, from `channel` on. Only a lone vector may be partial.
     #[inline(always)]
-    fn pixel<const N: usize>(&self, line: &Line, x: usize, channels: Range<usize>, output: &mut [T]) {
-        let (simd, [depth, height, width]) = (self.simd, &self.window.axes);
-        let taps = [depth.inner_taps(line.z), height.inner_taps(line.y), width.inner_taps(x)];
-        let is_max = self.pooling == Pooling::Max;
-        let mut totals = [simd.splat(if is_max { f32::NEG_INFINITY } else { 0.0 }); N];
+    fn pixel<S: Simd, const IS_MAX: bool, const N: usize>(
+        &self,
+        simd: S,
+        reach: &Reach,
+        channel: usize,
+        output: &mut [T],
+    ) {
+        let mut totals = [simd.splat(if IS_MAX { f32::NEG_INFINITY } else { 0.0 }); N];
         let (mut sums, mut terms) = ([simd.splat(0.0); N], 0);
-        for tap_z in taps[0].clone() {
-            for tap_y in taps[1].clone() {
-                let (z, y) =
-                    (depth.position(line.z, tap_z) as usize, height.position(line.y, tap_y) as usize);
-                let line_start = self.window.line_start(line.image, z, y);
-                for tap_x in taps[2].clone() {
-                    let pixel = line_start + width.position(x, tap_x) as usize;
-                    let values = &self.input[pixel * self.channels + channels.start..][..channels.len()];
+        for start in self.starts {
+            for tap in 0..reach.taps {
+                let pixel = start + reach.first + tap * self.width.dilation;
+                let values = &self.input[pixel * self.channels + channel..][..output.len()];
+                for index in 0..N {
+                    let value = if const { N == 1 } {
+                        simd.load_or(values, 0.0)
+                    } else {
+                        simd.load(&values[index * S::LANES..])
+                    };
+                    if IS_MAX {
+                        totals[index] = totals[index].maximum(value);
+                    } else {
+                        sums[index] = sums[index] + value;
+                    }
+                }
+                terms += 1;
+                if !IS_MAX && terms == self.chain {
                     for index in 0..N {
-                        let value = simd.load_or(&values[index * S::LANES..], 0.0);
-                        if is_max {
-                            totals[index] = totals[index].maximum(value);
-                        } else {
-                            sums[index] = sums[index] + value;
-                        }
+                        totals[index] = totals[index] + sums[index];
                     }
-                    terms += 1;
-                    if !is_max && terms == self.chain {
-                        for index in 0..N {
-                            totals[index] = totals[index] + sums[index];
-                        }
-                        (sums, terms) = ([simd.splat(0.0); N], 0);
-                    }
+                    (sums, terms) = ([simd.splat(0.0); N], 0);
                 }
             }
         }
-        let counts = match self.pooling {
-            Pooling::Average { count_padding: true } => {
-                [depth.padded_taps(line.z), height.padded_taps(line.y), width.padded_taps(x)]
+        for index in 0..N {
+            let value = if IS_MAX { totals[index] } else { (totals[index] + sums[index]) / reach.divisor };
+            if const { N == 1 } {
+                simd.store_partial(value, output);
+            } else {
+                simd.store(value, &mut output[index * S::LANES..]);
             }
-            _ => [taps[0].len(), taps[1].len(), taps[2].len()],
-        };
-        let output = &mut output[channels];
-        for (index, total) in totals.into_iter().enumerate() {
-            let count = counts[0] as f32 * counts[1] as f32 * counts[2] as f32;
-            let value = if is_max { total } else { (total + sums[index]) / count };
-            simd.store_partial(value, &mut output[index * S::LANES..]);
         }
     }
 }
@@ -127,7 +167,6 @@ impl<S: Simd, T: Float> Pooler<'_, S, T> {
 mod tests {
     use super::*;
     use crate::DType;
-    use crate::access::window::Axis;
     use crate::testing::{Array, FLOATS, Random, assert_same_on_every_set, cpus, window_sources, windows};
 
     const POOLINGS: [Pooling; 3] =

@@ -49,7 +49,7 @@ impl Taps {
         self.taps.len()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn row(&self, index: usize) -> &[Tap] {
         &self.taps[self.starts[index]..self.starts[index + 1]]
     }
@@ -80,9 +80,10 @@ impl Taps {
         if input.dtype() == DType::F64 {
             return self.blend_float64(rows, run, input.typed(), output.typed());
         }
-        with_float!(input.dtype(), A => with_float!(output.dtype(), B => vectorized!(isa, simd => {
-            self.blend_vectors(simd, rows, run, input.typed::<A>(), output.typed::<B>());
-        })));
+        with_float!(input.dtype(), T => match input.typed::<T>() {
+            input if run < isa.lanes() => self.blend_short_runs(isa, rows, run, input, output),
+            input => vectorized!(isa, simd => self.blend_vectors(simd, rows, run, input, output)),
+        });
     }
 
     fn blend_float64(&self, rows: Range<usize>, run: usize, input: &[f64], output: &mut [f64]) {
@@ -94,63 +95,65 @@ impl Taps {
         }
     }
 
+    /// Runs are a vector long at least.
     #[inline(always)]
-    fn blend_vectors<S: Simd, A: Float, B: Float>(
+    fn blend_vectors<S: Simd, T: Float>(
         &self,
         simd: S,
         rows: Range<usize>,
         run: usize,
-        input: &[A],
-        output: &mut [B],
+        input: &[T],
+        output: SliceMut,
     ) {
-        let Some(last) = run.checked_sub(S::LANES) else {
-            return self.blend_short_runs(simd, rows, run, input, output);
-        };
-        let whole = run - run % (VECTORS * S::LANES);
-        for (row, target) in rows.zip(output.chunks_exact_mut(run)) {
-            let taps = self.row(row);
-            for start in (0..whole).step_by(VECTORS * S::LANES) {
-                sum::<S, A, B, VECTORS>(simd, taps, run, &input[start..], &mut target[start..]);
+        let (dtype, mut target) = (output.dtype(), output.bytes());
+        let (size, last) = (dtype.size(), run - S::LANES);
+        for row in rows {
+            let (taps, mut start) = (self.row(row), 0);
+            while const { S::HAS_VARIANTS } && start + VECTORS * S::LANES <= run {
+                let sums = sum::<S, T, VECTORS>(simd, taps, run, &input[start..]);
+                store(simd, sums, dtype, &mut target[start * size..]);
+                start += VECTORS * S::LANES;
             }
-            // The last vector overlaps the one before, which is cheaper than a partial one.
-            for start in (whole..run).step_by(S::LANES).map(|start| start.min(last)) {
-                sum::<S, A, B, 1>(simd, taps, run, &input[start..], &mut target[start..]);
+            while start < run {
+                // The last vector overlaps the one before, which is cheaper than a partial one.
+                start = start.min(last);
+                store(
+                    simd,
+                    sum::<S, T, 1>(simd, taps, run, &input[start..]),
+                    dtype,
+                    &mut target[start * size..],
+                );
+                start += S::LANES;
             }
+            target = &mut target[run * size..];
         }
     }
 
-    #[inline(always)]
-    fn blend_short_runs<S: Simd, A: Float, B: Float>(
+    fn blend_short_runs<T: Float>(
         &self,
-        simd: S,
+        isa: Isa,
         mut rows: Range<usize>,
         run: usize,
-        input: &[A],
-        output: &mut [B],
+        input: &[T],
+        mut output: SliceMut,
     ) {
-        let mut stage = [0.0; STAGE];
-        for target in output.chunks_mut(STAGE / run * run) {
-            let stage = &mut stage[..target.len()];
+        let (mut stage, len) = ([0.0; STAGE], output.len());
+        for start in (0..len).step_by(STAGE / run * run) {
+            let stage = &mut stage[..(STAGE / run * run).min(len - start)];
             for (sums, row) in stage.chunks_exact_mut(run).zip(&mut rows) {
                 for (lane, sum) in sums.iter_mut().enumerate() {
                     let term = |&(index, weight): &Tap| weight as f32 * input[index * run + lane].widen();
                     *sum = self.row(row).iter().fold(0.0, |sum, tap| sum + term(tap));
                 }
             }
-            staging::copy(simd, stage, target);
+            staging::narrow(isa, stage, output.range(start..start + stage.len()));
         }
     }
 }
 
 /// Sums the first `N` vectors of the runs under `taps`.
 #[inline(always)]
-fn sum<S: Simd, A: Float, B: Float, const N: usize>(
-    simd: S,
-    taps: &[Tap],
-    run: usize,
-    input: &[A],
-    target: &mut [B],
-) {
+fn sum<S: Simd, T: Float, const N: usize>(simd: S, taps: &[Tap], run: usize, input: &[T]) -> [S::Vector; N] {
     let mut sums = [simd.splat(0.0); N];
     for &(index, weight) in taps {
         let (values, weight) = (&input[index * run..][..N * S::LANES], simd.splat(weight as f32));
@@ -158,8 +161,17 @@ fn sum<S: Simd, A: Float, B: Float, const N: usize>(
             *sum = simd.load(&values[vector * S::LANES..]).mul_add(weight, *sum);
         }
     }
-    let target = &mut target[..N * S::LANES];
-    for (vector, sum) in sums.into_iter().enumerate() {
-        simd.store(sum, &mut target[vector * S::LANES..]);
-    }
+    sums
+}
+
+/// The type is a branch that always goes the same way, in place of a kernel for each pair of types.
+#[inline(always)]
+fn store<S: Simd, const N: usize>(simd: S, sums: [S::Vector; N], dtype: DType, target: &mut [u8]) {
+    with_float!(dtype, T => {
+        let target = target[..N * S::LANES * size_of::<T>()].as_mut_ptr().cast::<T>();
+        for (vector, &sum) in sums.iter().enumerate() {
+            // SAFETY: `target` was sliced for `N` vectors.
+            unsafe { simd.write(sum, target.add(vector * S::LANES)) };
+        }
+    });
 }

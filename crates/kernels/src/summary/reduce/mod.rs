@@ -5,6 +5,7 @@
 //! depend on the number of threads.
 
 mod fold;
+mod loops;
 mod pass;
 #[cfg(test)]
 mod tests;

@@ -19,7 +19,7 @@ impl Pass {
     }
 
     /// For row `row` of the output: the index of the first input element, and how many rows follow from there.
-    #[inline(always)]
+    #[inline]
     pub fn source(self, row: usize) -> (usize, usize) {
         if self.len <= self.run {
             return (row * self.len * self.inner, self.len);

@@ -127,8 +127,8 @@ unsafe fn store_tile<S: Simd, const ROWS: usize>(
     stride: usize,
     accumulate: bool,
 ) {
-    for (row, sums) in tile.into_iter().enumerate() {
-        for (index, sum) in sums.into_iter().enumerate() {
+    for (row, sums) in tile.iter().enumerate() {
+        for (index, &sum) in sums.iter().enumerate() {
             // SAFETY: the contract is the caller's.
             unsafe {
                 let target = target.add(row * stride + index * S::LANES);

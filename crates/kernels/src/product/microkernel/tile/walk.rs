@@ -69,9 +69,7 @@ impl<L: Float, W: Float> TileWalk<L, W> {
         unsafe {
             for (row, sums) in sums.iter_mut().enumerate() {
                 let value = simd.splat_widened(*self.left.add(row * self.left_stride));
-                for (sum, weight) in sums.iter_mut().zip(weights) {
-                    *sum = value.mul_add(weight, *sum);
-                }
+                *sums = [value.mul_add(weights[0], sums[0]), value.mul_add(weights[1], sums[1])];
             }
             (self.left, self.weights) = (self.left.add(1), self.weights.add(TILE_VECTORS * S::LANES));
         }
