@@ -17,27 +17,7 @@ pub struct Table(Scratch);
 impl Table {
     /// Whether making a table and looking `x` up in it beats computing.
     pub fn pays(activation: Activation, x: Slice) -> bool {
-        use Activation::*;
-        let piecewise = matches!(
-            activation,
-            Relu | Relu6
-                | Clip { .. }
-                | LeakyRelu { .. }
-                | ThresholdedRelu { .. }
-                | HardSigmoid { .. }
-                | HardSwish
-                | SoftShrink { .. }
-                | HardShrink { .. }
-                | Shrink { .. }
-                | Square
-                | Abs
-                | Neg
-                | Sign
-                | Ceil
-                | Floor
-                | Round
-        );
-        x.dtype().is_half() && x.len() >= 8 * PATTERNS && !piecewise
+        x.dtype().is_half() && x.len() >= 8 * PATTERNS && !activation.is_cheap()
     }
 
     /// Tabulates `function`, which works in place on whole vectors, from one type to another.

@@ -4,7 +4,7 @@
 
 mod bitwise;
 mod catalogue;
-mod formulas;
+mod define;
 #[cfg(test)]
 #[path = "../../activation/reference.rs"]
 mod reference;
