@@ -24,6 +24,7 @@ impl<'a> Matrix<'a> {
     }
 
     /// The matrix of the same strides that starts `offset` elements later.
+    #[inline]
     pub fn offset(self, offset: usize) -> Self {
         Self { data: self.data.range(offset..self.data.len()), ..self }
     }
@@ -43,7 +44,7 @@ impl<'a> Matrix<'a> {
 
     /// Widens a block into `target`, whose rows are `stride` apart.
     pub(crate) fn read(
-        self,
+        &self,
         isa: Isa,
         rows: Range<usize>,
         columns: Range<usize>,
@@ -57,14 +58,13 @@ impl<'a> Matrix<'a> {
         let size = [rows.len(), columns.len()];
         match self.column_stride {
             1 => block.read_rows(isa, size, target, stride),
-            _ => with_float!(self.data.dtype(), T => {
-                vectorized!(isa, simd => block.read_columns::<_, T>(simd, size, target, stride))
-            }),
+            _ => block.read_columns(isa, size, target, stride),
         }
     }
 
     /// Widens the first rows and columns, at least one of each, of a matrix whose column stride is 1.
-    pub(crate) fn read_rows(self, isa: Isa, [rows, columns]: [usize; 2], target: &mut [f32], stride: usize) {
+    #[inline(always)]
+    pub(crate) fn read_rows(&self, isa: Isa, [rows, columns]: [usize; 2], target: &mut [f32], stride: usize) {
         let is_dense = self.row_stride == columns && stride == columns;
         let size = if is_dense { [1, rows * columns] } else { [rows, columns] };
         with_float!(self.data.dtype(), T => {
@@ -74,7 +74,7 @@ impl<'a> Matrix<'a> {
 
     #[inline(always)]
     fn read_rows_as<S: Simd, T: Float>(
-        self,
+        &self,
         simd: S,
         [rows, columns]: [usize; 2],
         target: &mut [f32],
@@ -108,8 +108,15 @@ impl<'a> Matrix<'a> {
     }
 
     #[inline(always)]
-    fn read_columns<S: Simd, T: Float>(
-        self,
+    fn read_columns(&self, isa: Isa, size: [usize; 2], target: &mut [f32], stride: usize) {
+        with_float!(self.data.dtype(), T => {
+            vectorized!(isa, simd => self.read_columns_as::<_, T>(simd, size, target, stride))
+        });
+    }
+
+    #[inline(always)]
+    fn read_columns_as<S: Simd, T: Float>(
+        &self,
         simd: S,
         [rows, columns]: [usize; 2],
         target: &mut [f32],

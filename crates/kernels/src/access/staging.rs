@@ -5,12 +5,17 @@ use crate::{Float, Isa, Slice, SliceMut, vectorized, with_float};
 
 /// Converts `source`, which need not be aligned, to float32.
 pub fn widen(isa: Isa, source: Slice, target: &mut [f32]) {
-    with_float!(source.dtype(), T => vectorized!(isa, simd => widen_bytes::<_, T>(simd, source.bytes(), target)));
+    let bytes = source.bytes();
+    with_float!(source.dtype(), T => vectorized!(isa, simd => widen_bytes::<_, T>(simd, bytes, target)));
 }
 
 /// Rounds `source` to the type of `target`.
 pub fn narrow(isa: Isa, source: &[f32], target: SliceMut) {
-    with_float!(target.dtype(), T => vectorized!(isa, simd => copy(simd, source, target.typed::<T>())));
+    with_float!(target.dtype(), T => {
+        // Moving a `SliceMut` into the kernel would copy it with a load that waits for all earlier stores.
+        let target = target.typed::<T>();
+        vectorized!(isa, simd => copy(simd, source, target));
+    });
 }
 
 /// Converts between any two storage types with one rounding, for inlining into other kernels.

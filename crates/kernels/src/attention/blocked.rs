@@ -50,12 +50,14 @@ pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: S
         let queries = query_cut.part(index % query_cut.parts);
         let (sums, stride) = head.attend(queries.clone(), key_cut);
         let start = attention.output.row_start(head.index, queries.start);
-        for (row, sums) in sums.chunks_exact(stride).enumerate() {
-            let start = start + row * attention.output.row_stride;
-            // SAFETY: the output's matrices are a permutation, and each row belongs to one task.
-            let target = unsafe { output.claim_slice(start..start + value_depth) };
-            staging::narrow(head.isa, &sums[..value_depth], target);
-        }
+        with_float!(output.dtype(), T => vectorized!(head.isa, simd => {
+            for (row, sums) in sums.chunks_exact(stride).enumerate() {
+                let start = start + row * attention.output.row_stride;
+                // SAFETY: the output's matrices are a permutation, and each row belongs to one task.
+                let target = unsafe { output.claim::<T>(start..start + value_depth) };
+                staging::copy(simd, &sums[..value_depth], target);
+            }
+        }));
     });
 }
 

@@ -95,13 +95,26 @@ impl Ring {
             for lane in (0..channels.min(BLOCK).div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
                 let (mut totals, mut line) = ([simd.splat(0.0); PIXELS], first);
                 for weights in weights.chunks_exact(kernel * BLOCK) {
-                    for tap in 0..kernel {
-                        let weight = simd.load(&weights[tap * BLOCK + lane..]);
-                        for (pixel, total) in totals.iter_mut().enumerate() {
-                            let x = (tile * PIXELS + pixel) * stride + tap * dilation;
-                            // SAFETY: a line starts at `line`, and `new` made it long enough for whole tiles.
-                            let input = unsafe { simd.read(values.add(line + x * BLOCK + lane)) };
-                            *total = input.mul_add(weight, *total);
+                    let first_input = values.wrapping_add(line + tile * PIXELS * stride * BLOCK + lane);
+                    macro_rules! add_tap {
+                        ($tap:expr) => {{
+                            let weight = simd.load(&weights[$tap * BLOCK + lane..]);
+                            for (pixel, total) in totals.iter_mut().enumerate() {
+                                let x = pixel * stride + $tap * dilation;
+                                // SAFETY: a line starts at `line`, and `new` made it long enough for whole tiles.
+                                *total = unsafe { simd.read(first_input.add(x * BLOCK)) }.mul_add(weight, *total);
+                            }
+                        }};
+                    }
+                    // The compiler would unroll the taps too late to see that they share inputs.
+                    macro_rules! add_known_taps {
+                        ($($tap:literal)*) => {$(if const { $tap < KERNEL } { add_tap!($tap) })*};
+                    }
+                    const { assert!(KERNEL <= 7) };
+                    add_known_taps!(0 1 2 3 4 5 6);
+                    if const { KERNEL == 0 } {
+                        for tap in 0..kernel {
+                            add_tap!(tap);
                         }
                     }
                     line = if line + step < len { line + step } else { line + step - len };

@@ -60,7 +60,9 @@ fn apply_to_runs<S: Simd, T: Float, const I: usize, const K: usize>(
         let count = (run_end.min(output.len()) - done) / S::LANES;
         let whole = Vectors::new(simd, &inputs, done, count);
         for (index, target) in whole.indices().zip(output[done..].chunks_exact_mut(S::LANES)) {
-            simd.store(formula.eval(whole.fetch(index), current)[0], target);
+            // SAFETY: the index is one of `whole`'s own.
+            let values = unsafe { whole.fetch(index) };
+            simd.store(formula.eval(values, current)[0], target);
         }
         done += count * S::LANES;
         channel = if channel + 1 == channels { 0 } else { channel + 1 };
@@ -95,7 +97,9 @@ fn apply_to_rows<S: Simd, T: Float, const I: usize, const K: usize>(
         let (whole, coefficients) =
             (Vectors::new(simd, &inputs, done, count), Vectors::new(simd, columns, column, count));
         for (index, target) in whole.indices().zip(output[done..].chunks_exact_mut(S::LANES)) {
-            simd.store(formula.eval(whole.fetch(index), coefficients.get(index))[0], target);
+            // SAFETY: both have `count` vectors.
+            let (values, coefficients) = unsafe { (whole.fetch(index), coefficients.get(index)) };
+            simd.store(formula.eval(values, coefficients)[0], target);
         }
         (column, done) = (column + count * S::LANES, done + count * S::LANES);
         column = column.checked_sub(width).unwrap_or(column);

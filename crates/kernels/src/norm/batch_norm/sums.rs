@@ -112,7 +112,9 @@ fn sum_runs<S: Simd, T: Float, const I: usize, const K: usize, const N: usize>(
                 let mut sums = [simd.splat(0.0); N];
                 let whole = Vectors::new(simd, &inputs, block.start, block.len() / S::LANES);
                 for index in whole.indices() {
-                    add(&mut sums, formula.eval(whole.fetch(index), coefficients));
+                    // SAFETY: the index is one of `whole`'s own.
+                    let values = unsafe { whole.fetch(index) };
+                    add(&mut sums, formula.eval(values, coefficients));
                 }
                 if let rest @ 1.. = block.len() % S::LANES {
                     let terms = formula.eval(load_each(simd, &inputs, block.end - rest), coefficients);
@@ -148,7 +150,9 @@ fn sum_rows<S: Simd, T: Float, const I: usize, const K: usize, const N: usize>(
             let (whole, coefficients) =
                 (Vectors::new(simd, &inputs, start, count), Vectors::new(simd, &columns, 0, count));
             for (index, sums) in whole.indices().zip(sums.chunks_exact_mut(N * S::LANES)) {
-                add_to_memory(simd, sums, formula.eval(whole.fetch(index), coefficients.get(index)));
+                // SAFETY: both have `count` vectors.
+                let (values, coefficients) = unsafe { (whole.fetch(index), coefficients.get(index)) };
+                add_to_memory(simd, sums, formula.eval(values, coefficients));
             }
             if let rest @ 1.. = len % S::LANES {
                 let done = len - rest;

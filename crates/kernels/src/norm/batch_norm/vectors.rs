@@ -35,24 +35,29 @@ impl<'a, S: Simd, T: Float, const N: usize> Vectors<'a, S, T, N> {
         0..self.count
     }
 
+    /// # Safety
+    /// `index` is one of the [`indices`](Self::indices).
     #[inline(always)]
-    pub fn get(&self, index: usize) -> [S::Vector; N] {
-        assert!(index < self.count);
+    pub unsafe fn get(&self, index: usize) -> [S::Vector; N] {
         let mut vectors = [self.simd.splat(0.0); N];
         for (vector, start) in vectors.iter_mut().zip(&self.starts) {
-            // SAFETY: `new` checked that `count` vectors follow each start.
+            // SAFETY: `new` checked that `count` vectors follow each start, and `index` is below it.
             *vector = unsafe { self.simd.read(start.add(index * S::LANES)) };
         }
         vectors
     }
 
     /// Like [`get`](Self::get), for slices that come from memory rather than the cache.
+    ///
+    /// # Safety
+    /// As for `get`.
     #[inline(always)]
-    pub fn fetch(&self, index: usize) -> [S::Vector; N] {
+    pub unsafe fn fetch(&self, index: usize) -> [S::Vector; N] {
         for start in &self.starts {
             self.simd.prefetch(start.wrapping_add(index * S::LANES).cast::<u8>().wrapping_add(AHEAD));
         }
-        self.get(index)
+        // SAFETY: the contract is the caller's.
+        unsafe { self.get(index) }
     }
 }
 

@@ -39,11 +39,20 @@ impl Microkernel for Int8 {
 
     fn pack(self, weights: Matrix, steps: Range<usize>, columns: Range<usize>, panel: &mut [u8]) {
         panel.fill(0);
-        let (values, panel): (&[i8], &mut [PairedStep]) =
-            (weights.data.typed(), bytemuck::cast_slice_mut(panel));
-        for (index, step) in steps.enumerate() {
-            for (pair, column) in panel[index / 2].iter_mut().zip(columns.clone()) {
-                pair[index % 2] = values[step * weights.row_stride + column * weights.column_stride];
+        let (values, panel) = (weights.data.typed::<i8>(), bytemuck::cast_slice_mut::<_, PairedStep>(panel));
+        for (pairs, step) in panel.iter_mut().zip(steps.clone().step_by(2)) {
+            let row =
+                |step: usize| &values[step * weights.row_stride + columns.start * weights.column_stride..];
+            if columns.len() == PANEL_WIDTH && weights.column_stride == 1 && step + 1 < steps.end {
+                // Of a known length, this is two loads and a shuffle.
+                let (even, odd) = (&row(step)[..PANEL_WIDTH], &row(step + 1)[..PANEL_WIDTH]);
+                *pairs = std::array::from_fn(|column| [even[column], odd[column]]);
+                continue;
+            }
+            for (half, step) in (step..steps.end.min(step + 2)).enumerate() {
+                for (column, pair) in pairs[..columns.len()].iter_mut().enumerate() {
+                    pair[half] = row(step)[column * weights.column_stride];
+                }
             }
         }
     }
@@ -84,19 +93,14 @@ impl Microkernel for Int8 {
         for index in 0..panels.count {
             let panel: &[PairedStep] = bytemuck::cast_slice(panels.only(index..index + 1).bytes);
             let panel = &panel[panels.first_step / 2..][..len];
-            for first in strip.rows.clone().step_by(TILE_ROWS) {
-                let tile = &mut [[0; PANEL_WIDTH]; TILE_ROWS][..TILE_ROWS.min(strip.rows.end - first)];
-                sum_tile(self.0, &pairs[first * len..][..tile.len() * len], panel, tile);
-                for (row, sums) in (first - strip.rows.start..).zip(tile) {
-                    let target = &mut strip.sums[row * strip.stride + index * PANEL_WIDTH..][..PANEL_WIDTH];
-                    if strip.accumulate {
-                        sums.iter_mut()
-                            .zip(&*target)
-                            .for_each(|(sum, before)| *sum = sum.wrapping_add(*before));
-                    }
-                    target.copy_from_slice(sums);
-                }
-            }
+            let left = &pairs[strip.rows.start * len..strip.rows.end * len];
+            let sums = &mut strip.sums[index * PANEL_WIDTH..];
+            multiply_panel(
+                self.0,
+                left,
+                panel,
+                Strip { rows: 0..strip.rows.len(), sums, stride: strip.stride, accumulate: strip.accumulate },
+            );
         }
     }
 
@@ -107,22 +111,33 @@ impl Microkernel for Int8 {
 }
 
 /// Multiplies each row of `left`, which is as long as `panel`, by it.
-fn sum_tile(isa: Isa, left: &[[i16; 2]], panel: &[PairedStep], sums: &mut [RowSums]) {
+fn multiply_panel(isa: Isa, left: &[[i16; 2]], panel: &[PairedStep], mut strip: Strip<i32>) {
     #[cfg(target_arch = "x86_64")]
     if !matches!(isa, Isa::Portable(_)) && is_x86_feature_detected!("avx2") {
         // SAFETY: the CPU has AVX2.
-        return unsafe { avx2::sum_tile(left, panel, sums) };
+        return unsafe { avx2::multiply_panel(left, panel, strip) };
     }
-    vectorized!(isa, _simd => for (row, sums) in left.chunks(panel.len().max(1)).zip(sums) {
+    vectorized!(isa, _simd => for row in strip.rows.clone() {
         let mut totals: RowSums = [0; PANEL_WIDTH];
-        for (pair, step) in row.iter().zip(panel) {
+        for (pair, step) in left[row * panel.len()..].iter().zip(panel) {
             let [first, second] = pair.map(i32::from);
             for (total, weights) in totals.iter_mut().zip(step) {
                 *total = total.wrapping_add(first * i32::from(weights[0]) + second * i32::from(weights[1]));
             }
         }
-        *sums = totals;
+        store_row(&mut strip, row, totals);
     });
+}
+
+#[inline(always)]
+fn store_row(strip: &mut Strip<i32>, row: usize, mut totals: RowSums) {
+    let target = &mut strip.sums[row * strip.stride..][..PANEL_WIDTH];
+    if strip.accumulate {
+        for (total, before) in totals.iter_mut().zip(&*target) {
+            *total = total.wrapping_add(*before);
+        }
+    }
+    target.copy_from_slice(&totals);
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -131,20 +146,28 @@ mod avx2 {
 
     use bytemuck::cast;
 
-    use super::{PairedStep, RowSums, TILE_ROWS};
+    use super::{PairedStep, Strip, TILE_ROWS, store_row};
 
     #[target_feature(enable = "avx2")]
-    pub fn sum_tile(left: &[[i16; 2]], panel: &[PairedStep], sums: &mut [RowSums]) {
-        match sums.len() {
-            1 => tile::<1>(left, panel, sums),
-            2 => tile::<2>(left, panel, sums),
-            3 => tile::<3>(left, panel, sums),
-            _ => tile::<TILE_ROWS>(left, panel, sums),
+    pub fn multiply_panel(left: &[[i16; 2]], panel: &[PairedStep], mut strip: Strip<i32>) {
+        for first in strip.rows.clone().step_by(TILE_ROWS) {
+            let left = &left[first * panel.len()..];
+            match strip.rows.end - first {
+                1 => tile::<1>(left, panel, &mut strip, first),
+                2 => tile::<2>(left, panel, &mut strip, first),
+                3 => tile::<3>(left, panel, &mut strip, first),
+                _ => tile::<TILE_ROWS>(left, panel, &mut strip, first),
+            }
         }
     }
 
     #[target_feature(enable = "avx2")]
-    fn tile<const ROWS: usize>(left: &[[i16; 2]], panel: &[PairedStep], sums: &mut [RowSums]) {
+    fn tile<const ROWS: usize>(
+        left: &[[i16; 2]],
+        panel: &[PairedStep],
+        strip: &mut Strip<i32>,
+        first: usize,
+    ) {
         // A plain loop, unlike `array::from_fn`, lets the compiler see that no index needs checking.
         let mut rows = [left; ROWS];
         for (index, row) in rows.iter_mut().enumerate() {
@@ -161,6 +184,8 @@ mod avx2 {
                 }
             }
         }
-        sums.copy_from_slice(bytemuck::cast_slice(&totals));
+        for (row, &totals) in (first..).zip(&totals) {
+            store_row(strip, row, cast(totals));
+        }
     }
 }

@@ -25,15 +25,18 @@ fn multiply_as<S: Simd, W: Float>(simd: S, rows: &Rows, panels: &Panels, strip: 
     let values = &rows.values.typed::<f32>()[strip.rows.start * rows.stride..];
     for first in (0..count).step_by(ROWS) {
         // Rows past the end repeat the last, and are not stored.
-        let mut left = [values; ROWS];
+        let mut left = [values.as_ptr(); ROWS];
         for (row, left) in left.iter_mut().enumerate() {
-            *left = &values[(first + row).min(count - 1) * rows.stride..][..depth];
+            *left = values[(first + row).min(count - 1) * rows.stride..][..depth].as_ptr();
         }
         let mut totals = [simd.splat(0.0); ROWS];
-        for (step, weights) in (0..depth).zip(weights.chunks_exact(width)) {
-            let weight = simd.load(weights);
-            for (total, row) in totals.iter_mut().zip(&left) {
-                *total = simd.splat(row[step]).mul_add(weight, *total);
+        for step in 0..depth {
+            // SAFETY: the panel and each row were sliced for `depth` steps.
+            unsafe {
+                let weight = simd.read(weights.as_ptr().add(step * width));
+                for (total, row) in totals.iter_mut().zip(&left) {
+                    *total = simd.splat(*row.add(step)).mul_add(weight, *total);
+                }
             }
         }
         for (row, &total) in (first..count).zip(&totals) {

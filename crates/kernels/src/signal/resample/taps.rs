@@ -95,7 +95,7 @@ impl Taps {
         }
     }
 
-    /// Runs are a vector long at least.
+    /// InputRuns are a vector long at least.
     #[inline(always)]
     fn blend_vectors<S: Simd, T: Float>(
         &self,
@@ -105,27 +105,23 @@ impl Taps {
         input: &[T],
         output: SliceMut,
     ) {
-        let (dtype, mut target) = (output.dtype(), output.bytes());
-        let (size, last) = (dtype.size(), run - S::LANES);
-        for row in rows {
+        let (dtype, row_bytes, last) = (output.dtype(), run * output.dtype().size(), run - S::LANES);
+        let runs = InputRuns { first: input.as_ptr(), len: run, count: input.len() / run };
+        for (row, target) in rows.zip(output.bytes().chunks_exact_mut(row_bytes)) {
             let (taps, mut start) = (self.row(row), 0);
-            while const { S::HAS_VARIANTS } && start + VECTORS * S::LANES <= run {
-                let sums = sum::<S, T, VECTORS>(simd, taps, run, &input[start..]);
-                store(simd, sums, dtype, &mut target[start * size..]);
-                start += VECTORS * S::LANES;
+            // SAFETY: the vectors from `start` on lie within a run, and `target` is a run long.
+            unsafe {
+                while const { S::HAS_VARIANTS } && start + VECTORS * S::LANES <= run {
+                    store(simd, runs.sum::<S, VECTORS>(simd, taps, start), dtype, target, start);
+                    start += VECTORS * S::LANES;
+                }
+                while start < run {
+                    // The last vector overlaps the one before, which is cheaper than a partial one.
+                    start = start.min(last);
+                    store(simd, runs.sum::<S, 1>(simd, taps, start), dtype, target, start);
+                    start += S::LANES;
+                }
             }
-            while start < run {
-                // The last vector overlaps the one before, which is cheaper than a partial one.
-                start = start.min(last);
-                store(
-                    simd,
-                    sum::<S, T, 1>(simd, taps, run, &input[start..]),
-                    dtype,
-                    &mut target[start * size..],
-                );
-                start += S::LANES;
-            }
-            target = &mut target[run * size..];
         }
     }
 
@@ -151,27 +147,50 @@ impl Taps {
     }
 }
 
-/// Sums the first `N` vectors of the runs under `taps`.
-#[inline(always)]
-fn sum<S: Simd, T: Float, const N: usize>(simd: S, taps: &[Tap], run: usize, input: &[T]) -> [S::Vector; N] {
-    let mut sums = [simd.splat(0.0); N];
-    for &(index, weight) in taps {
-        let (values, weight) = (&input[index * run..][..N * S::LANES], simd.splat(weight as f32));
-        for (vector, sum) in sums.iter_mut().enumerate() {
-            *sum = simd.load(&values[vector * S::LANES..]).mul_add(weight, *sum);
-        }
-    }
-    sums
+/// An input, as `count` runs of `len`.
+struct InputRuns<T> {
+    first: *const T,
+    len: usize,
+    count: usize,
 }
 
-/// The type is a branch that always goes the same way, in place of a kernel for each pair of types.
-#[inline(always)]
-fn store<S: Simd, const N: usize>(simd: S, sums: [S::Vector; N], dtype: DType, target: &mut [u8]) {
-    with_float!(dtype, T => {
-        let target = target[..N * S::LANES * size_of::<T>()].as_mut_ptr().cast::<T>();
-        for (vector, &sum) in sums.iter().enumerate() {
-            // SAFETY: `target` was sliced for `N` vectors.
-            unsafe { simd.write(sum, target.add(vector * S::LANES)) };
+impl<T: Float> InputRuns<T> {
+    /// Sums `N` vectors of the runs under `taps`, from element `start` on.
+    ///
+    /// # Safety
+    /// Those vectors lie within a run.
+    #[inline(always)]
+    unsafe fn sum<S: Simd, const N: usize>(&self, simd: S, taps: &[Tap], start: usize) -> [S::Vector; N] {
+        let mut sums = [simd.splat(0.0); N];
+        for &(index, weight) in taps {
+            assert!(index < self.count);
+            let weight = simd.splat(weight as f32);
+            for (vector, sum) in sums.iter_mut().enumerate() {
+                // SAFETY: the run exists, and the rest is the caller's promise.
+                let values =
+                    unsafe { simd.read(self.first.add(index * self.len + start + vector * S::LANES)) };
+                *sum = values.mul_add(weight, *sum);
+            }
         }
+        sums
+    }
+}
+
+/// Stores `sums` from element `start` on. The type is a branch that always goes the same way, in place
+/// of a kernel for each pair of types.
+///
+/// # Safety
+/// `target` has room for them.
+#[inline(always)]
+unsafe fn store<S: Simd, const N: usize>(
+    simd: S,
+    sums: [S::Vector; N],
+    dtype: DType,
+    target: &mut [u8],
+    start: usize,
+) {
+    with_float!(dtype, T => for (vector, &sum) in sums.iter().enumerate() {
+        // SAFETY: the contract is the caller's.
+        unsafe { simd.write(sum, target.as_mut_ptr().cast::<T>().add(start + vector * S::LANES)) };
     });
 }

@@ -2,7 +2,6 @@
 
 use super::loops::{Absolute, Add, Identity, Loops, Maximum, Minimum, Multiply, Square};
 use super::pass::Pass;
-use crate::access::staging::widen;
 use crate::simd::MAX_LANES;
 use crate::{Float, Isa, Slice, with_float};
 
@@ -29,16 +28,13 @@ impl Fold {
     /// Computes the outputs of `pass` from `first` on.
     pub fn run(self, isa: Isa, pass: Pass, input: Slice, mut first: usize, mut totals: &mut [f32]) {
         let (loops, lanes, inner) = (self.loops(), isa.lanes(), pass.inner);
+        if inner == 1 && pass.len >= lanes {
+            return loops.rows(isa, pass, input, first, totals);
+        }
         while !totals.is_empty() {
             let len = if inner < lanes { lanes } else { inner - first % inner };
             let (strip, rest) = totals.split_at_mut(len.min(totals.len()));
-            if inner == 1 && pass.len >= lanes {
-                let mut runs = [(0, 0); MAX_LANES];
-                for (lane, run) in runs[..strip.len()].iter_mut().enumerate() {
-                    *run = pass.source(first + lane);
-                }
-                loops.rows(isa, input, &runs[..strip.len()], strip);
-            } else if inner < lanes || strip.len() < lanes {
+            if inner < lanes || strip.len() < lanes {
                 scattered(isa, loops, pass, input, first, strip);
             } else {
                 let (start, rows) = pass.source(first / inner);
@@ -70,19 +66,17 @@ fn scattered(isa: Isa, loops: &dyn Loops, pass: Pass, input: Slice, first: usize
         (row, column) = if column + 1 == stride { (row + 1, 0) } else { (row, column + 1) };
     }
     let (longest, mut total) = (pass.len.min(pass.run), [loops.neutral(); MAX_LANES]);
-    for done in (0..longest).step_by(BATCH) {
-        let wide = &mut [[0.0; MAX_LANES]; BATCH][..BATCH.min(longest - done)];
-        with_float!(input.dtype(), T => {
-            let (input, neutral) = (input.typed::<T>(), T::narrow(loops.neutral()));
-            let batch = &mut [[neutral; MAX_LANES]; BATCH][..wide.len()];
+    with_float!(input.dtype(), T => {
+        let (input, neutral) = (input.typed::<T>(), T::narrow(loops.neutral()));
+        for done in (0..longest).step_by(BATCH) {
+            let mut batch = [[neutral; MAX_LANES]; BATCH];
             for (lane, &(start, rows)) in sources.iter().enumerate() {
                 for (lanes, row) in batch.iter_mut().zip(done..rows) {
                     lanes[lane] = input[start + row * stride];
                 }
             }
-            widen(isa, batch.as_flattened().into(), wide.as_flattened_mut());
-        });
-        loops.vectors(isa, wide, &mut total);
-    }
+            loops.vectors(isa, &batch[..BATCH.min(longest - done)].as_flattened().into(), &mut total);
+        }
+    });
     totals.copy_from_slice(&total[..totals.len()]);
 }

@@ -1,6 +1,7 @@
 //! The vector loops of a reduction. They are compiled for each fold, type and instruction set, so
 //! they hold nothing else.
 
+use super::pass::Pass;
 use crate::access::matrix::span;
 use crate::simd::{MAX_LANES, Simd, Vector};
 use crate::{Float, Isa, Slice, vectorized, with_float};
@@ -68,14 +69,14 @@ joins! {
 pub(super) trait Loops {
     fn neutral(&self) -> f32;
 
-    /// Folds up to a vector of `runs`, each a start and a length that ends at least a vector into the input.
-    fn rows(&self, isa: Isa, input: Slice, runs: &[(usize, usize)], totals: &mut [f32]);
+    /// Computes the outputs from `first` on of a pass whose runs are neighbours, in rows of a vector or more.
+    fn rows(&self, isa: Isa, pass: Pass, input: Slice, first: usize, totals: &mut [f32]);
 
     /// Folds `rows` that are `stride` apart into at least a vector of totals, which stay in the first-level cache.
     fn columns(&self, isa: Isa, input: Slice, rows: usize, stride: usize, totals: &mut [f32]);
 
-    /// Folds `vectors` into `total`, one after another.
-    fn vectors(&self, isa: Isa, vectors: &[Lanes], total: &mut Lanes);
+    /// Folds `vectors`, which are [`MAX_LANES`] apart, into `total`, one after another.
+    fn vectors(&self, isa: Isa, vectors: &Slice, total: &mut Lanes);
 }
 
 impl<M: Term, J: Join> Loops for (M, J) {
@@ -83,15 +84,11 @@ impl<M: Term, J: Join> Loops for (M, J) {
         J::NEUTRAL
     }
 
-    fn rows(&self, isa: Isa, input: Slice, runs: &[(usize, usize)], totals: &mut [f32]) {
-        let mut square = [[J::NEUTRAL; MAX_LANES]; MAX_LANES];
+    fn rows(&self, isa: Isa, pass: Pass, input: Slice, first: usize, totals: &mut [f32]) {
         with_float!(input.dtype(), T => {
             let input = input.typed::<T>();
-            vectorized!(isa, simd => for (lanes, &(start, len)) in square.iter_mut().zip(runs) {
-                simd.store(fold_run::<_, T, M, J>(simd, &input[..start + len], len), lanes);
-            });
+            vectorized!(isa, simd => fold_rows::<_, T, M, J>(simd, pass, input, first, totals));
         });
-        join_lanes::<J>(isa, &square, totals);
     }
 
     fn columns(&self, isa: Isa, input: Slice, rows: usize, stride: usize, totals: &mut [f32]) {
@@ -104,14 +101,36 @@ impl<M: Term, J: Join> Loops for (M, J) {
         }
     }
 
-    fn vectors(&self, isa: Isa, vectors: &[Lanes], total: &mut Lanes) {
-        vectorized!(isa, simd => {
-            let mut folded = simd.load(total);
-            for lanes in vectors {
-                folded = J::of(folded, M::of(simd.load(lanes)));
-            }
-            simd.store(folded, total);
+    fn vectors(&self, isa: Isa, vectors: &Slice, total: &mut Lanes) {
+        with_float!(vectors.dtype(), T => {
+            let vectors = vectors.typed::<T>().as_chunks::<MAX_LANES>().0;
+            vectorized!(isa, simd => {
+                let mut folded = simd.load(total);
+                for lanes in vectors {
+                    folded = J::of(folded, M::of(simd.load(lanes)));
+                }
+                simd.store(folded, total);
+            });
         });
+    }
+}
+
+#[inline(always)]
+fn fold_rows<S: Simd, T: Float, M: Term, J: Join>(
+    simd: S,
+    pass: Pass,
+    input: &[T],
+    mut row: usize,
+    totals: &mut [f32],
+) {
+    let square = &mut [simd.splat(J::NEUTRAL); MAX_LANES];
+    for totals in totals.chunks_mut(S::LANES) {
+        for partial in &mut square[..totals.len()] {
+            let (start, len) = pass.source(row);
+            *partial = fold_run::<S, T, M, J>(simd, &input[..start + len], len);
+            row += 1;
+        }
+        join_lanes::<S, J>(simd, square, totals);
     }
 }
 
@@ -141,21 +160,19 @@ fn fold_run<S: Simd, T: Float, M: Term, J: Join>(simd: S, input: &[T], len: usiz
 
 /// Joins the lanes of each vector of `square`. A transposition finishes them all at once.
 #[inline(never)]
-fn join_lanes<J: Join>(isa: Isa, square: &[Lanes; MAX_LANES], totals: &mut [f32]) {
-    #[inline(always)]
-    fn with<S: Simd, J: Join>(simd: S, square: &[Lanes; MAX_LANES], totals: &mut [f32]) {
-        let vectors = &mut [simd.splat(0.0); MAX_LANES][..S::LANES];
-        for (vector, lanes) in vectors.iter_mut().zip(square) {
-            *vector = simd.load(lanes);
-        }
-        simd.transpose(vectors);
-        let mut total = vectors[0];
-        for &partial in &vectors[1..] {
-            total = J::of(total, partial);
-        }
-        simd.store_partial(total, totals);
-    }
-    vectorized!(isa, simd => with::<_, J>(simd, square, totals));
+fn join_lanes<S: Simd, J: Join>(simd: S, square: &[S::Vector; MAX_LANES], totals: &mut [f32]) {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            let square = &mut { *square }[..S::LANES];
+            simd.transpose(square);
+            let mut total = square[0];
+            for &partial in &square[1..] {
+                total = J::of(total, partial);
+            }
+            simd.store_partial(total, totals);
+        },
+    );
 }
 
 #[inline(always)]
