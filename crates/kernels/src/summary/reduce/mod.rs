@@ -158,7 +158,7 @@ fn run_passes(cpu: &Cpu, passes: &[Pass], fold: Fold, input: Slice, finish: &Fin
 
 fn run_pass(cpu: &Cpu, pass: Pass, fold: Fold, input: Slice, finish: &Finish, output: SliceMut) {
     // Whole rows of the output where they fit, so that the input is read in order.
-    let unit = if pass.inner <= BLOCK { pass.inner.max(1) } else { BLOCK };
+    let unit = pass.inner.clamp(1, BLOCK);
     let block_len = BLOCK / unit * unit;
     let piece_len = (TASK_LEN / pass.len.clamp(1, pass.run)).next_multiple_of(unit);
     cpu.for_each_piece(output, piece_len, |first, mut piece| {
