@@ -8,7 +8,7 @@ use crate::access::operand::Stage;
 use crate::{Slice, SliceMut, with_bits};
 
 /// Where each element of a row-major output finds its operands, which are row-major too.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Broadcast {
     shape: Vec<usize>,
     len: usize,
@@ -28,14 +28,14 @@ pub struct Run<const N: usize> {
 }
 
 /// One operand's view of the output: merged axes, which it repeats and follows by turns.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 struct Repetition {
     len: usize,
     /// Outermost first, and never empty.
     axes: Vec<MergedAxis>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct MergedAxis {
     extent: usize,
     /// Output elements per step.

@@ -6,7 +6,7 @@ use crate::Slice;
 use crate::access::strided::Matrices;
 
 /// The sizes of a batch of attention heads.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
     pub heads: usize,
     pub queries: usize,
@@ -17,14 +17,14 @@ pub struct Sizes {
 }
 
 /// A matrix for each head, within one of the [`Inputs`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     pub input: usize,
     pub matrices: Matrices,
 }
 
 /// A change to the scores. A source is `[queries, keys]`, with a column stride of 0 or 1.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Adjustment {
     Scale(f64),
     Tanh,
@@ -52,7 +52,7 @@ pub enum Zeroed {
 /// What to compute, and where its operands lie.
 ///
 /// The floats are either all float64, or any mix of the vector types.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Attention {
     pub sizes: Sizes,
     /// `[queries, depth]`. It, the key and the value have a unit stride.

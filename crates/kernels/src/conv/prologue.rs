@@ -7,7 +7,7 @@ use crate::access::matrix::Matrix;
 use crate::norm::batch_norm::Affine;
 use crate::{Scratch, Slice, vectorized};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Prologue<'a> {
     /// Multiplies by a factor for each channel of each image, given as `[batch, inputs]`.
     Gate(Slice<'a>),

@@ -24,7 +24,7 @@ pub struct RowNorm {
 }
 
 /// The operands of a [`RowNorm`], each of any vector type. The scale and the bias have whole rows, which repeat.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Operands<'a> {
     pub input: Slice<'a>,
     pub scale: Option<Slice<'a>>,
@@ -32,6 +32,7 @@ pub struct Operands<'a> {
 }
 
 /// Where a [`RowNorm`] writes.
+#[derive(Debug)]
 pub struct Outputs<'a> {
     pub result: SliceMut<'a>,
     /// The result again, in another type.

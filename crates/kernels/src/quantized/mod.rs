@@ -14,7 +14,7 @@ use crate::simd::math::ROUNDER;
 use crate::{Cpu, DType, Slice, SliceMut, vectorized, with_type_among};
 
 /// The scale and the zero point of each element.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Grid<'a> {
     /// Made from the shape of the data, and the one that the scales and the zero points share.
     pub plan: &'a Broadcast,

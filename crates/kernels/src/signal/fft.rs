@@ -53,6 +53,7 @@ impl Points {
 }
 
 /// The plan for one length.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Fft {
     len: usize,
     stockham: Stockham,
@@ -60,6 +61,7 @@ pub struct Fft {
 }
 
 /// Bluestein's algorithm: a transform as a convolution, of a length that factors well.
+#[derive(Clone, Debug, PartialEq)]
 struct Chirp {
     factors: Vec<Complex>,
     /// The transform of the conjugate factors, over its length.
@@ -143,6 +145,7 @@ impl Fft {
 }
 
 /// Stockham's algorithm, which moves between two buffers and so needs no reordering.
+#[derive(Clone, Debug, PartialEq)]
 struct Stockham {
     radices: Vec<usize>,
     roots: Vec<Complex>,

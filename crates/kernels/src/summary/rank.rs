@@ -18,7 +18,7 @@ const STRIP_LEN: usize = 1 << 10;
 const CHUNK: usize = 64;
 
 /// Which of two elements comes first. The two zeros are equal.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Order {
     pub largest: bool,
     pub nan_first: bool,

@@ -5,7 +5,7 @@ use crate::Slice;
 use crate::access::matrix::Matrix;
 
 /// Where each matrix of a batch lies.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Matrices {
     /// The first element of each.
     pub origins: View,

@@ -14,7 +14,7 @@ use crate::{DType, Isa, Scratch};
 pub(super) const CHUNK_PIXELS: usize = 56;
 
 /// A 1×1 convolution whose result only a depthwise one reads, and so need never be stored.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Expansion<'a> {
     pub(in crate::conv) weights: &'a PackedMatrices,
     pub(in crate::conv) epilogue: Epilogue<'a>,

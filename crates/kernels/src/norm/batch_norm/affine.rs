@@ -9,7 +9,7 @@ use crate::{Cpu, Slice, SliceMut};
 /// The map `(x - mean) * factor + bias` of each channel, with or without a ReLU after it.
 ///
 /// The mean is not folded into the bias, which would cancel when it dwarfs the deviation.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Affine {
     mean: Vec<f32>,
     factor: Vec<f32>,

@@ -19,7 +19,7 @@ const MAX_GROUP: usize = 1 << 20;
 const MIN_GROUPS: usize = 16;
 
 /// What the forward pass was given, one value for each channel.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Forward<'a> {
     pub scale: &'a [f32],
     pub mean: &'a [f32],

@@ -7,7 +7,7 @@ use crate::access::matrix::Matrix;
 use crate::product::packed::PackedMatrices;
 
 /// The sizes of a batch of `[rows, depth] × [depth, columns]` products.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
     pub products: usize,
     pub rows: usize,

@@ -23,14 +23,14 @@ const MOST_TAPS: usize = 1 << 16;
 ///
 /// Each slice of the outermost axis is blended into float32 and handed to the next axis while it
 /// is in cache, so nothing of the array's size is made in between, and the result is rounded once.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Separable {
     levels: Vec<Level>,
     only_copies: bool,
 }
 
 /// `[outer, len, run]` becomes `[outer, taps.rows(), output_run]`.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct Level {
     len: usize,
     run: usize,

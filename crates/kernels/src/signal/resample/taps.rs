@@ -16,7 +16,7 @@ const STAGE: usize = 256;
 pub type Tap = (usize, f64);
 
 /// For each row of an output, the input runs that make it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Taps {
     starts: Vec<usize>,
     taps: Vec<Tap>,

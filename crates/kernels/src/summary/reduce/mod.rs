@@ -48,7 +48,7 @@ pub enum Reducer {
 }
 
 /// The plan for reducing some axes of a row-major array.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reduction {
     /// Never empty.
     passes: Vec<Pass>,

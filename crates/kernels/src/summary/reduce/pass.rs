@@ -1,7 +1,7 @@
 //! One step of a reduction.
 
 /// Takes `[outer, len, inner]` to `[outer, parts, inner]`, folding `run` steps of `len` into each part.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pass {
     pub outer: usize,
     pub len: usize,
