@@ -75,7 +75,8 @@ pub fn matmul(
         let (first_row, first_panel) = (task / groups * BAND_ROWS, task % groups * group);
         let zeros = &row_zeros[first_row..rows.min(first_row + BAND_ROWS)];
         let values = left.range(first_row * depth..left.len());
-        let band = Rows { values, count: zeros.len(), depth, stride: depth, origin: left.dtype(), may_skip_zeros: false };
+        let origin = left.dtype();
+        let band = Rows { values, count: zeros.len(), depth, stride: depth, origin, may_skip_zeros: false };
         let (prepared, totals) = (kernel.prepare(&band), centred_totals(cpu.isa(), &band, zeros));
         let mut room = Scratch::new(zeros.len() * width);
         let sums: &mut [i32] = bytemuck::cast_slice_mut(&mut room);

@@ -27,8 +27,12 @@ pub(super) fn apply<const I: usize, const K: usize>(
             let inputs = inputs.map(|input| input.block(range.clone(), previous).typed::<T>());
             let (start, part) = (range.start, part.typed::<T>());
             vectorized!(cpu.isa(), simd => match &coefficients {
-                Coefficients::Runs(per_channel) => apply_to_runs(simd, formula, layout.inner, per_channel, start, inputs, part),
-                Coefficients::Rows { width, columns } => apply_to_rows(simd, formula, *width, columns, start, inputs, part),
+                Coefficients::Runs(per_channel) => {
+                    apply_to_runs(simd, formula, layout.inner, per_channel, start, inputs, part)
+                }
+                Coefficients::Rows { width, columns } => {
+                    apply_to_rows(simd, formula, *width, columns, start, inputs, part)
+                }
             });
         });
     };

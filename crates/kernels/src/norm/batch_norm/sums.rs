@@ -41,8 +41,12 @@ pub(super) fn sum_channels<const I: usize, const K: usize, const N: usize>(
         with_float!(inputs[0].dtype(), T => {
             let inputs = inputs.map(Slice::typed::<T>);
             vectorized!(cpu.isa(), simd => match &coefficients {
-                Coefficients::Runs(per_channel) => sum_runs(simd, formula, rectangle, inputs, per_channel, &mut sums),
-                Coefficients::Rows { columns, .. } => sum_rows(simd, formula, rectangle, inputs, columns, &mut sums),
+                Coefficients::Runs(per_channel) => {
+                    sum_runs(simd, formula, rectangle, inputs, per_channel, &mut sums)
+                }
+                Coefficients::Rows { columns, .. } => {
+                    sum_rows(simd, formula, rectangle, inputs, columns, &mut sums)
+                }
             });
         });
         partials[index].get_or_init(|| sums);

@@ -49,7 +49,9 @@ pub fn pool(cpu: &Cpu, pooling: Pooling, window: &Window, channels: usize, input
                 }
             }
             let line_count = match pooling {
-                Pooling::Average { count_padding: true } => depth.padded_taps(line.z) as f32 * height.padded_taps(line.y) as f32,
+                Pooling::Average { count_padding: true } => {
+                    depth.padded_taps(line.z) as f32 * height.padded_taps(line.y) as f32
+                }
                 _ => depth.inner_taps(line.z).len() as f32 * height.inner_taps(line.y).len() as f32,
             };
             let output = piece.range(line.first * channels..(line.first + line.xs.len()) * channels);
