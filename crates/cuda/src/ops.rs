@@ -5,7 +5,7 @@
 
 use halfwise_kernels::DType;
 use halfwise_kernels::activation::Activation;
-use halfwise_kernels::batch_norm::Layout;
+use halfwise_kernels::batch_norm::ChannelShape;
 use halfwise_kernels::binary::{Arithmetic, Comparison};
 
 use crate::launch::{Array, Formula, Norm, Operand, Recorder};
@@ -193,7 +193,7 @@ impl BatchNorm<'_> {
         let place = order.iter().position(|&axis| axis == self.axis).expect("the axis exists");
         let [outer, inner] =
             [&order[..place], &order[place + 1..]].map(|axes| axes.iter().map(|&axis| shape[axis]).product());
-        let layout = Layout { outer, channels: shape[self.axis], inner };
+        let layout = ChannelShape { outer, channels: shape[self.axis], inner };
         fill(stream, inputs, out, |recorder, inputs, out| {
             let mut floats = |tensor: &DeviceTensor| recorder.dense(&tensor.on(recorder.gpu)?, DType::F32);
             let [scale, mean, variance] = &[floats(self.scale)?, floats(self.mean)?, floats(self.variance)?];

@@ -15,7 +15,7 @@ use halfwise_kernels::batch_norm::{self, Affine};
 use halfwise_kernels::binary::{Arithmetic, Comparison};
 use halfwise_kernels::conv::Filter;
 use halfwise_kernels::gemm::Sizes;
-use halfwise_kernels::pool::Pooling;
+use halfwise_kernels::pooling::Pooling;
 use halfwise_kernels::reduce::Reducer;
 use halfwise_kernels::row_norm::RowNorm;
 use halfwise_kernels::softmax::Form;
@@ -65,7 +65,7 @@ pub enum Work {
     Activation(Activation),
     Arithmetic(Arithmetic, [View; 2]),
     Compare(Comparison, [View; 2]),
-    BatchNorm(batch_norm::Layout, Arc<Affine>),
+    BatchNorm(batch_norm::ChannelShape, Arc<Affine>),
     /// The inputs are the data, the scale and the bias. The outputs are the result, two statistics,
     /// and the result again.
     RowNorm(RowNorm),

@@ -8,7 +8,7 @@ use halfwise_kernels::conv::{Algorithm, Convolution, Filter};
 use halfwise_kernels::epilogue::Epilogue;
 use halfwise_kernels::gemm::{Matrix, PackedMatrices, Right, Sizes, matmul};
 use halfwise_kernels::window::{Axis, Window};
-use halfwise_kernels::{AlignedVec, Cpu, DType, Slice, SliceMut, convert};
+use halfwise_kernels::{AlignedVec, Cpu, DType, Slice, SliceMut, staging};
 
 /// The type, and the percentage of the input that a ReLU has made zero.
 const CASES: [(DType, usize); 4] = [(DType::F16, 0), (DType::F16, 60), (DType::BF16, 0), (DType::F32, 0)];
@@ -21,7 +21,7 @@ fn values(cpu: &Cpu, dtype: DType, len: usize, zeros: usize) -> AlignedVec<u8> {
     };
     let wide: Vec<f32> = (0..len).map(value).collect();
     let mut bytes = AlignedVec::zeroed(len * dtype.size());
-    convert::narrow(cpu.isa(), &wide, SliceMut::from_bytes(dtype, &mut bytes));
+    staging::narrow(cpu.isa(), &wide, SliceMut::from_bytes(dtype, &mut bytes));
     bytes
 }
 

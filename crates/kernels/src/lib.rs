@@ -36,7 +36,7 @@ mod summary;
 mod testing;
 
 pub use access::operand::Operand;
-pub use access::{operand, staging as convert, strided, window};
+pub use access::{operand, staging, strided, window};
 pub use conv::transposed as conv_transpose;
 pub use element::dtype::{Bool, DType, Element};
 pub use element::float::Float;
@@ -49,7 +49,7 @@ pub use runtime::aligned::{AlignedVec, return_free_memory};
 pub use runtime::cpu::{Cpu, CpuError};
 pub use runtime::scratch::Scratch;
 pub use runtime::{fork, halt};
-pub use signal::{fft, pooling as pool, resample};
+pub use signal::{fft, pooling, resample};
 pub use simd::Isa;
 pub use summary::finite::all_finite;
 pub use summary::magnitude::Magnitude;

@@ -14,7 +14,7 @@ use crate::Result;
 
 impl Recorder<'_> {
     pub fn attention(&mut self, attention: &Attention, inputs: &[Array], output: &Array) -> Result<()> {
-        let attention::Sizes { heads, queries, keys, depth, value_depth } = attention.sizes;
+        let attention::HeadSizes { heads, queries, keys, depth, value_depth } = attention.sizes;
         let [query, key, value] = [&attention.query, &attention.key, &attention.value]
             .map(|it| Factor(&inputs[it.input], &it.matrices));
         let scores = self.scratch(DType::F32, heads * queries * keys)?;

@@ -1,7 +1,7 @@
 //! Batch norm, its statistics and its gradients, and the group norm that is made of them.
 
 use halfwise_kernels::DType;
-use halfwise_kernels::batch_norm::Layout;
+use halfwise_kernels::batch_norm::ChannelShape;
 use halfwise_kernels::strided::View;
 
 use super::kernel::{BLOCK, Kernel, source};
@@ -21,7 +21,7 @@ enum Stage {
 /// A batch norm of a tensor that is not empty. Each array is dense float32, with a value for each channel.
 #[derive(Clone, Copy)]
 pub(crate) struct Norm<'a> {
-    pub layout: Layout,
+    pub layout: ChannelShape,
     pub scale: Option<&'a Array>,
     pub mean: &'a Array,
     pub variance: &'a Array,
@@ -38,7 +38,7 @@ struct Extras<'a> {
     is_training: bool,
 }
 
-fn spread(layout: Layout, values: &Array) -> Array {
+fn spread(layout: ChannelShape, values: &Array) -> Array {
     values.repeated(layout.count() * layout.channels, layout.inner)
 }
 
@@ -46,7 +46,7 @@ impl Recorder<'_> {
     /// `(x − mean) · factor + bias`
     pub fn normalise(
         &mut self,
-        layout: Layout,
+        layout: ChannelShape,
         x: &Array,
         coefficients: [&Array; 3],
         relu: bool,
@@ -130,7 +130,7 @@ impl Recorder<'_> {
             true => x.through(view([channels * pixels, members, 1, channels], [0, 1, 3, 2])),
             false => x.clone(),
         };
-        let layout = Layout { outer: 1, channels: images * groups, inner: members * pixels };
+        let layout = ChannelShape { outer: 1, channels: images * groups, inner: members * pixels };
         let [mean, variance] =
             [self.scratch(DType::F32, layout.channels)?, self.scratch(DType::F32, layout.channels)?];
         let norm = Norm { layout, scale: None, mean: &mean, variance: &variance, epsilon };
@@ -149,10 +149,10 @@ impl Recorder<'_> {
     fn sums_by_channel(
         &mut self,
         terms: Terms,
-        layout: Layout,
+        layout: ChannelShape,
         operands: &[Operand],
     ) -> Result<(Array, usize)> {
-        let Layout { outer, channels, inner } = layout;
+        let ChannelShape { outer, channels, inner } = layout;
         self.partial_sums(
             terms,
             operands,

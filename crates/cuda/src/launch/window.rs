@@ -1,6 +1,6 @@
 //! Pooling, and our own convolution.
 
-use halfwise_kernels::pool::Pooling;
+use halfwise_kernels::pooling::Pooling;
 use halfwise_kernels::window::{Axis, Window};
 
 use super::kernel::{Kernel, source, width};

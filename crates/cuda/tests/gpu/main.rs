@@ -2,7 +2,7 @@
 
 #[path = "../../../engine/tests/listing/mod.rs"]
 mod listing;
-#[path = "../../../kernels/src/activation/reference.rs"]
+#[path = "../../../kernels/src/elementwise/activation/reference.rs"]
 mod reference;
 #[expect(dead_code, reason = "these helpers are the CPU kernels' own")]
 #[path = "../../../kernels/src/testing.rs"]

@@ -47,7 +47,11 @@ pub fn batch_normalization(node: &mut Loader) -> Result<Operator> {
 
 /// Where the channels lie, once each of the four parameters is known to have a value for each.
 /// If the operator is not spatial, every element of an image is a channel of its own.
-fn arrangement(input: &Fact, is_spatial: bool, lens: [usize; 4]) -> Result<(batch_norm::Layout, Layout)> {
+fn arrangement(
+    input: &Fact,
+    is_spatial: bool,
+    lens: [usize; 4],
+) -> Result<(batch_norm::ChannelShape, Layout)> {
     let (shape, stored) = (&input.shape, if is_spatial { input.layout } else { Layout::Plain });
     let (channels, inner) = match is_spatial && shape.len() > 1 {
         true => (shape[1], stored.strides(shape)[1]),
@@ -59,7 +63,7 @@ fn arrangement(input: &Fact, is_spatial: bool, lens: [usize; 4]) -> Result<(batc
             "the input {shape:?} has {channels} channels, but the {name} has {len} values"
         );
     }
-    Ok((batch_norm::Layout { outer: input.len() / (channels * inner).max(1), channels, inner }, stored))
+    Ok((batch_norm::ChannelShape { outer: input.len() / (channels * inner).max(1), channels, inner }, stored))
 }
 
 fn frozen(node: &mut Loader, is_spatial: bool, epsilon: f32) -> Result<Operator> {
@@ -88,7 +92,7 @@ fn folded(affine: &Affine) -> Role {
 }
 
 /// Normalises by the batch's mean and variance, and returns them.
-fn train(io: &mut Io, layout: batch_norm::Layout, epsilon: f32) -> [Array; 2] {
+fn train(io: &mut Io, layout: batch_norm::ChannelShape, epsilon: f32) -> [Array; 2] {
     let Statistics { mean, var } = batch_norm::statistics(io.cpu, layout, io.input(0));
     let affine = Affine::new(&read(io.cpu, io.input(1)), &read(io.cpu, io.input(2)), &mean, &var, epsilon);
     batch_norm::affine(io.cpu, layout, io.input(0), &affine, io.output(0));
@@ -96,7 +100,12 @@ fn train(io: &mut Io, layout: batch_norm::Layout, epsilon: f32) -> [Array; 2] {
 }
 
 /// Normalises by the given mean and variance, or else the batch's, and returns them.
-fn plain(io: &mut Io, layout: batch_norm::Layout, epsilon: f32, given: Option<[Array; 2]>) -> [Array; 2] {
+fn plain(
+    io: &mut Io,
+    layout: batch_norm::ChannelShape,
+    epsilon: f32,
+    given: Option<[Array; 2]>,
+) -> [Array; 2] {
     let input = Array::read(io.cpu, io.input(0), &[layout.outer, layout.channels, layout.inner]);
     let [centred, mean, variance] = match given {
         Some([mean, variance]) => [input.zip(&mean, |value, mean| value - mean), mean, variance],

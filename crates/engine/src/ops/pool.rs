@@ -1,7 +1,7 @@
 //! Pooling, and its inverse.
 
 use halfwise_graph::{DType, element_count};
-use halfwise_kernels::pool::{self, Pooling};
+use halfwise_kernels::pooling::{self, Pooling};
 use halfwise_kernels::window::{Axis, Window};
 use halfwise_kernels::{Cpu, Slice, SliceMut, with_bits};
 
@@ -126,11 +126,11 @@ impl Pooler<'_> {
             return Ok(());
         };
         if input.dtype().is_vectorised() {
-            pool::pool(cpu, pooling, window, channels, input, output);
+            pooling::pool(cpu, pooling, window, channels, input, output);
             return Ok(());
         }
         write(cpu, output, |output: &mut [f32]| {
-            pool::pool(cpu, pooling, window, channels, read::<f32>(cpu, input)[..].into(), output.into());
+            pooling::pool(cpu, pooling, window, channels, read::<f32>(cpu, input)[..].into(), output.into());
             Ok(())
         })
     }

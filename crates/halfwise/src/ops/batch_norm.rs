@@ -1,6 +1,6 @@
 //! Batch normalisation, its statistics and its gradients.
 
-use halfwise_kernels::batch_norm::{self as kernel, Affine, Forward, Layout};
+use halfwise_kernels::batch_norm::{self as kernel, Affine, ChannelShape, Forward};
 use halfwise_kernels::{Cpu, Operand};
 
 use super::input::{Input, check_alike, new_tensor};
@@ -162,7 +162,15 @@ impl<'a> BatchNorm<'a> {
         Ok(ParameterGradients { scale: gradients.scale, bias: gradients.bias })
     }
 
-    fn normalise(&self, cpu: &Cpu, layout: Layout, x: Input, mean: &[f32], var: &[f32], out: TensorViewMut) {
+    fn normalise(
+        &self,
+        cpu: &Cpu,
+        layout: ChannelShape,
+        x: Input,
+        mean: &[f32],
+        var: &[f32],
+        out: TensorViewMut,
+    ) {
         let affine = Affine::new(self.scale, self.bias, mean, var, self.eps).with_relu(self.relu);
         match x.operand() {
             Operand::Slice(x) => kernel::affine(cpu, layout, x, &affine, out.data),
@@ -170,12 +178,12 @@ impl<'a> BatchNorm<'a> {
         }
     }
 
-    fn layout(&self, shape: &[usize], statistics: &[(&str, &[f32])]) -> Result<Layout> {
+    fn layout(&self, shape: &[usize], statistics: &[(&str, &[f32])]) -> Result<ChannelShape> {
         let axis = channel_axis(self.eps, self.axis, shape)?;
         let (outer, channels, inner) = (&shape[..axis], shape[axis], &shape[axis + 1..]);
         check_channels(&[("scale", self.scale), ("bias", self.bias)], channels)?;
         check_channels(statistics, channels)?;
-        Ok(Layout { outer: outer.iter().product(), channels, inner: inner.iter().product() })
+        Ok(ChannelShape { outer: outer.iter().product(), channels, inner: inner.iter().product() })
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::ops::{Add, Mul, Range};
 
-use super::description::{Adjustment, Attention, Inputs, Scores, Sizes, Source, Zeroed};
+use super::description::{Adjustment, Attention, HeadSizes, Inputs, Scores, Source, Zeroed};
 use crate::access::matrix::Matrix;
 use crate::access::staging;
 use crate::elementwise::activation::Activation;
@@ -33,7 +33,7 @@ const MOST_ROWS: usize = 512;
 const SOFTMAX_WORK: usize = 32;
 
 pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: SliceMut) {
-    let Sizes { heads, queries, keys, depth, value_depth } = attention.sizes;
+    let HeadSizes { heads, queries, keys, depth, value_depth } = attention.sizes;
     let most = (BUDGET / (depth + value_depth)).clamp(FEWEST_ROWS, MOST_ROWS);
     let kernel = microkernel(cpu, attention, inputs);
     let Geometry { tile_rows: height, panel_width, .. } = kernel.geometry();
@@ -62,7 +62,7 @@ pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: S
 }
 
 pub(super) fn scores(cpu: &Cpu, attention: &Attention, inputs: Inputs, stage: Scores, output: SliceMut) {
-    let Sizes { queries, keys, depth, .. } = attention.sizes;
+    let HeadSizes { queries, keys, depth, .. } = attention.sizes;
     let (isa, kernel) = (cpu.isa(), microkernel(cpu, attention, inputs));
     let width = kernel.geometry().panel_width;
     cpu.for_each_piece(output, queries * keys, |start, mut output| {
@@ -104,7 +104,8 @@ struct Head<'a> {
 impl Head<'_> {
     /// The results of some queries, and the stride of their rows.
     fn attend(&self, queries: Range<usize>, key_cut: Cut) -> (Scratch, usize) {
-        let Attention { sizes: Sizes { depth, value_depth, .. }, key, value, zeroed, .. } = self.attention;
+        let Attention { sizes: HeadSizes { depth, value_depth, .. }, key, value, zeroed, .. } =
+            self.attention;
         let (isa, Geometry { tile_rows: height, panel_width: width, .. }) =
             (self.isa, self.kernel.geometry());
         let (stride, most_keys) =

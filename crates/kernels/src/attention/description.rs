@@ -7,7 +7,7 @@ use crate::access::strided::Matrices;
 
 /// The sizes of a batch of attention heads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sizes {
+pub struct HeadSizes {
     pub heads: usize,
     pub queries: usize,
     pub keys: usize,
@@ -54,7 +54,7 @@ pub enum Zeroed {
 /// The floats are either all float64, or any mix of the vector types.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attention {
-    pub sizes: Sizes,
+    pub sizes: HeadSizes,
     /// `[queries, depth]`. It, the key and the value have a unit stride.
     pub query: Source,
     /// `[depth, keys]`

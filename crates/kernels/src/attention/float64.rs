@@ -1,11 +1,11 @@
 //! Attention in float64, a query at a time.
 
-use super::description::{Adjustment, Attention, Inputs, Scores, Sizes, Source};
+use super::description::{Adjustment, Attention, HeadSizes, Inputs, Scores, Source};
 use crate::runtime::halt;
 use crate::{Bool, Element};
 
 pub(super) fn attend(attention: &Attention, inputs: Inputs, output: &mut [f64]) {
-    let Sizes { heads, queries, keys, value_depth, .. } = attention.sizes;
+    let HeadSizes { heads, queries, keys, value_depth, .. } = attention.sizes;
     let mut weights = halt::filled(0.0, keys);
     for (head, query) in (0..heads * queries).map(|row| (row / queries, row % queries)) {
         score_row(attention, inputs, [head, query], Scores::Normalised, &mut weights);
@@ -20,7 +20,7 @@ pub(super) fn attend(attention: &Attention, inputs: Inputs, output: &mut [f64]) 
 }
 
 pub(super) fn scores(attention: &Attention, inputs: Inputs, stage: Scores, output: &mut [f64]) {
-    let Sizes { queries, keys, .. } = attention.sizes;
+    let HeadSizes { queries, keys, .. } = attention.sizes;
     for (row, scores) in output.chunks_exact_mut(keys).enumerate() {
         score_row(attention, inputs, [row / queries, row % queries], stage, scores);
     }

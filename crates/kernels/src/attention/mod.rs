@@ -9,13 +9,13 @@ mod float64;
 #[cfg(test)]
 mod tests;
 
-pub use description::{Adjustment, Attention, Inputs, Scores, Sizes, Source, Zeroed};
+pub use description::{Adjustment, Attention, HeadSizes, Inputs, Scores, Source, Zeroed};
 
 use crate::{Cpu, DType, SliceMut};
 
 impl Attention {
     pub fn run(&self, cpu: &Cpu, inputs: Inputs, output: SliceMut) {
-        let Sizes { heads, queries, value_depth, .. } = self.sizes;
+        let HeadSizes { heads, queries, value_depth, .. } = self.sizes;
         assert_eq!(output.len(), heads * queries * value_depth);
         if output.is_empty() {
             return;
@@ -39,7 +39,7 @@ impl Attention {
 
     /// Multiplications and additions in the two products, with every key visible.
     pub fn flops(&self) -> u64 {
-        let Sizes { heads, queries, keys, depth, value_depth } = self.sizes;
+        let HeadSizes { heads, queries, keys, depth, value_depth } = self.sizes;
         [heads, queries, keys, depth + value_depth]
             .iter()
             .fold(2, |flops, &len| flops.saturating_mul(len as u64))

@@ -20,7 +20,7 @@ fn grouped_heads(queries: usize, keys: usize, depth: usize, value_depth: usize) 
     let own = |depth: usize| Matrices::new(0, &[(4, depth)], [4 * depth, 1]);
     let mask = |input, strides| Source { input, matrices: Matrices::new(0, &[(4, 0)], strides) };
     Attention {
-        sizes: Sizes { heads: 4, queries, keys, depth, value_depth },
+        sizes: HeadSizes { heads: 4, queries, keys, depth, value_depth },
         query: Source { input: 0, matrices: own(depth) },
         key: Source { input: 1, matrices: shared(depth).transposed() },
         value: Source { input: 2, matrices: shared(value_depth) },
@@ -102,7 +102,7 @@ fn only_the_chosen_undefined_rows_become_zeros() {
         [(Zeroed::Never, [nan, nan]), (Zeroed::WhenMasked, [0.0, nan]), (Zeroed::WhenNan, [0.0; 2])]
     {
         let attention = Attention {
-            sizes: Sizes { heads: 1, queries: 4, keys: 2, depth: 1, value_depth: 1 },
+            sizes: HeadSizes { heads: 1, queries: 4, keys: 2, depth: 1, value_depth: 1 },
             query: dense(0, 1),
             key: dense(0, 2),
             value: dense(1, 1),

@@ -8,7 +8,7 @@ pub mod rotary;
 pub mod standard;
 
 use halfwise_graph::{DType, Tensor};
-use halfwise_kernels::attention::{Attention, Sizes, Source, Zeroed};
+use halfwise_kernels::attention::{Attention, HeadSizes, Source, Zeroed};
 use halfwise_kernels::strided::{Matrices, dense_strides};
 use halfwise_kernels::{Cpu, Slice, cast};
 use heads::Heads;
@@ -87,7 +87,7 @@ impl Problem {
         }
         let [key, value] = if past.is_some() { present.map(Heads::apart) } else { [key, value] };
         let kernel = Attention {
-            sizes: Sizes { heads: batch * heads, queries, keys: cached + new, depth, value_depth },
+            sizes: HeadSizes { heads: batch * heads, queries, keys: cached + new, depth, value_depth },
             query: Source { input: 0, matrices: query.matrices(1) },
             key: Source { input: 1, matrices: key.matrices(heads / groups).transposed() },
             value: Source { input: 2, matrices: value.matrices(heads / groups) },

@@ -1,6 +1,6 @@
 //! Rotary position embedding.
 
-use halfwise_kernels::{Scratch, convert, halt, vectorized};
+use halfwise_kernels::{Scratch, halt, staging, vectorized};
 
 use super::head_count;
 use super::heads::Heads;
@@ -69,17 +69,17 @@ impl Rotation {
         let (isa, [input, cosines, sines]) = (io.cpu.isa(), [0, 1, 2].map(|index| io.input(index)));
         for_each_band(io.cpu, io.output(0), depth, |first, mut band| {
             let [mut values, mut cosine, mut sine] = [band.len(), pairs, pairs].map(Scratch::new);
-            convert::widen(isa, input.range(first * depth..first * depth + band.len()), &mut values);
+            staging::widen(isa, input.range(first * depth..first * depth + band.len()), &mut values);
             let mut loaded = None;
             for (start, head) in (first * depth..).step_by(depth).zip(values.chunks_exact_mut(depth)) {
                 let row = rows[(start / strides[0] * tokens + start / strides[2] % tokens) % rows.len()];
                 if loaded.replace(row) != Some(row) {
-                    convert::widen(isa, cosines.range(row * pairs..(row + 1) * pairs), &mut cosine);
-                    convert::widen(isa, sines.range(row * pairs..(row + 1) * pairs), &mut sine);
+                    staging::widen(isa, cosines.range(row * pairs..(row + 1) * pairs), &mut cosine);
+                    staging::widen(isa, sines.range(row * pairs..(row + 1) * pairs), &mut sine);
                 }
                 vectorized!(isa, _simd => self.rotate(head, &cosine, &sine));
             }
-            convert::narrow(isa, &values, band.reborrow());
+            staging::narrow(isa, &values, band.reborrow());
         });
         Ok(())
     }

@@ -54,8 +54,8 @@ fn vectorised(site: &Site, [images, groups, members, pixels]: [usize; 4], epsilo
     let (input, channels) = (site.input(0), groups * members);
     // In the plain layout, the images are just further channels.
     let (count, layout) = match input.layout.strides(&input.shape)[1] {
-        1 if pixels > 1 => (images, batch_norm::Layout { outer: pixels, channels, inner: 1 }),
-        _ => (1, batch_norm::Layout { outer: 1, channels: images * channels, inner: pixels }),
+        1 if pixels > 1 => (images, batch_norm::ChannelShape { outer: pixels, channels, inner: 1 }),
+        _ => (1, batch_norm::ChannelShape { outer: 1, channels: images * channels, inner: pixels }),
     };
     let planned = Planned::run([&input.shape], move |io| {
         let [scale, bias] = [1, 2].map(|index| by_channel(io, index, channels, layout.channels));

@@ -1,7 +1,7 @@
 //! Attention written out as two products with a softmax between them, and the transposes around them.
 
 use halfwise_kernels::activation::Activation;
-use halfwise_kernels::attention::{Adjustment, Attention, Inputs, Sizes, Source, Zeroed};
+use halfwise_kernels::attention::{Adjustment, Attention, HeadSizes, Inputs, Source, Zeroed};
 use halfwise_kernels::binary::Arithmetic;
 use halfwise_kernels::gemm;
 use halfwise_kernels::strided::{Matrices, View};
@@ -39,7 +39,7 @@ pub(super) fn recognise(flow: Flow, first: &Step) -> Option<Fused> {
         builder.factor(Operand { id: second.inputs[1]?, view: value_view }, [keys, value_depth], false)?;
     let (id, output) = destination(flow, second.output(), [queries, value_depth])?;
     let Builder { inputs, scale, adjustments, .. } = builder;
-    let sizes = Sizes { heads, queries, keys, depth, value_depth };
+    let sizes = HeadSizes { heads, queries, keys, depth, value_depth };
     let attention = Attention { sizes, query, key, value, output, scale, adjustments, zeroed };
     let (flops, work) = (attention.flops(), Work::Attention(attention.clone()));
     let planned = Planned::run([[flow.len(id)]], move |io| {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use halfwise_graph::{Bytes, DType, OpenFiles, Tensor, map_file, onnx};
-use halfwise_kernels::{Isa, convert};
+use halfwise_kernels::{Isa, staging};
 use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
@@ -54,7 +54,7 @@ impl Weights {
         }
         // As in timm, the network is float32 however its weights were saved. Widening is exact.
         let mut wide = Tensor::zeros(DType::F32, &info.shape)?;
-        convert::widen(Isa::selected()?, stored.data(), wide.data_mut().typed());
+        staging::widen(Isa::selected()?, stored.data(), wide.data_mut().typed());
         stored.release_pages();
         Ok(wide)
     }

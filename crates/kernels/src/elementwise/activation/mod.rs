@@ -6,7 +6,6 @@ mod bitwise;
 mod catalogue;
 mod define;
 #[cfg(test)]
-#[path = "../../activation/reference.rs"]
 mod reference;
 #[cfg(test)]
 mod tests;

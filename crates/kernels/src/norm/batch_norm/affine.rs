@@ -1,7 +1,7 @@
 //! Normalising with known statistics.
 
 use super::apply::apply;
-use super::channels::{Formula, Layout};
+use super::channels::{ChannelShape, Formula};
 use crate::access::operand::Operand;
 use crate::simd::Vector;
 use crate::{Cpu, Slice, SliceMut};
@@ -37,20 +37,20 @@ impl Affine {
         [&self.mean, &self.factor, &self.bias]
     }
 
-    fn apply(&self, cpu: &Cpu, layout: Layout, x: Operand, y: SliceMut) {
+    fn apply(&self, cpu: &Cpu, shape: ChannelShape, x: Operand, y: SliceMut) {
         let floor = if self.relu { 0.0 } else { f32::NEG_INFINITY };
-        apply(cpu, layout, Normalise { floor }, [x], self.coefficients(), y);
+        apply(cpu, shape, Normalise { floor }, [x], self.coefficients(), y);
     }
 }
 
 /// Writes the normalised `x` to `y`, which has the same type.
-pub fn affine(cpu: &Cpu, layout: Layout, x: Slice, affine: &Affine, y: SliceMut) {
-    affine.apply(cpu, layout, x.into(), y);
+pub fn affine(cpu: &Cpu, shape: ChannelShape, x: Slice, affine: &Affine, y: SliceMut) {
+    affine.apply(cpu, shape, x.into(), y);
 }
 
 /// Normalises `x` where it lies.
-pub fn affine_in_place(cpu: &Cpu, layout: Layout, affine: &Affine, x: SliceMut) {
-    affine.apply(cpu, layout, Operand::Output, x);
+pub fn affine_in_place(cpu: &Cpu, shape: ChannelShape, affine: &Affine, x: SliceMut) {
+    affine.apply(cpu, shape, Operand::Output, x);
 }
 
 pub(super) fn deviation(var: f32, eps: f32) -> f64 {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::channels::{Coefficients, Formula, Layout};
+use super::channels::{ChannelShape, Coefficients, Formula};
 use super::vectors::{Vectors, blend, load_each, splat_each};
 use crate::access::operand::{Operand, for_each_block, for_each_piece};
 use crate::simd::Simd;
@@ -11,7 +11,7 @@ use crate::{Cpu, Float, Scratch, Slice, SliceMut, vectorized, with_float};
 /// Writes `formula` of the inputs to `output`.
 pub(super) fn apply<const I: usize, const K: usize>(
     cpu: &Cpu,
-    layout: Layout,
+    shape: ChannelShape,
     formula: impl Formula<I, K, 1>,
     inputs: [Operand; I],
     per_channel: [&[f32]; K],
@@ -20,15 +20,15 @@ pub(super) fn apply<const I: usize, const K: usize>(
     if output.is_empty() {
         return;
     }
-    assert_eq!(output.len(), layout.len());
-    let coefficients = Coefficients::new(layout, per_channel);
+    assert_eq!(output.len(), shape.len());
+    let coefficients = Coefficients::new(shape, per_channel);
     let write = |range: Range<usize>, previous: Slice, part: SliceMut| {
         with_float!(part.dtype(), T => {
             let inputs = inputs.map(|input| input.block(range.clone(), previous).typed::<T>());
             let (start, part) = (range.start, part.typed::<T>());
             vectorized!(cpu.isa(), simd => match &coefficients {
                 Coefficients::Runs(per_channel) => {
-                    apply_to_runs(simd, formula, layout.inner, per_channel, start, inputs, part)
+                    apply_to_runs(simd, formula, shape.inner, per_channel, start, inputs, part)
                 }
                 Coefficients::Rows { width, columns } => {
                     apply_to_rows(simd, formula, *width, columns, start, inputs, part)

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use super::affine::{Affine, deviation};
 use super::apply::apply;
-use super::channels::{Formula, Layout, MIN_RUN};
+use super::channels::{ChannelShape, Formula, MIN_RUN};
 use super::sums::sum_channels;
 use crate::access::operand::Operand;
 use crate::simd::Vector;
@@ -48,25 +48,25 @@ pub struct Gradients {
 /// Writes the gradient of `x` to `dx` and returns the others.
 pub fn backward(
     cpu: &Cpu,
-    layout: Layout,
+    shape: ChannelShape,
     forward: &Forward,
     dy: Operand,
     x: Operand,
     dx: SliceMut,
 ) -> Gradients {
-    let mut gradients = Gradients { scale: vec![0.0; layout.channels], bias: vec![0.0; layout.channels] };
+    let mut gradients = Gradients { scale: vec![0.0; shape.channels], bias: vec![0.0; shape.channels] };
     if dx.is_empty() {
         return gradients;
     }
-    assert_eq!(dx.len(), layout.len());
-    let Some(size) = group_size(layout) else {
-        return both_passes(cpu, layout, forward, &mut [Stretch { inputs: [dy, x], dx }]);
+    assert_eq!(dx.len(), shape.len());
+    let Some(size) = group_size(shape) else {
+        return both_passes(cpu, shape, forward, &mut [Stretch { inputs: [dy, x], dx }]);
     };
-    let groups = split_into_groups(layout, size, [dy, x], dx);
+    let groups = split_into_groups(shape, size, [dy, x], dx);
     let (alone, results) = (Cpu::with_isa(cpu.isa(), 1), Mutex::new(&mut gradients));
     cpu.for_each(groups.len(), |index| {
-        let channels = index * size..layout.channels.min((index + 1) * size);
-        let each = Layout { outer: 1, channels: channels.len(), inner: layout.inner };
+        let channels = index * size..shape.channels.min((index + 1) * size);
+        let each = ChannelShape { outer: 1, channels: channels.len(), inner: shape.inner };
         let parts = &mut groups[index].lock().expect("one task takes each group");
         let Gradients { scale, bias } = both_passes(&alone, each, &forward.of(channels.clone()), parts);
         let mut results = results.lock().expect("copying does not panic");
@@ -83,24 +83,24 @@ struct Stretch<'a> {
 }
 
 /// How many channels one thread should take through both passes, if that keeps them in its cache.
-fn group_size(layout: Layout) -> Option<usize> {
-    let size = MIN_STRETCH.div_ceil(layout.inner);
+fn group_size(shape: ChannelShape) -> Option<usize> {
+    let size = MIN_STRETCH.div_ceil(shape.inner);
     let pays =
-        layout.inner >= MIN_RUN && size * layout.count() <= MAX_GROUP && layout.channels / size >= MIN_GROUPS;
+        shape.inner >= MIN_RUN && size * shape.count() <= MAX_GROUP && shape.channels / size >= MIN_GROUPS;
     pays.then_some(size)
 }
 
 /// For each `size` channels, their part of each sample.
 fn split_into_groups<'a>(
-    layout: Layout,
+    shape: ChannelShape,
     size: usize,
     inputs: [Operand<'a>; 2],
     dx: SliceMut<'a>,
 ) -> Vec<Mutex<Vec<Stretch<'a>>>> {
-    let mut groups: Vec<Vec<Stretch>> = (0..layout.channels.div_ceil(size)).map(|_| Vec::new()).collect();
+    let mut groups: Vec<Vec<Stretch>> = (0..shape.channels.div_ceil(size)).map(|_| Vec::new()).collect();
     let (dtype, mut start) = (dx.dtype(), 0);
-    let channel_bytes = layout.inner * dtype.size();
-    for sample in dx.bytes().chunks_mut(layout.channels * channel_bytes) {
+    let channel_bytes = shape.inner * dtype.size();
+    for sample in dx.bytes().chunks_mut(shape.channels * channel_bytes) {
         for (group, bytes) in groups.iter_mut().zip(sample.chunks_mut(size * channel_bytes)) {
             let dx = SliceMut::from_bytes(dtype, bytes);
             let end = start + dx.len();
@@ -115,35 +115,35 @@ fn split_into_groups<'a>(
     groups.into_iter().map(Mutex::new).collect()
 }
 
-/// The gradients of channels whose values are all in `parts`, each of which has this `layout`.
-fn both_passes(cpu: &Cpu, layout: Layout, forward: &Forward, parts: &mut [Stretch]) -> Gradients {
+/// The gradients of channels whose values are all in `parts`, each of which has this `shape`.
+fn both_passes(cpu: &Cpu, shape: ChannelShape, forward: &Forward, parts: &mut [Stretch]) -> Gradients {
     let Forward { scale, mean, var, eps, training, relu_bias } = *forward;
-    let zeros = vec![0.0; layout.channels];
+    let zeros = vec![0.0; shape.channels];
     let affine = Affine::new(scale, relu_bias.unwrap_or(&zeros), mean, var, eps);
     let ([_, factor, bias], gate) = (affine.coefficients(), Gate { relu: relu_bias.is_some() });
 
-    let mut sums = vec![[0.0; 3]; layout.channels];
+    let mut sums = vec![[0.0; 3]; shape.channels];
     for Stretch { inputs, dx } in &*parts {
         sum_channels(
             cpu,
-            layout,
+            shape,
             Terms(gate),
             inputs.map(|input| input.or(dx.as_slice())),
             [mean, factor, bias],
             &mut sums,
         );
     }
-    let count = (layout.count() * parts.len()) as f64;
+    let count = (shape.count() * parts.len()) as f64;
     let channels: Vec<_> =
-        (0..layout.channels).map(|index| Channel::new(forward, index, count, sums[index])).collect();
+        (0..shape.channels).map(|index| Channel::new(forward, index, count, sums[index])).collect();
     let column = |field: fn(&Channel) -> f64| channels.iter().map(|it| field(it) as f32).collect::<Vec<_>>();
 
     let (offset, slope) = (column(|channel| channel.offset), column(|channel| channel.slope));
     for Stretch { inputs, dx } in parts {
         if training {
-            apply(cpu, layout, BatchDx(gate), *inputs, [mean, factor, bias, &offset, &slope], dx.reborrow());
+            apply(cpu, shape, BatchDx(gate), *inputs, [mean, factor, bias, &offset, &slope], dx.reborrow());
         } else {
-            apply(cpu, layout, FrozenDx(gate), *inputs, [mean, factor, bias], dx.reborrow());
+            apply(cpu, shape, FrozenDx(gate), *inputs, [mean, factor, bias], dx.reborrow());
         }
     }
     Gradients { scale: column(|channel| channel.dscale), bias: column(|channel| channel.dbias) }

@@ -10,13 +10,13 @@ const MIN_ROW: usize = 256;
 
 /// A tensor seen as `[outer, channels, inner]`. Channels-last is `inner = 1`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
+pub struct ChannelShape {
     pub outer: usize,
     pub channels: usize,
     pub inner: usize,
 }
 
-impl Layout {
+impl ChannelShape {
     /// The number of values in each channel.
     pub fn count(self) -> usize {
         self.outer * self.inner
@@ -37,20 +37,20 @@ pub(super) enum Coefficients<'a, const K: usize> {
 }
 
 impl<'a, const K: usize> Coefficients<'a, K> {
-    pub fn new(layout: Layout, per_channel: [&'a [f32]; K]) -> Self {
-        assert!(per_channel.iter().all(|values| values.len() == layout.channels));
-        if layout.inner >= MIN_RUN {
+    pub fn new(shape: ChannelShape, per_channel: [&'a [f32]; K]) -> Self {
+        assert!(per_channel.iter().all(|values| values.len() == shape.channels));
+        if shape.inner >= MIN_RUN {
             return Self::Runs(per_channel);
         }
-        let period = layout.channels * layout.inner;
+        let period = shape.channels * shape.inner;
         let width = MIN_ROW.next_multiple_of(period);
         let columns = per_channel.map(|values| {
             // The pattern goes on a little, for a vector that reaches into the next row.
             let mut columns = Scratch::new(width + MAX_LANES);
-            if layout.inner == 1 {
+            if shape.inner == 1 {
                 columns[..period].copy_from_slice(values);
             } else {
-                columns.chunks_mut(layout.inner).zip(values).for_each(|(run, &value)| run.fill(value));
+                columns.chunks_mut(shape.inner).zip(values).for_each(|(run, &value)| run.fill(value));
             }
             for repeat in (period..width + MAX_LANES).step_by(period) {
                 columns.copy_within(..period.min(width + MAX_LANES - repeat), repeat);

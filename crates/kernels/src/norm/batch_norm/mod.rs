@@ -14,5 +14,5 @@ mod vectors;
 
 pub use affine::{Affine, affine, affine_in_place};
 pub use backward::{Forward, Gradients, backward};
-pub use channels::Layout;
+pub use channels::ChannelShape;
 pub use statistics::{Statistics, statistics};

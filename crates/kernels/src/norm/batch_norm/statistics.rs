@@ -4,7 +4,7 @@
 //! whether that centre was near the mean. In the rare case that it was not, they also say where the
 //! mean is, and a second pass starts from there.
 
-use super::channels::{Formula, Layout};
+use super::channels::{ChannelShape, Formula};
 use super::sums::sum_channels;
 use crate::simd::Vector;
 use crate::{Cpu, Float, Slice, with_float};
@@ -22,19 +22,19 @@ pub struct Statistics {
 }
 
 /// Measures each channel of `x`. An empty batch gives zeros.
-pub fn statistics(cpu: &Cpu, layout: Layout, x: Slice) -> Statistics {
+pub fn statistics(cpu: &Cpu, shape: ChannelShape, x: Slice) -> Statistics {
     if x.is_empty() {
-        return Statistics { mean: vec![0.0; layout.channels], var: vec![0.0; layout.channels] };
+        return Statistics { mean: vec![0.0; shape.channels], var: vec![0.0; shape.channels] };
     }
     let mut centres: Vec<f32> = with_float!(x.dtype(), T => {
-        (0..layout.channels).map(|channel| guess_centre(layout, x.typed::<T>(), channel)).collect()
+        (0..shape.channels).map(|channel| guess_centre(shape, x.typed::<T>(), channel)).collect()
     });
-    let mut moments = moments_about(cpu, layout, x, &centres);
+    let mut moments = moments_about(cpu, shape, x, &centres);
     if moments.iter().any(Moments::cancelled) {
         for (centre, moments) in centres.iter_mut().zip(&moments).filter(|(_, moments)| moments.cancelled()) {
             *centre = with_float!(x.dtype(), T => representable::<T>(moments.mean(*centre)));
         }
-        moments = moments_about(cpu, layout, x, &centres);
+        moments = moments_about(cpu, shape, x, &centres);
     }
     Statistics {
         mean: moments.iter().zip(centres).map(|(moments, centre)| moments.mean(centre)).collect(),
@@ -43,12 +43,12 @@ pub fn statistics(cpu: &Cpu, layout: Layout, x: Slice) -> Statistics {
 }
 
 /// Zero if the samples lie on both sides of it, and otherwise the middle of their range.
-fn guess_centre<T: Float>(layout: Layout, x: &[T], channel: usize) -> f32 {
+fn guess_centre<T: Float>(shape: ChannelShape, x: &[T], channel: usize) -> f32 {
     let (mut low, mut high) = (f32::INFINITY, f32::NEG_INFINITY);
-    for sample in 0..SAMPLES.min(layout.count()) {
-        let outer = sample * layout.outer / SAMPLES.min(layout.count());
-        let inner = (2 * sample + 1) * layout.inner / (2 * SAMPLES);
-        let value = x[(outer * layout.channels + channel) * layout.inner + inner].widen();
+    for sample in 0..SAMPLES.min(shape.count()) {
+        let outer = sample * shape.outer / SAMPLES.min(shape.count());
+        let inner = (2 * sample + 1) * shape.inner / (2 * SAMPLES);
+        let value = x[(outer * shape.channels + channel) * shape.inner + inner].widen();
         (low, high) = (low.min(value), high.max(value));
         if low <= 0.0 && high >= 0.0 {
             return 0.0;
@@ -78,14 +78,14 @@ impl Moments {
     }
 }
 
-fn moments_about(cpu: &Cpu, layout: Layout, x: Slice, centres: &[f32]) -> Vec<Moments> {
-    let count = layout.count() as f64;
+fn moments_about(cpu: &Cpu, shape: ChannelShape, x: Slice, centres: &[f32]) -> Vec<Moments> {
+    let count = shape.count() as f64;
     let moments = |[distances, squares]: [f64; 2]| {
         let drift = distances / count;
         Moments { drift, var: squares / count - drift * drift }
     };
-    let mut sums = vec![[0.0; 2]; layout.channels];
-    sum_channels(cpu, layout, Distances, [x], [centres], &mut sums);
+    let mut sums = vec![[0.0; 2]; shape.channels];
+    sum_channels(cpu, shape, Distances, [x], [centres], &mut sums);
     sums.into_iter().map(moments).collect()
 }
 

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::channels::{Coefficients, Formula, Layout};
+use super::channels::{ChannelShape, Coefficients, Formula};
 use super::vectors::{Vectors, blend, load_each, splat_each};
 use crate::simd::{Simd, Vector};
 use crate::{Cpu, Float, Scratch, Slice, vectorized, with_float};
@@ -23,15 +23,15 @@ const MAX_BANDS: usize = 64;
 /// Adds the `N` results of `formula` to their channel's `totals`. The tensor is not empty.
 pub(super) fn sum_channels<const I: usize, const K: usize, const N: usize>(
     cpu: &Cpu,
-    layout: Layout,
+    shape: ChannelShape,
     formula: impl Formula<I, K, N>,
     inputs: [Slice; I],
     per_channel: [&[f32]; K],
     totals: &mut [[f64; N]],
 ) {
-    assert!(inputs.iter().all(|input| input.len() == layout.len()));
-    let coefficients = Coefficients::new(layout, per_channel);
-    let mut rectangles = rectangles(layout, &coefficients);
+    assert!(inputs.iter().all(|input| input.len() == shape.len()));
+    let coefficients = Coefficients::new(shape, per_channel);
+    let mut rectangles = rectangles(shape, &coefficients);
     // The pass that follows goes forwards, and finds in the cache what this one read last.
     rectangles.reverse();
     let partials = vec![OnceLock::new(); rectangles.len()];
@@ -53,7 +53,7 @@ pub(super) fn sum_channels<const I: usize, const K: usize, const N: usize>(
     });
     for (rectangle, sums) in rectangles.iter().zip(partials) {
         for ((run, _), sums) in rectangle.runs().zip(sums.into_inner().expect("every task has run")) {
-            totals[run % layout.channels].iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
+            totals[run % shape.channels].iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
         }
     }
 }
@@ -76,18 +76,18 @@ impl Rectangle {
     }
 }
 
-fn rectangles<const K: usize>(layout: Layout, coefficients: &Coefficients<K>) -> Vec<Rectangle> {
+fn rectangles<const K: usize>(shape: ChannelShape, coefficients: &Coefficients<K>) -> Vec<Rectangle> {
     let (width, rectangle_width, min_height) = match *coefficients {
         Coefficients::Runs(_) => {
-            let width = layout.channels * layout.inner;
+            let width = shape.channels * shape.inner;
             (width, TASK, TASK.div_ceil(width))
         }
         Coefficients::Rows { width, .. } => (width, COLUMNS, DEPTH),
     };
-    let rows = layout.len().div_ceil(width);
+    let rows = shape.len().div_ceil(width);
     let bands = split(0..rows, rows.div_ceil(MAX_BANDS).max(min_height));
     let rectangle =
-        |rows: &Range<usize>, columns| Rectangle { rows: rows.clone(), columns, width, inner: layout.inner };
+        |rows: &Range<usize>, columns| Rectangle { rows: rows.clone(), columns, width, inner: shape.inner };
     bands
         .flat_map(|rows| split(0..width, rectangle_width).map(move |columns| rectangle(&rows, columns)))
         .collect()
