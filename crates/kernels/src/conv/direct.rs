@@ -5,20 +5,22 @@
 
 use std::ops::Range;
 
-use super::{Call, Filter, Prologue};
-use crate::epilogue::Epilogue;
-use crate::gemm::{Halves, Matrix, PackedMatrices, PanelWriter, Products, Right, Sizes};
-use crate::simd::Simd;
-use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, convert, vectorized, with_float};
+use super::filter::{Call, Filter};
+use super::prologue::Prologue;
+use crate::access::staging;
+use crate::product::epilogue::Epilogue;
+use crate::product::gemm::{Matrix, Origin, Products, Right, Sizes};
+use crate::product::packed::{PackedMatrices, PanelWriter};
+use crate::{Cpu, DType, Isa, Scratch, Slice, SliceMut};
 
 /// One matrix for each group.
 #[derive(Debug)]
-pub(super) struct Weights(pub PackedMatrices);
+pub(super) struct Direct(pub PackedMatrices);
 
-impl Weights {
+impl Direct {
     pub fn new(cpu: &Cpu, filter: &Filter, weights: Slice, dtype: DType) -> Self {
         let (depth, columns) = (filter.depth(), filter.outputs / filter.groups);
-        Self(PackedMatrices::build(cpu, dtype, [filter.groups, depth, columns], |panel| {
+        Self(PackedMatrices::build(cpu, dtype, [filter.groups, depth, columns], &|panel| {
             for group in 0..filter.groups {
                 let weights = weights.range(group * columns * depth..(group + 1) * columns * depth);
                 let values = read_panel(cpu.isa(), filter, weights, panel);
@@ -34,9 +36,7 @@ impl Weights {
         let pointwise = |group| Matrix::row_major(call.input, call.filter.inputs).offset(group * sizes.depth);
         let left = |group: usize, pixels: Range<usize>, depth: Range<usize>, target: &mut [f32], stride| {
             if !call.window.is_pointwise() {
-                return with_float!(call.input.dtype(), T => vectorized!(call.cpu.isa(), simd => {
-                    gather::<_, T>(simd, call, group, pixels, depth, target, stride)
-                }));
+                return gather(call, group, pixels, depth, target, stride);
             }
             pointwise(group).read(call.cpu.isa(), pixels.clone(), depth.clone(), target, stride);
             if let Some(prologue) = prologue {
@@ -44,12 +44,12 @@ impl Weights {
             }
             true
         };
-        let halves = match call.input.dtype() {
-            DType::F16 if !call.window.is_pointwise() => Halves::Gathered,
-            DType::F16 if prologue.is_none() => Halves::Matrices(&pointwise),
-            _ => Halves::No,
+        let origin = match prologue {
+            Some(_) => Origin::Gathered(DType::F32),
+            None if call.window.is_pointwise() => Origin::Matrices(&pointwise),
+            None => Origin::Gathered(call.input.dtype()),
         };
-        Products { sizes, left: &left, halves, right: Right::Packed(packed), side_by_side: true }
+        Products { sizes, left: &left, origin, right: Right::Packed(packed), side_by_side: true }
             .run(call.cpu, epilogue, output);
     }
 }
@@ -58,7 +58,16 @@ impl Weights {
 pub(super) fn read_panel(isa: Isa, filter: &Filter, weights: Slice, panel: &PanelWriter) -> Scratch {
     let (depth, width) = (filter.depth(), panel.width());
     let [mut by_tap, mut by_channel] = [0; 2].map(|_| Scratch::new(depth * width));
-    Matrix::row_major(weights, depth).transposed().pack(isa, 0..depth, panel.columns(), &mut by_channel);
+    if panel.columns().len() < width {
+        by_channel.fill(0.0);
+    }
+    Matrix::row_major(weights, depth).transposed().read(
+        isa,
+        0..depth,
+        panel.columns(),
+        &mut by_channel,
+        width,
+    );
     if filter.taps == 1 {
         return by_channel;
     }
@@ -71,10 +80,8 @@ pub(super) fn read_panel(isa: Isa, filter: &Filter, weights: Slice, panel: &Pane
 
 /// Widens part of the patches of `pixels` into rows `stride` apart, and says whether any of it can
 /// be other than padding.
-#[inline(always)]
-fn gather<S: Simd, T: Float>(
-    simd: S,
-    Call { filter, window, input, .. }: Call,
+fn gather(
+    Call { cpu, filter, window, input }: Call,
     group: usize,
     pixels: Range<usize>,
     part: Range<usize>,
@@ -85,7 +92,7 @@ fn gather<S: Simd, T: Float>(
         return false;
     }
     let mut meets_input = false;
-    let (input, [depth, height, width]) = (input.typed::<T>(), &window.axes);
+    let (isa, [depth, height, width]) = (cpu.isa(), &window.axes);
     let (channels, group_channels) = (filter.inputs, filter.inputs / filter.groups);
     // A run is a stretch of a patch that is contiguous in the input too.
     let run_taps = if filter.groups == 1 && width.dilation == 1 { width.kernel } else { 1 };
@@ -98,9 +105,10 @@ fn gather<S: Simd, T: Float>(
         for line in window.lines(pixels.clone()) {
             let source = match depth.source(line.z, tap_z).zip(height.source(line.y, tap_y)) {
                 Some((z, y)) => {
-                    &input[window.line_start(line.image, z, y) * channels..][..width.input * channels]
+                    window.line_start(line.image, z, y) * channels
+                        ..window.line_start(line.image, z, y + 1) * channels
                 }
-                None => &[],
+                None => 0..0,
             };
             meets_input |= !source.is_empty();
             let start = |x: usize| width.position(x, tap_x) * channels as isize + offset;
@@ -110,11 +118,17 @@ fn gather<S: Simd, T: Float>(
             let first = line.xs.clone().find(is_inside).unwrap_or(line.xs.end);
             let inside = first..(first..line.xs.end).rfind(is_inside).map_or(first, |last| last + 1);
             for x in (line.xs.start..inside.start).chain(inside.end..line.xs.end) {
-                copy_padded(simd, source, start(x), &mut target[row(x)..][..within.len()]);
+                copy_padded(
+                    isa,
+                    input.range(source.clone()),
+                    start(x),
+                    &mut target[row(x)..][..within.len()],
+                );
             }
             if !inside.is_empty() {
-                let runs = Matrix::row_major(source[start(first) as usize..].into(), width.stride * channels);
-                runs.read_rows::<S, T>(simd, [inside.len(), within.len()], &mut target[row(first)..], stride);
+                let runs = input.range(source.start + start(first) as usize..source.end);
+                let runs = Matrix::row_major(runs, width.stride * channels);
+                runs.read_rows(isa, [inside.len(), within.len()], &mut target[row(first)..], stride);
             }
         }
     }
@@ -122,12 +136,11 @@ fn gather<S: Simd, T: Float>(
 }
 
 /// Widens `source[start..]` into `target`, with zeros for whatever lies outside `source`.
-#[inline(always)]
-fn copy_padded<S: Simd, T: Float>(simd: S, source: &[T], start: isize, target: &mut [f32]) {
+fn copy_padded(isa: Isa, source: Slice, start: isize, target: &mut [f32]) {
     target.fill(0.0);
     let inside = start.max(0)..(start + target.len() as isize).min(source.len() as isize);
     if !inside.is_empty() {
         let target = &mut target[(inside.start - start) as usize..(inside.end - start) as usize];
-        convert::copy(simd, &source[inside.start as usize..inside.end as usize], target);
+        staging::widen(isa, source.range(inside.start as usize..inside.end as usize), target);
     }
 }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::Call;
-use crate::batch_norm::Affine;
-use crate::gemm::Matrix;
+use super::filter::Call;
+use crate::access::matrix::Matrix;
+use crate::norm::batch_norm::Affine;
 use crate::{Scratch, Slice, vectorized};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Prologue<'a> {
     /// Multiplies by a factor for each channel of each image, given as `[batch, inputs]`.
     Gate(Slice<'a>),

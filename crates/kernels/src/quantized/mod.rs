@@ -3,19 +3,18 @@
 mod product;
 #[cfg(test)]
 mod tests;
-mod tile;
 
 pub use product::{PackedBytes, matmul};
 
-use crate::binary::Broadcast;
-use crate::cast::{cast, scalar};
-use crate::convert::narrow;
-use crate::math::ROUNDER;
-use crate::operand::for_each_block;
+use crate::access::broadcast::Broadcast;
+use crate::access::operand::for_each_block;
+use crate::access::staging::narrow;
+use crate::elementwise::cast::{cast, scalar};
+use crate::simd::math::ROUNDER;
 use crate::{Cpu, DType, Slice, SliceMut, vectorized, with_type_among};
 
 /// The scale and the zero point of each element.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Grid<'a> {
     /// Made from the shape of the data, and the one that the scales and the zero points share.
     pub plan: &'a Broadcast,

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-#[cfg(target_arch = "aarch64")]
-use super::Neon;
-use super::Portable;
+use super::portable::Portable;
+use super::token::Simd;
 #[cfg(target_arch = "x86_64")]
-use super::{Avx2, Avx512, Simd};
-use crate::CpuError;
+use super::{avx2::Avx2, avx512::Avx512};
+#[cfg(target_arch = "aarch64")]
+use super::{fp16::Fp16, neon::Neon};
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,17 +32,6 @@ impl Isa {
         sets.collect()
     }
 
-    /// The one that `HALFWISE_ISA` names, or else the fastest.
-    pub fn selected() -> Result<Self, CpuError> {
-        let available = Self::available();
-        let wanted = std::env::var_os("HALFWISE_ISA").unwrap_or_default();
-        let chosen = available.iter().rfind(|isa| wanted.is_empty() || wanted == isa.name());
-        chosen.copied().ok_or_else(|| CpuError::UnavailableIsa {
-            wanted: wanted.to_string_lossy().into_owned(),
-            available: available.iter().map(|isa| isa.name()).collect::<Vec<_>>().join(", "),
-        })
-    }
-
     /// The name that `HALFWISE_ISA` takes.
     pub fn name(self) -> &'static str {
         match self {
@@ -54,6 +43,14 @@ impl Isa {
             #[cfg(target_arch = "aarch64")]
             Self::Neon(neon) => neon.name(),
         }
+    }
+
+    /// Float32 values per vector.
+    pub(crate) fn lanes(self) -> usize {
+        fn of<S: Simd>(_: S) -> usize {
+            S::LANES
+        }
+        crate::with_simd!(self, simd => of(simd))
     }
 
     /// This set, or a narrower one, for a kernel that needs a whole vector and has only `len` values.
@@ -72,7 +69,7 @@ impl Isa {
         match self {
             #[cfg(target_arch = "aarch64")]
             Self::Neon(mut neon) => {
-                neon.half_sums = neon.fp16().is_some();
+                neon.half_sums = Fp16::of(neon).is_some();
                 Self::Neon(neon)
             }
             _ => self,
@@ -88,8 +85,8 @@ impl Isa {
     }
 
     #[cfg(target_arch = "aarch64")]
-    pub(crate) fn fp16(self) -> Option<super::neon::Fp16> {
-        if let Self::Neon(neon) = self { neon.fp16() } else { None }
+    pub(crate) fn fp16(self) -> Option<Fp16> {
+        if let Self::Neon(neon) = self { Fp16::of(neon) } else { None }
     }
 }
 

@@ -3,10 +3,9 @@
 use std::array::from_fn;
 use std::ops::Neg;
 
-use half::{bf16, f16};
-
-use super::{Isa, Simd, TILE_VECTORS, TURN_STEPS, TileSums, TileWalk, Vector, arithmetic, mask};
-use crate::Float;
+use super::token::Simd;
+use super::vector::{Vector, arithmetic, mask};
+use crate::{DType, Float};
 
 const LANES: usize = 4;
 
@@ -20,94 +19,73 @@ pub struct F32x4([f32; LANES]);
 #[derive(Clone, Copy, Debug)]
 pub struct Mask4([bool; LANES]);
 
-/// # Safety
-/// `source` is readable for `LANES` elements.
-#[inline(always)]
-unsafe fn read<T: Float>(source: *const T) -> F32x4 {
-    // SAFETY: the contract is the caller's.
-    let [a, b, c, d] = unsafe { source.cast::<[T; LANES]>().read_unaligned() };
-    F32x4([a.widen(), b.widen(), c.widen(), d.widen()])
+impl F32x4 {
+    #[inline]
+    pub(crate) fn widened<T: Float>([a, b, c, d]: [T; LANES]) -> Self {
+        Self([a.widen(), b.widen(), c.widen(), d.widen()])
+    }
+
+    #[inline]
+    fn narrowed<T: Float>(self) -> [T; LANES] {
+        self.0.map(T::narrow)
+    }
+
+    #[inline]
+    fn map(self, f: impl Fn(f32) -> f32) -> Self {
+        Self(from_fn(|i| f(self.0[i])))
+    }
+
+    #[inline]
+    fn zip<T>(self, other: Self, f: impl Fn(f32, f32) -> T) -> [T; LANES] {
+        from_fn(|i| f(self.0[i], other.0[i]))
+    }
 }
 
-macro_rules! memory_access {
-    ($(#[$inlining:meta] $type:ty: $read:ident, $write:ident;)*) => {$(
-        #[$inlining]
-        unsafe fn $read(self, source: *const $type) -> F32x4 {
-            // SAFETY: the caller vouches for `LANES` elements.
-            unsafe { read(source) }
-        }
-
-        #[$inlining]
-        unsafe fn $write(self, vector: F32x4, target: *mut $type) {
-            let lanes = from_fn(|i| Float::narrow(vector.0[i]));
-            // SAFETY: the caller vouches for `LANES` elements.
-            unsafe { target.cast::<[$type; LANES]>().write_unaligned(lanes) }
-        }
-    )*};
+/// Float16's conversions are long enough to repay a call, and inlined they would be most of this set's code.
+#[inline(never)]
+fn out_of_line<A, B>(convert: impl Fn(A) -> B, lanes: A) -> B {
+    convert(lanes)
 }
 
 impl Simd for Portable {
     type Vector = F32x4;
 
     const LANES: usize = LANES;
-    const TILE_ROWS: usize = 6;
+    const HAS_VARIANTS: bool = false;
 
     #[inline(never)]
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
         work()
     }
 
-    #[inline(always)]
-    fn isa(self) -> Isa {
-        Isa::Portable(self)
-    }
-
-    #[inline(always)]
+    #[inline]
     fn splat(self, value: f32) -> F32x4 {
         F32x4([value; LANES])
     }
 
-    memory_access! {
-        #[inline(always)] f32: read_f32, write_f32;
-        #[inline(always)] bf16: read_bf16, write_bf16;
-        // These are long enough to repay a call, and inlined they would be most of this set's code.
-        #[inline(never)] f16: read_f16, write_f16;
+    #[inline]
+    unsafe fn read<T: Float>(self, source: *const T) -> F32x4 {
+        // SAFETY: the caller vouches for `LANES` elements.
+        let lanes = unsafe { source.cast::<[T; LANES]>().read_unaligned() };
+        if T::DTYPE == DType::F16 { out_of_line(F32x4::widened, lanes) } else { F32x4::widened(lanes) }
     }
 
-    #[inline(always)]
+    #[inline]
+    unsafe fn write<T: Float>(self, vector: F32x4, target: *mut T) {
+        let lanes =
+            if T::DTYPE == DType::F16 { out_of_line(F32x4::narrowed, vector) } else { vector.narrowed() };
+        // SAFETY: the caller vouches for `LANES` elements.
+        unsafe { target.cast::<[T; LANES]>().write_unaligned(lanes) }
+    }
+
+    #[inline]
     fn transpose(self, rows: &mut [F32x4]) {
         let columns: [F32x4; LANES] = from_fn(|column| F32x4(from_fn(|row| rows[row].0[column])));
         rows.copy_from_slice(&columns);
     }
 
-    #[inline(always)]
+    #[inline]
     fn prefetch(self, _address: *const u8) {}
-
-    #[inline(always)]
-    unsafe fn sum_tile<W: Float, const ROWS: usize>(
-        self,
-        walk: &mut TileWalk<f32, W>,
-        turns: usize,
-    ) -> TileSums<Self, ROWS> {
-        let mut sums = [[self.splat(0.0); TILE_VECTORS]; ROWS];
-        for _ in 0..turns * TURN_STEPS {
-            // SAFETY: the contract is the caller's.
-            unsafe { walk.step_with(self, [read(walk.weights), read(walk.weights.add(LANES))], &mut sums) };
-        }
-        sums
-    }
-}
-
-impl F32x4 {
-    #[inline(always)]
-    fn map(self, f: impl Fn(f32) -> f32) -> Self {
-        Self(from_fn(|i| f(self.0[i])))
-    }
-
-    #[inline(always)]
-    fn zip<T>(self, other: Self, f: impl Fn(f32, f32) -> T) -> [T; LANES] {
-        from_fn(|i| f(self.0[i], other.0[i]))
-    }
 }
 
 arithmetic!(F32x4, |a, b|
@@ -120,7 +98,7 @@ arithmetic!(F32x4, |a, b|
 impl Neg for F32x4 {
     type Output = Self;
 
-    #[inline(always)]
+    #[inline]
     fn neg(self) -> Self {
         self.map(|a| -a)
     }
@@ -129,99 +107,99 @@ impl Neg for F32x4 {
 impl Vector for F32x4 {
     type Mask = Mask4;
 
-    #[inline(always)]
+    #[inline]
     fn splat(self, value: f32) -> Self {
         Portable.splat(value)
     }
 
-    #[inline(always)]
+    #[inline]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
         // `f32::mul_add` is a library call on a CPU without the instruction.
         self * factor + addend
     }
 
-    #[inline(always)]
+    #[inline]
     fn fused_mul_add(self, factor: Self, addend: Self) -> Self {
         Self(from_fn(|i| (f64::from(self.0[i]) * f64::from(factor.0[i]) + f64::from(addend.0[i])) as f32))
     }
 
-    #[inline(always)]
+    #[inline]
     fn low_bits_as_exponent(self) -> Self {
         self.map(|a| f32::from_bits(a.to_bits() << 23))
     }
 
-    #[inline(always)]
+    #[inline]
     fn split_exponent(self) -> (Self, Self) {
         let mantissa = self.map(|a| f32::from_bits(a.to_bits() & !f32::INFINITY.to_bits() | 1f32.to_bits()));
         (mantissa, self.map(|a| (a.to_bits() >> 23) as i32 as f32 - 127.0))
     }
 
-    #[inline(always)]
+    #[inline]
     fn lanewise(self, function: impl Fn(f32) -> f32) -> Self {
         self.map(function)
     }
 
-    #[inline(always)]
+    #[inline]
     fn abs(self) -> Self {
         self.map(f32::abs)
     }
 
-    #[inline(always)]
+    #[inline]
     fn sqrt(self) -> Self {
         self.map(f32::sqrt)
     }
 
-    #[inline(always)]
+    #[inline]
     fn floor(self) -> Self {
         self.map(f32::floor)
     }
 
-    #[inline(always)]
+    #[inline]
     fn ceil(self) -> Self {
         self.map(f32::ceil)
     }
 
-    #[inline(always)]
+    #[inline]
     fn round_ties_even(self) -> Self {
         self.map(f32::round_ties_even)
     }
 
-    #[inline(always)]
+    #[inline]
     fn copysign(self, sign: Self) -> Self {
         Self(self.zip(sign, f32::copysign))
     }
 
-    #[inline(always)]
+    #[inline]
     fn at_least(self, bound: Self) -> Self {
         Self(self.zip(bound, |value, bound| if bound > value { bound } else { value }))
     }
 
-    #[inline(always)]
+    #[inline]
     fn at_most(self, bound: Self) -> Self {
         Self(self.zip(bound, |value, bound| if bound < value { bound } else { value }))
     }
 
-    #[inline(always)]
+    #[inline]
     fn lt(self, other: Self) -> Mask4 {
         Mask4(self.zip(other, |a, b| a < b))
     }
 
-    #[inline(always)]
+    #[inline]
     fn le(self, other: Self) -> Mask4 {
         Mask4(self.zip(other, |a, b| a <= b))
     }
 
-    #[inline(always)]
+    #[inline]
     fn eq(self, other: Self) -> Mask4 {
         Mask4(self.zip(other, |a, b| a == b))
     }
 
-    #[inline(always)]
+    #[inline]
     fn select(mask: Mask4, yes: Self, no: Self) -> Self {
         Self(from_fn(|i| if mask.0[i] { yes.0[i] } else { no.0[i] }))
     }
 
-    #[inline(always)]
+    #[inline]
     fn sum(self) -> f32 {
         let [a, b, c, d] = self.0;
         (a + c) + (b + d)

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use super::BLOCK;
+use crate::access::window::Axis;
+use crate::runtime::halt;
 use crate::simd::{Simd, Vector};
-use crate::window::Axis;
-use crate::{Isa, Scratch, halt, vectorized};
+use crate::{Isa, Scratch, with_simd};
 
+/// Channels in a block: one cache line of half values.
+pub(super) const BLOCK: usize = 32;
 /// Neighbouring outputs summed together, which share their inputs' loads.
 pub(super) const PIXELS: usize = 7;
 
@@ -44,10 +46,20 @@ impl Ring {
     /// Sums an output line, in whole tiles of [`PIXELS`]. `weights` are for the lines from `first` on.
     pub fn sum(&self, isa: Isa, first: usize, weights: &[f32], channels: usize, sums: &mut [f32]) {
         let sums = &mut sums[..self.width.output.next_multiple_of(PIXELS) * BLOCK];
+        with_simd!(isa, simd => self.sum_with(simd, first, weights, channels, sums));
+    }
+
+    fn sum_with<S: Simd>(&self, simd: S, first: usize, weights: &[f32], channels: usize, sums: &mut [f32]) {
         macro_rules! with_taps {
             ($kernel:literal, $stride:literal) => {
-                vectorized!(isa, simd => self.sum_as::<_, $kernel, $stride>(simd, first, weights, channels, sums))
+                simd.vectorize(
+                    #[inline(always)]
+                    || self.sum_as::<S, $kernel, $stride>(simd, first, weights, channels, sums),
+                )
             };
+        }
+        if const { !S::HAS_VARIANTS } {
+            return with_taps!(0, 0);
         }
         match (self.width.kernel, self.width.stride, self.width.dilation) {
             (3, 1, 1) => with_taps!(3, 1),
@@ -83,18 +95,31 @@ impl Ring {
             for lane in (0..channels.min(BLOCK).div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
                 let (mut totals, mut line) = ([simd.splat(0.0); PIXELS], first);
                 for weights in weights.chunks_exact(kernel * BLOCK) {
-                    for tap in 0..kernel {
-                        let weight = simd.load(&weights[tap * BLOCK + lane..]);
-                        for (pixel, total) in totals.iter_mut().enumerate() {
-                            let x = (tile * PIXELS + pixel) * stride + tap * dilation;
-                            // SAFETY: a line starts at `line`, and `new` made it long enough for whole tiles.
-                            let input = unsafe { simd.read_f32(values.add(line + x * BLOCK + lane)) };
-                            *total = input.mul_add(weight, *total);
+                    let first_input = values.wrapping_add(line + tile * PIXELS * stride * BLOCK + lane);
+                    macro_rules! add_tap {
+                        ($tap:expr) => {{
+                            let weight = simd.load(&weights[$tap * BLOCK + lane..]);
+                            for (pixel, total) in totals.iter_mut().enumerate() {
+                                let x = pixel * stride + $tap * dilation;
+                                // SAFETY: a line starts at `line`, and `new` made it long enough for whole tiles.
+                                *total = unsafe { simd.read(first_input.add(x * BLOCK)) }.mul_add(weight, *total);
+                            }
+                        }};
+                    }
+                    // The compiler would unroll the taps too late to see that they share inputs.
+                    macro_rules! add_known_taps {
+                        ($($tap:literal)*) => {$(if const { $tap < KERNEL } { add_tap!($tap) })*};
+                    }
+                    const { assert!(KERNEL <= 7) };
+                    add_known_taps!(0 1 2 3 4 5 6);
+                    if const { KERNEL == 0 } {
+                        for tap in 0..kernel {
+                            add_tap!(tap);
                         }
                     }
                     line = if line + step < len { line + step } else { line + step - len };
                 }
-                for (pixel, total) in totals.into_iter().enumerate() {
+                for (pixel, &total) in totals.iter().enumerate() {
                     simd.store(total, &mut sums[pixel * BLOCK + lane..]);
                 }
             }

@@ -13,13 +13,14 @@ use std::sync::Mutex;
 use transform::{Four, Transform, Two, both_ways};
 
 use super::direct::read_panel;
-use super::{Call, Filter};
-use crate::epilogue::{Destination, Epilogue, Region};
-use crate::gemm::split::{Cut, Grid};
-use crate::gemm::tile::{Prefetch, Tile, panel_width, tile_rows};
-use crate::gemm::{DepthBlocks, GROUP_COLUMNS, PackedMatrices, PanelWriter, padded_stride};
+use super::filter::{Call, Filter};
+use crate::access::matrix::padded_stride;
+use crate::access::window::{Axis, Window};
+use crate::product::epilogue::{Destination, Epilogue, Region};
+use crate::product::microkernel::{AnyPrepared, GROUP_COLUMNS, Microkernel, Prefetch, Rows, Strip};
+use crate::product::packed::{PackedMatrices, PanelWriter};
+use crate::runtime::split::{Cut, TaskGrid};
 use crate::simd::Simd;
-use crate::window::{Axis, Window};
 use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
 
 /// The most tiles that a task takes. Fewer would read the weights too often, and more would push
@@ -55,7 +56,7 @@ pub(super) fn suits(filter: &Filter, window: &Window) -> bool {
 }
 
 #[derive(Debug)]
-pub(super) struct Weights {
+pub(super) struct Winograd {
     size: TileSize,
     /// One matrix for each position.
     packed: PackedMatrices,
@@ -63,13 +64,13 @@ pub(super) struct Weights {
     unscale: Vec<f32>,
 }
 
-impl Weights {
+impl Winograd {
     pub fn new(cpu: &Cpu, size: TileSize, filter: &Filter, weights: Slice, dtype: DType) -> Self {
         // Scaled weights need no range, so bfloat16 may as well have float16's three more bits.
         let dtype = if dtype.is_half() { DType::F16 } else { dtype };
         let unscale = Mutex::new(vec![1.0; filter.outputs]);
         let packed =
-            PackedMatrices::build(cpu, dtype, [size.positions(), filter.inputs, filter.outputs], |panel| {
+            PackedMatrices::build(cpu, dtype, [size.positions(), filter.inputs, filter.outputs], &|panel| {
                 let mut taps = read_panel(cpu.isa(), filter, weights, panel);
                 if dtype == DType::F16 {
                     let factors = normalise(cpu.isa(), &mut taps, panel.width());
@@ -98,10 +99,12 @@ impl Weights {
         let [depth, height, width] = window.axes;
         let window = &Window::new(window.batch * depth.input, &[height, width]);
         let tiles = self.size.tiles(window);
-        let (rows, columns) =
-            (Cut::new(tiles, 1, BLOCK_TILES), Cut::new(filter.outputs, panel_width(cpu.isa()), usize::MAX));
+        let (rows, columns) = (
+            Cut::new(tiles, 1, BLOCK_TILES),
+            Cut::new(filter.outputs, self.packed.kernel().geometry().panel_width, usize::MAX),
+        );
         let work = tiles * self.size.positions() * filter.inputs * filter.outputs;
-        let grid = Grid { products: 1, rows, columns }.refined(cpu.threads(), work, [18, 256]);
+        let grid = TaskGrid { products: 1, rows, columns }.refined(cpu.threads(), work, [18, 256]);
         cpu.for_each(grid.tasks(), |index| {
             let (call, (_, tiles, columns)) = (Call { window, ..call }, grid.task(index));
             match self.size {
@@ -189,7 +192,7 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
     }
 
     /// The image and the first output row and column of a tile.
-    #[inline(always)]
+    #[inline]
     fn origin(&self, tile: usize) -> [usize; 3] {
         let [_, height, width] = &self.call.window.axes;
         let (rows, columns) = (height.output.div_ceil(OUT), width.output.div_ceil(OUT));
@@ -203,47 +206,69 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
         with_float!(self.call.input.dtype(), X => vectorized!(isa.fitting(self.call.filter.inputs), simd => {
             self.transform_inputs::<_, X>(simd, &mut inputs)
         }));
+        let blocks = self.prepare(packed, &inputs);
         let group = |start: usize| start..columns.end.min(start + GROUP_COLUMNS);
         for start in columns.clone().step_by(GROUP_COLUMNS) {
             let next =
                 if start + GROUP_COLUMNS < columns.end { start + GROUP_COLUMNS } else { columns.start };
-            self.multiply(packed, [group(start), group(next)], &inputs, &mut products);
+            self.multiply(packed, [group(start), group(next)], &blocks, &mut products);
             vectorized!(isa, simd => self.transform_outputs(simd, &products, group(start), destination));
         }
     }
 
+    /// Where each pixel of a tile's input starts. Those of the padding are `zeros`, which is one pixel long.
+    #[inline(never)]
+    fn patch<X>(&self, tile: usize, input: &[X], zeros: &[X]) -> [[*const X; IN]; IN] {
+        let (window, channels, [image, top, left]) = (self.call.window, zeros.len(), self.origin(tile));
+        let ([_, height, width], mut patch) = (&window.axes, [[zeros.as_ptr(); IN]; IN]);
+        for (tap_y, row) in patch.iter_mut().enumerate() {
+            let Some(line) = height.source(top, tap_y).map(|y| window.line_start(image, 0, y)) else {
+                continue;
+            };
+            for (tap_x, pixel) in row.iter_mut().enumerate() {
+                if let Some(x) = width.source(left, tap_x) {
+                    *pixel = input[(line + x) * channels..][..channels].as_ptr();
+                }
+            }
+        }
+        patch
+    }
+
     #[inline(always)]
     fn transform_inputs<S: Simd, X: Float>(&self, simd: S, target: &mut [f32]) {
-        let Call { filter: &Filter { inputs: channels, .. }, window, input, .. } = self.call;
-        let ([_, height, width], input) = (&window.axes, input.typed::<X>());
+        let Call { filter: &Filter { inputs: channels, .. }, input, .. } = self.call;
+        let input = input.typed::<X>();
         let mut zeros = Scratch::new(channels);
         zeros.fill(0.0);
         let zeros: &[X] = &bytemuck::cast_slice(&zeros)[..channels];
         let last = channels.checked_sub(S::LANES).expect("the filter suits");
         for (index, tile) in self.tiles.clone().enumerate() {
-            let [image, top, left] = self.origin(tile);
-            let mut patch = [[zeros.as_ptr(); IN]; IN];
-            for (tap_y, row) in patch.iter_mut().enumerate() {
-                let Some(line) = height.source(top, tap_y).map(|y| window.line_start(image, 0, y)) else {
-                    continue;
-                };
-                for (tap_x, pixel) in row.iter_mut().enumerate() {
-                    if let Some(x) = width.source(left, tap_x) {
-                        *pixel = input[(line + x) * channels..][..channels].as_ptr();
-                    }
-                }
-            }
+            let patch = self.patch(tile, input, zeros);
             let stride = self.inputs.position;
             let target = target[index * self.inputs.tile..][..(IN * IN - 1) * stride + channels].as_mut_ptr();
             for at in (0..channels).step_by(S::LANES).map(|at| at.min(last)) {
                 // SAFETY: each pointer was sliced for all the channels, and no vector starts after `last`.
                 unsafe {
                     both_ways!(simd, T::input, IN => IN,
-                        |y, x| X::read(simd, patch[y][x].add(at)),
-                        |value| simd.write_f32(value, target.add((y * IN + x) * stride + at)));
+                        |y, x| simd.read(patch[y][x].add(at)),
+                        |value| simd.write(value, target.add((y * IN + x) * stride + at)));
                 }
             }
         }
+    }
+
+    /// The transformed inputs as the microkernel takes them, by position and then by block of the depth.
+    fn prepare<'i>(&self, packed: &PackedMatrices, inputs: &'i [f32]) -> Vec<(Rows<'i>, AnyPrepared)> {
+        let blocks = packed.blocks();
+        let mut prepared = Vec::with_capacity(IN * IN * blocks.count);
+        for position in 0..IN * IN {
+            for steps in (0..blocks.count).map(|block| blocks.range(block)) {
+                let values = &inputs[position * self.inputs.position + steps.start..];
+                let rows = Rows::computed(values, [self.tiles.len(), steps.len()], self.inputs.tile);
+                prepared.push((rows, packed.kernel().prepare(&rows)));
+            }
+        }
+        prepared
     }
 
     /// Multiplies by the weights of one group of columns, while fetching those of the next.
@@ -251,29 +276,26 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
         &self,
         packed: &PackedMatrices,
         [columns, next]: [Range<usize>; 2],
-        inputs: &[f32],
+        inputs: &[(Rows, AnyPrepared)],
         products: &mut [f32],
     ) {
-        let (blocks, tiles) =
-            (DepthBlocks::new(packed.depth()), self.tiles.len().div_ceil(tile_rows(self.call.cpu.isa())));
-        for (position, block) in
-            (0..IN * IN).flat_map(|position| (0..blocks.count).map(move |block| (position, block)))
-        {
+        let (kernel, blocks) = (packed.kernel(), packed.blocks());
+        let tiles = self.tiles.len().div_ceil(kernel.geometry().tile_rows);
+        for (index, (rows, prepared)) in inputs.iter().enumerate() {
+            let (position, block) = (index / blocks.count, index % blocks.count);
             let panels = packed.panels(position, block, columns.clone());
             let next = match (block + 1 < blocks.count, position + 1 < IN * IN) {
                 (true, _) => packed.panels(position, block + 1, columns.clone()),
                 (false, true) => packed.panels(position + 1, 0, columns.clone()),
                 (false, false) => packed.panels(0, 0, next.clone()),
             };
-            let mut rows = Tile {
-                rows: self.tiles.len(),
-                left: &inputs[position * self.inputs.position + blocks.range(block).start..],
-                left_stride: self.inputs.tile,
+            let mut strip = Strip {
+                rows: 0..rows.count,
                 sums: &mut products[position * self.products.position..],
-                sums_stride: self.products.tile,
+                stride: self.products.tile,
                 accumulate: block > 0,
             };
-            rows.multiply(self.call.cpu.isa(), panels, &mut Prefetch::new(next, panels, tiles));
+            kernel.multiply(rows, prepared, &panels, &mut strip, &mut Prefetch::new(next, panels, tiles));
         }
     }
 
@@ -295,7 +317,7 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
             for at in (0..len).step_by(S::LANES) {
                 both_ways!(simd, T::output, IN => OUT,
                     // SAFETY: `products` was sliced for `len` channels at every position.
-                    |y, x| unsafe { simd.read_f32(products.add((y * IN + x) * stride + at)) },
+                    |y, x| unsafe { simd.read(products.add((y * IN + x) * stride + at)) },
                     |value| simd.store(value, &mut sums[(y * OUT + x) * GROUP_COLUMNS + at..]));
             }
             let [image, top, left] = self.origin(tile);

@@ -1,0 +1,87 @@
+//! Matrix products: packed, cache-blocked, register-tiled and threaded.
+//!
+//! A task owns a block of the output. For each block of the depth it gathers its rows of the left
+//! operand once, and has a microkernel multiply them by the right operand's panels. Sums leave through
+//! the [`Epilogue`] while still in L1.
+
+mod operands;
+mod task;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use operands::{Origin, Products};
+pub use operands::{Right, Sizes};
+use task::Task;
+
+use super::epilogue::{Destination, Epilogue};
+use super::microkernel::{AnyMicrokernel, GROUP_COLUMNS, Geometry, Job, Microkernel};
+use super::packed::DepthBlocks;
+pub use super::packed::PackedMatrices;
+pub use crate::access::matrix::Matrix;
+use crate::runtime::split::{Cut, TaskGrid};
+use crate::{Cpu, SliceMut};
+
+/// Float32 values of the left operand, and of unfinished sums, that a task keeps in L2.
+const LEFT_BUDGET: usize = 32 << 10;
+const SUMS_BUDGET: usize = 32 << 10;
+const MAX_TASK_ROWS: usize = 120;
+/// The rows and the columns below which a task's share of reading the other operand starts to tell.
+pub(crate) const LEAST_TASK: [usize; 2] = [24, 256];
+
+/// Multiplies each matrix that `left` yields by its right operand, into `[products, rows, columns]`.
+pub fn matmul<'a>(
+    cpu: &Cpu,
+    sizes: Sizes,
+    left: &(dyn Fn(usize) -> Matrix<'a> + Sync),
+    right: Right,
+    epilogue: Epilogue,
+    output: SliceMut,
+) {
+    let origin = Origin::Matrices(left);
+    let left = |product, rows, depth, target: &mut [f32], stride| {
+        left(product).read(cpu.isa(), rows, depth, target, stride);
+        true
+    };
+    Products { sizes, left: &left, origin, right, side_by_side: false }.run(cpu, epilogue, output);
+}
+
+impl Products<'_, '_, '_> {
+    pub(crate) fn run(&self, cpu: &Cpu, epilogue: Epilogue, output: SliceMut) {
+        let Sizes { products, rows, depth, columns } = self.sizes;
+        assert_eq!(output.len(), products * rows * columns);
+        assert_eq!(epilogue.scale.len(), if self.side_by_side { products * columns } else { columns });
+        if output.is_empty() {
+            return;
+        }
+        let kernel = match self.right {
+            Right::Packed(packed) => {
+                assert_eq!((packed.isa(), packed.depth(), packed.columns()), (cpu.isa(), depth, columns));
+                packed.kernel()
+            }
+            Right::Plain(matrices) => AnyMicrokernel::fastest(Job {
+                isa: cpu.isa(),
+                dtype: matrices(0).data.dtype(),
+                is_constant: false,
+            }),
+        };
+        let (blocks, Geometry { tile_rows, panel_width, .. }) =
+            (DepthBlocks::new(kernel, depth), kernel.geometry());
+        let most_rows = (LEFT_BUDGET / blocks.size).min(MAX_TASK_ROWS).next_multiple_of(tile_rows);
+        let row_cut = Cut::new(rows, 1, most_rows);
+        let most_columns = if blocks.count > 1 { SUMS_BUDGET / row_cut.longest() } else { usize::MAX };
+        // Zeros are skipped only in whole groups.
+        let unit = if columns.is_multiple_of(GROUP_COLUMNS) { GROUP_COLUMNS } else { panel_width };
+        let column_cut = Cut::new(columns, unit, most_columns);
+        let work = output.len().saturating_mul(depth + 16);
+        let grid = TaskGrid { products, rows: row_cut, columns: column_cut }.refined(
+            cpu.threads(),
+            work,
+            LEAST_TASK,
+        );
+        let destination = Destination::new(cpu.isa(), epilogue, output);
+        cpu.for_each(grid.tasks(), |index| {
+            let (product, rows, columns) = grid.task(index);
+            Task { products: self, kernel, blocks, product, rows, columns }.run(&destination);
+        });
+    }
+}
