@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 use std::mem::take;
-use std::sync::{Arc, Mutex, MutexGuard};
 
 use halfwise_amp::{RangeRecorder, Ranges, Sketches};
-use halfwise_engine::{Observer, Options, Program, Value, ValueRef};
+use halfwise_engine::{Hook, Options, Program, Shown, Value, ValueRef, hooked};
 use halfwise_graph::{self as graph, DType, Tensor, Type};
 use halfwise_kernels::Cpu;
 use halfwise_kernels::cast::cast;
@@ -81,11 +80,11 @@ impl Runner {
         reporter.tell(pass.stage, 0, Some(labels.len()))?;
         let mut model = yielding(pass.model, pass.outputs);
         let inputs = self.open_inputs(&mut model.graph)?;
-        let recorder = Arc::new(Mutex::new(RangeRecorder::new(&self.cpu, self.half)));
-        let observer = (pass.mode == RunMode::Exact).then(|| observer(recorder.clone()));
-        let options = Options { cpu: self.cpu.clone(), fuse: pass.mode == RunMode::Fused, backend: None };
-        let program = Program::observed(model, options, observer.as_ref())
-            .map_err(|error| RunFailure::Engine(error, None))?;
+        let is_exact = pass.mode == RunMode::Exact;
+        let options = Options { fuse: !is_exact, shows_values: is_exact, ..Options::new(&self.cpu) };
+        let recording = Recording(RangeRecorder::new(&self.cpu, self.half));
+        let (program, mut recording) = hooked(recording, || Program::new(model, options));
+        let program = program.map_err(|error| RunFailure::Engine(error, None))?;
 
         let mut samples = self.samples.spool.replay()?;
         for (index, label) in labels.iter().enumerate() {
@@ -93,12 +92,13 @@ impl Runner {
             let tensors: Vec<_> =
                 inputs.iter().map(|input| input.fed_from(&self.cpu, &sample)).collect::<Result<_>>()?;
             let feeds: Vec<_> = tensors.iter().map(|tensor| ValueRef::Tensor(tensor.view())).collect();
-            let values =
-                program.run(&feeds).map_err(|error| RunFailure::Engine(error, Some(label.clone())))?;
-            each(named(pass.outputs, values), locked(&recorder).end_sample())?;
+            let values;
+            (values, recording) = hooked(recording, || program.run(&feeds));
+            let values = values.map_err(|error| RunFailure::Engine(error, Some(label.clone())))?;
+            each(named(pass.outputs, values), recording.0.end_sample())?;
             reporter.tell(pass.stage, index + 1, Some(labels.len()))?;
         }
-        Ok(locked(&recorder).take_ranges())
+        Ok(recording.0.take_ranges())
     }
 
     /// Turns the defaults that samples replace into inputs, and returns all that must be fed.
@@ -141,12 +141,12 @@ impl OpenInput {
     }
 }
 
-fn observer(recorder: Arc<Mutex<RangeRecorder>>) -> Observer {
-    Arc::new(move |seen| locked(&recorder).see(seen.name, seen.data, seen.shape, seen.strides))
-}
+struct Recording(RangeRecorder);
 
-fn locked(recorder: &Mutex<RangeRecorder>) -> MutexGuard<'_, RangeRecorder> {
-    recorder.lock().expect("nothing panics under the lock")
+impl Hook for Recording {
+    fn value(&mut self, Shown { name, data, shape, strides }: Shown) {
+        self.0.see(name, data, shape, strides);
+    }
 }
 
 fn named(names: &[String], values: Vec<Value>) -> NamedTensors {

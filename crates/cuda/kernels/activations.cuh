@@ -2,7 +2,7 @@
 #pragma once
 #include "common.cuh"
 
-// In the order of `Activation::DEFAULTS`.
+// By each `Activation`'s name. A step with one that is not here runs on the CPU.
 enum Function {
     RELU,
     RELU6,

@@ -2,13 +2,25 @@
 //!
 //! Work is done as early as it can be:
 //!
-//! 1. Loading (`program`) reads each node's attributes, folds constants and packs weights.
-//! 2. Planning (`plan`), once for each set of input shapes, works out every shape, chooses
-//!    layouts, fuses steps and assigns memory.
-//! 3. Running calls the plan's kernels.
+//! ```text
+//! graph ──► onnx ──► trace ──► passes ──► plan ──► cpu | cuda
+//!           once for a model              for each shape
+//! ```
 //!
-//! The operators are in `ops`, written against the interface in `operator`. Another device
-//! takes over the third part through [`backend`].
+//! Each module uses only those listed before it.
+//!
+//! | Module | Its one job |
+//! | --- | --- |
+//! | `value`, `constant`, `hook` | What flows between nodes, what is known when loading, and who is told of a run |
+//! | [`ir`] | Steps as data, with lengths that may be symbols |
+//! | `cpu` | Makes a step into a call of a kernel |
+//! | `plan` | Binds lengths, and places buffers |
+//! | [`backend`] | What a device is asked, and the CPU as one |
+//! | `passes` | Steps to steps: fusion |
+//! | `trace` | Follows shapes through nodes, folds constants and chooses layouts |
+//! | `options`, `operator` | What an operator is written against |
+//! | `onnx` | The operators, in a folder for each family |
+//! | `program` | Loads a graph, cuts it into stages and runs them |
 
 #![forbid(unsafe_code)]
 
@@ -38,18 +50,25 @@ macro_rules! ensure_supported {
 }
 
 pub mod backend;
-mod noise;
+mod constant;
+mod cpu;
+mod hook;
+pub mod ir;
+mod onnx;
 mod operator;
-mod ops;
+mod options;
+mod passes;
 mod plan;
 mod program;
+mod trace;
 mod value;
 
 pub use halfwise_graph::Error;
-pub use noise::Noise;
-pub use ops::unsupported;
-pub use plan::{Sighting, StepProfile, Watch};
-pub use program::{Observed, Observer, Options, Program};
+pub use hook::{Hook, Noise, Shown, Sighting, Watch, awaits_overflow, hooked};
+pub use onnx::unsupported;
+pub use options::Options;
+pub use plan::StepProfile;
+pub use program::{Program, Whole};
 pub use value::{Sequence, Value, ValueRef};
 
 type Result<T> = std::result::Result<T, Error>;

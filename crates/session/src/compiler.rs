@@ -96,8 +96,9 @@ impl Compiler {
     }
 
     fn program(&self, typed: graph::Model) -> Result<Program> {
-        let backend = self.backend.clone();
-        let options = Options { cpu: self.cpu.clone(), fuse: self.precision != Precision::Exact, backend };
+        let on_cpu = Options::new(&self.cpu);
+        let backend = self.backend.clone().unwrap_or(on_cpu.backend);
+        let options = Options { backend, fuse: self.precision != Precision::Exact, ..on_cpu };
         Ok(Program::new(typed, options)?)
     }
 }

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from functools import partial
 
 import numpy as np
 import onnx
@@ -50,18 +51,22 @@ def check(case):
 
 
 @pytest.fixture(scope="module")
-def outcomes():
-    """The exception that each case raises, or None."""
+def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
+    return [case for case in cases if has_plain_interface(case.model) and not UNFAIR.match(case.name)]
+
+
+@pytest.fixture(scope="module")
+def outcomes(cases):
+    """The exception that each case raises, or None."""
     outcomes = {}
     for case in cases:
-        if has_plain_interface(case.model) and not UNFAIR.match(case.name):
-            try:
-                outcomes[case.name] = check(case)
-            except (AssertionError, halfwise.Error) as error:
-                outcomes[case.name] = error
+        try:
+            outcomes[case.name] = check(case)
+        except (AssertionError, halfwise.Error) as error:
+            outcomes[case.name] = error
     return outcomes
 
 
@@ -78,3 +83,51 @@ def test_the_refusals_are_exactly_those_listed(outcomes):
     refused = raising(outcomes, halfwise.Error)
     assert {name: reason for name, reason in refused.items() if name not in listed} == {}
     assert listed - refused.keys() == set(), f"these are no longer refused: take them off {REFUSALS.name}"
+
+
+def with_free_axes(model):
+    free = onnx.ModelProto.FromString(model.SerializeToString())
+    for value in [*free.graph.input, *free.graph.output]:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    return free.SerializeToString()
+
+
+def varied(feeds, rng):
+    """The feeds with one length changed wherever it occurs, in their shapes and in their short lists of integers."""
+    old = rng.choice([length for array in feeds.values() for length in array.shape] or [1])
+    new = rng.choice([0, 1, old + 1, old + 2, 2 * old])
+
+    def vary(array):
+        if array.dtype == np.int64 and array.ndim <= 1 and array.size <= 8:
+            return np.where(array == old, new, array) if rng.random() < 0.7 else array
+        return np.resize(array, [new if length == old else length for length in array.shape])
+
+    return {name: vary(array) for name, array in feeds.items()}
+
+
+def outcome(session, feeds):
+    try:
+        outputs = session.run(None, feeds)
+    except halfwise.Error as error:
+        return str(error)
+    return [
+        (it.shape, it.tobytes())
+        for output in outputs
+        for it in (output if isinstance(output, list) else [output])
+    ]
+
+
+def test_a_session_that_has_met_other_shapes_answers_as_a_new_one_does(cases, outcomes):
+    rng, differing = np.random.default_rng(0), []
+    for case in cases:
+        names = (value.name for value in case.model.graph.input)
+        feeds = dict(zip(names, as_arrays(case.data_sets[0][0]), strict=False))
+        if outcomes[case.name] or any(isinstance(it, list) or it.size > 5000 for it in feeds.values()):
+            continue
+        load = partial(halfwise.Session, with_free_axes(case.model), precision="f32", threads=1)
+        used = load()
+        for each in [varied(feeds, rng), feeds, varied(feeds, rng), varied(feeds, rng)]:
+            if outcome(used, each) != outcome(load(), each):
+                differing.append((case.name, {name: it.shape for name, it in each.items()}))
+    assert differing == []

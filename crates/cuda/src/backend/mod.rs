@@ -5,7 +5,9 @@ mod run;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use halfwise_engine::backend::{Backend, Executable, Plan, Whole};
+use halfwise_engine::Whole;
+use halfwise_engine::backend::{Backend, Constant, Executable, Plan, Purpose};
+use halfwise_engine::ir::{Buffer, Packed, Step};
 use halfwise_graph::{Tensor, TensorView};
 use halfwise_kernels::{Cpu, DType};
 use run::Lowered;
@@ -62,17 +64,21 @@ impl Cuda {
     /// Runs a plan of this back end on the program's `inputs`, after what is queued on `stream`, and waits for it.
     pub fn run(&self, whole: &Whole, inputs: &[&DeviceTensor], stream: Stream) -> Result<Vec<Held>> {
         let (gpu, _entered) = (self.0.gpu, self.0.gpu.context.enter()?);
-        let lowered = whole.plan.executable::<Lowered>().expect("the program has this back end");
+        let (plan, lowered) = (
+            &whole.prepared.plan,
+            whole.prepared.executable::<Lowered>().expect("the program has this back end"),
+        );
         let state = &mut *lock(&self.0.state);
         let outcome = (|| {
             let mut recorder = self.0.recorder(stream, &mut state.scratch);
-            for (index, place) in lowered.inputs(&whole.plan) {
+            for (index, place) in lowered.inputs(plan) {
                 recorder.copy(&inputs[whole.inputs[index]].on(gpu)?, place)?;
             }
             recorder.flush()?;
-            lowered.execute(&whole.plan, stream, None)?;
+            lowered.execute(plan, stream, None)?;
+            let computed = Vec::from_iter(plan.outputs());
             let hold = |&index: &usize| {
-                let (id, shape) = &whole.plan.outputs()[index];
+                let (id, shape) = &computed[index];
                 let held = Held::new(gpu, &mut state.held, lowered.array(*id).dtype, shape)?;
                 recorder.copy(lowered.array(*id), &held.array()).map(|()| held)
             };
@@ -102,6 +108,15 @@ impl Cuda {
 }
 
 impl Backend for Cuda {
+    /// Weights are uploaded when a plan first reads them, in the order that its kernel wants.
+    fn pack(&self, _: &Constant, _: Purpose) -> Option<Packed> {
+        None
+    }
+
+    fn supports(&self, step: &Step, buffers: &[Buffer]) -> bool {
+        crate::lower::supports(step, buffers)
+    }
+
     fn prepare(&self, plan: &Plan) -> Result<Box<dyn Executable>> {
         let _entered = self.0.gpu.context.enter()?;
         Ok(Box::new(Lowered::new(&self.0, plan)?))

@@ -8,8 +8,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use halfwise_engine::backend::{BufferId, Executable, Place, Plan, Step};
-use halfwise_engine::{StepProfile, Watch};
+use halfwise_engine::backend::{Executable, Place, Plan};
+use halfwise_engine::ir::{BufferId, Step};
+use halfwise_engine::{StepProfile, awaits_overflow};
 use halfwise_graph::{Tensor, TensorView};
 
 use super::{Shared, State, download};
@@ -41,10 +42,7 @@ impl Shared {
     fn alarms(&self, stream: Stream) -> Result<Alarms> {
         let mut bytes = [0; ALARM_BYTES];
         self.gpu.context.download(self.alarms.address, &mut bytes, stream)?;
-        Ok(Alarms {
-            overflow: bytes[..4] != [0; 4] && Watch::awaits_overflow(),
-            bad_index: bytes[4..] != [0; 4],
-        })
+        Ok(Alarms { overflow: bytes[..4] != [0; 4] && awaits_overflow(), bad_index: bytes[4..] != [0; 4] })
     }
 }
 
@@ -67,12 +65,11 @@ impl Lowered {
         constants.sweep();
         let recorder = shared.recorder(shared.stream.1, scratch);
         let mut lowering = Lowering { plan, cpu: &shared.cpu, recorder, constants, pools };
-        let is_variable = |&id: &BufferId| !matches!(plan.places()[id], Place::Known(_) | Place::Unused);
-        let ids =
-            (0..plan.buffers().len()).filter(is_variable).chain(plan.outputs().iter().map(|output| output.0));
+        let is_variable = |&id: &BufferId| !matches!(plan.places()[id], Place::Known | Place::Unused);
+        let ids = (0..plan.buffers().len()).filter(is_variable).chain(plan.outputs().map(|output| output.0));
         let arrays = ids.map(|id| Ok((id, lowering.array(id)?))).collect::<Result<_>>()?;
         let lower = |step: &Step| lowering.step(step).map_err(|error| step.blame(error));
-        let launches = plan.steps().iter().map(lower).collect::<Result<_>>()?;
+        let launches = plan.steps().map(lower).collect::<Result<_>>()?;
         let _memory = lowering.recorder.memory;
         Ok(Self { graphs: Mutex::default(), launches, arrays, _memory, shared: shared.clone() })
     }
@@ -99,13 +96,13 @@ impl Lowered {
         if profile.is_none() && self.in_stretches(plan, stream)? {
             return Ok(());
         }
-        for (step, launches) in plan.steps().iter().zip(&self.launches) {
+        for (step, launches) in plan.steps().zip(&self.launches) {
             self.shared.clear_alarms(stream)?;
             let start = Instant::now();
             match launches {
                 Some(launches) => {
                     let _turn = lock(&self.shared.gpu.queueing);
-                    queue(launches, Watch::awaits_overflow(), stream)?;
+                    queue(launches, awaits_overflow(), stream)?;
                 }
                 None => self.on_cpu(plan, step, stream)?,
             }
@@ -119,7 +116,12 @@ impl Lowered {
             let Alarms { overflow, bad_index } = self.shared.alarms(stream)?;
             if overflow {
                 let inputs = self.on_host(plan, step.reads(), stream)?;
-                Watch::report(&self.shared.cpu, step, &inputs, &self.on_host(plan, step.writes(), stream)?);
+                plan.report_overflow(
+                    &self.shared.cpu,
+                    step,
+                    &inputs,
+                    &self.on_host(plan, step.writes(), stream)?,
+                );
             }
             if bad_index {
                 // The CPU's kernel says which index it is.
@@ -132,10 +134,11 @@ impl Lowered {
     /// Says whether it got to the end with no alarm.
     fn in_stretches(&self, plan: &Plan, stream: Stream) -> Result<bool> {
         self.shared.clear_alarms(stream)?;
-        let mut first = 0;
+        let (mut first, mut steps) = (0, plan.steps());
         for stretch in self.launches.chunk_by(|a, b| a.is_some() && b.is_some()) {
+            let last = steps.nth(stretch.len() - 1).expect("each step has its launches");
             if stretch[0].is_none() {
-                self.on_cpu(plan, &plan.steps()[first], stream)?;
+                self.on_cpu(plan, last, stream)?;
             } else {
                 self.replay(first..first + stretch.len(), stream)?;
                 let Alarms { overflow: false, bad_index: false } = self.shared.alarms(stream)? else {
@@ -148,7 +151,7 @@ impl Lowered {
     }
 
     fn replay(&self, steps: Range<usize>, stream: Stream) -> Result<()> {
-        let (key, mut graphs) = ((steps.start, Watch::awaits_overflow()), lock(&self.graphs));
+        let (key, mut graphs) = ((steps.start, awaits_overflow()), lock(&self.graphs));
         if let Some(Some(graph)) = graphs.get_mut(&key) {
             return graph.launch(stream);
         }
@@ -167,7 +170,7 @@ impl Lowered {
         let upload = |(id, tensor): (BufferId, Tensor)| {
             self.shared.gpu.context.upload(tensor.data().bytes(), self.array(id).start(), stream)
         };
-        step.writes().zip(outputs).try_for_each(upload)
+        outputs.into_iter().try_for_each(upload)
     }
 
     fn on_host(
@@ -175,10 +178,10 @@ impl Lowered {
         plan: &Plan,
         ids: impl Iterator<Item = BufferId>,
         stream: Stream,
-    ) -> Result<Vec<Tensor>> {
-        let fetch = |id: BufferId| match &plan.places()[id] {
-            Place::Known(tensor) => Ok(tensor.clone()),
-            _ => download(self.shared.gpu, self.array(id), &plan.buffers()[id].shape, stream),
+    ) -> Result<Vec<(BufferId, Tensor)>> {
+        let fetch = |id: BufferId| match plan.known(id) {
+            Some(tensor) => Ok((id, tensor.clone())),
+            None => Ok((id, download(self.shared.gpu, self.array(id), &plan.shape(id), stream)?)),
         };
         ids.map(fetch).collect()
     }
@@ -198,6 +201,6 @@ impl Executable for Lowered {
         }
         let outcome = self.execute(plan, stream, profile);
         gpu.context.wait(stream).and(outcome)?;
-        plan.outputs().iter().map(|(id, shape)| download(gpu, self.array(*id), shape, stream)).collect()
+        plan.outputs().map(|(id, shape)| download(gpu, self.array(id), &shape, stream)).collect()
     }
 }

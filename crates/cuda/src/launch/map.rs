@@ -1,7 +1,6 @@
 //! Elementwise operations.
 
-use std::mem::discriminant;
-
+use halfwise_graph::Error;
 use halfwise_kernels::DType;
 use halfwise_kernels::activation::Activation::{self, *};
 use halfwise_kernels::binary::{Arithmetic, Comparison};
@@ -52,11 +51,19 @@ impl Formula {
     }
 }
 
+/// An activation's place in the kernels' `Function`, if they have a formula for it.
+pub(crate) fn function_number(activation: Activation) -> Option<usize> {
+    let (_, rest) = include_str!("../../kernels/activations.cuh").split_once("enum Function {")?;
+    let name = activation.name().replace('_', "");
+    rest.split_once('}')?
+        .0
+        .split(',')
+        .position(|known| known.trim().replace('_', "").eq_ignore_ascii_case(&name))
+}
+
 impl Kernel {
     /// Sets `FUNCTION`, and adds its `Parameters`.
     pub(super) fn activation(self, activation: Option<Activation>) -> Self {
-        let number =
-            |it| Activation::DEFAULTS.iter().position(|known| discriminant(known) == discriminant(&it));
         let [a, b] = match activation.unwrap_or(Relu) {
             Clip { min: a, max: b }
             | Selu { alpha: a, gamma: b }
@@ -75,7 +82,9 @@ impl Kernel {
             | Pow { exponent: a } => [a, 0.0],
             _ => [0.0; 2],
         };
-        self.set("FUNCTION", activation.and_then(number).map_or(-1, |number| number as i32)).float(a).float(b)
+        self.set("FUNCTION", activation.and_then(function_number).map_or(-1, |number| number as i32))
+            .float(a)
+            .float(b)
     }
 }
 
@@ -83,6 +92,9 @@ impl Recorder<'_> {
     /// The operands are floats or bool, with an element for each of the output's. One may be the output.
     pub fn map(&mut self, formula: Formula, operands: &[Operand], output: &Array) -> Result<()> {
         let (number, activation) = formula.parts();
+        if let Some(missing) = activation.filter(|&it| function_number(it).is_none()) {
+            return Err(Error::new(format!("the GPU has no kernel for {}", missing.name())));
+        }
         let is_aligned = output.dtype != DType::Bool && output.start().is_multiple_of(16);
         let mut kernel = Kernel::new(source!("map.cu")).set("FORMULA", number).set("IS_ALIGNED", is_aligned);
         for (index, name) in ["A", "B", "C", "D", "E", "F", "G"].into_iter().enumerate() {

@@ -18,7 +18,7 @@ use halfwise_kernels::activation::Activation;
 use halfwise_kernels::strided::View;
 use halfwise_kernels::{DType, Slice};
 pub(crate) use kernel::MAX_RANK;
-pub(crate) use map::Formula;
+pub(crate) use map::{Formula, function_number};
 pub(crate) use product::Factor;
 pub(crate) use rows::Terms;
 

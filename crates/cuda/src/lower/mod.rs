@@ -1,113 +1,161 @@
 //! From a plan's steps to launches.
 
 mod placement;
+mod support;
 
-use halfwise_engine::backend::{self, BufferId, Step, Work};
+use halfwise_engine::ir::{self, BufferId, Layout, Len, Op, Step, View};
 use halfwise_kernels::attention::Zeroed;
-use halfwise_kernels::conv::Filter;
+use halfwise_kernels::batch_norm;
 use halfwise_kernels::reduce::Reducer;
-use halfwise_kernels::strided::View;
-use halfwise_kernels::window::Window;
+use halfwise_kernels::row_norm::RowNorm;
 pub(crate) use placement::{Constants, Lowering};
+pub(crate) use support::supports;
 
 use crate::Result;
-use crate::launch::{Array, Convolution, Epilogue, Factor, Formula, Launch, MAX_RANK, Operand, Terms};
+use crate::launch::{Array, Convolution, Epilogue, Factor, Formula, Launch, Operand};
 
 impl Lowering<'_> {
     /// The step's launches, unless it must run on the CPU.
     pub fn step(&mut self, step: &Step) -> Result<Option<Vec<Launch>>> {
         halfwise_kernels::halt::checkpoint();
-        let is_empty = |id: BufferId| self.plan.buffers()[id].len() == 0;
-        if step.writes().next().is_some() && step.writes().all(is_empty) {
+        if step.writes().next().is_some() && step.writes().all(|id| self.plan.len(id) == 0) {
             return Ok(Some(Vec::new()));
         }
-        let Some(work) = step.work().filter(|work| self.has_kernel(step, work)) else { return Ok(None) };
-        match work {
-            Work::Convolution(window, filter) => self.convolution(step, window, filter)?,
-            work => self.work(step, work)?,
+        if !supports(step, self.plan.buffers()) {
+            return Ok(None);
         }
-        Ok(Some(self.recorder.take()))
+        self.record(step).map(|()| Some(self.recorder.take()))
     }
 
-    fn has_kernel(&self, step: &Step, work: &Work) -> bool {
-        let buffer = |id: BufferId| &self.plan.buffers()[id];
-        let are_floats = |skipped| step.reads().skip(skipped).all(|id| buffer(id).dtype.is_vectorised());
-        let fit = |views: &[View]| views.iter().all(|view| view.axes().count() <= MAX_RANK);
-        let writes = |index: usize| step.outputs.get(index).is_some_and(Option::is_some);
-        match work {
-            Work::Concat { .. } => true,
-            _ if step.reads().any(|id| buffer(id).len() == 0) => false,
-            Work::Views(views) => fit(views),
-            Work::Arithmetic(_, views) | Work::Compare(_, views) => fit(views),
-            Work::Select(views) => fit(views) && are_floats(1),
-            Work::Reduce { reducer, .. } => terms(*reducer).is_some(),
-            // The indices of maxima, and a norm's statistics.
-            Work::Pool(..) | Work::RowNorm(_) => are_floats(0) && !writes(1) && !writes(2),
-            _ => true,
+    fn record(&mut self, step: &Step) -> Result<()> {
+        let lengths = self.plan.lengths();
+        let bind = |len: &Len| len.bind(lengths);
+        let output = &self.array(step.writes().next().expect("it writes something"))?;
+        match step.op {
+            Op::Views { input, ref views } => {
+                for (view, id) in views.iter().zip(&step.outputs) {
+                    let (input, Some(output)) = (self.array(input)?, self.optional(*id)?) else { continue };
+                    self.recorder.copy(&input.through(view.bind(lengths)), &output)?;
+                }
+                Ok(())
+            }
+            Op::Concat { ref inputs, ref rows } => {
+                let inputs = self.arrays(inputs)?;
+                self.recorder.concat(&inputs, bind(rows), output)
+            }
+            Op::Gather { table, indices, ref len, ref run } => {
+                let (table, indices) = (self.array(table)?, self.array(indices)?);
+                self.recorder.gather(&table, &indices, [len, run].map(bind), output)
+            }
+            Op::Cast { input } => {
+                let input = self.array(input)?;
+                self.recorder.cast(&input, output, false)
+            }
+            Op::Arithmetic { op, ref left, ref right, ref shape } => {
+                self.map(Formula::Arithmetic(op), &[left, right], shape, output)
+            }
+            Op::Compare { relation, ref left, ref right, ref shape } => {
+                self.map(Formula::Compare(relation), &[left, right], shape, output)
+            }
+            Op::Select { ref condition, ref yes, ref no, ref shape } => {
+                self.map(Formula::Select, &[condition, yes, no], shape, output)
+            }
+            Op::Activation { function, input } => {
+                let input = self.array(input)?;
+                self.recorder.map(Formula::Value(Some(function)), &[Operand::Array(&input)], output)
+            }
+            Op::BatchNorm { input, ref outer, ref inner, ref affine } => {
+                let layout = batch_norm::ChannelShape {
+                    outer: bind(outer),
+                    channels: affine.coefficients()[0].len(),
+                    inner: bind(inner),
+                };
+                let input = self.array(input)?;
+                let [mean, factor, bias] =
+                    affine.coefficients().map(|values| self.recorder.upload(values.into()));
+                self.recorder.normalise(layout, &input, [&mean?, &factor?, &bias?], false, output)
+            }
+            Op::RowNorm { input, scale, bias, copy, ref len, centres, epsilon } => {
+                let (input, [scale, bias, copy]) =
+                    (self.array(input)?, [scale, bias, copy].map(|id| self.optional(id)));
+                let norm = RowNorm { len: bind(len), centres, epsilon };
+                self.recorder.row_norm(
+                    norm,
+                    &input,
+                    [scale?.as_ref(), bias?.as_ref()],
+                    output,
+                    copy?.as_ref(),
+                )
+            }
+            Op::GroupNorm { input, scale, bias, ref sizes, layout, epsilon } => {
+                let [input, scale, bias] = [input, scale, bias].map(|id| self.array(id));
+                let (sizes, channels_last) = (sizes.each_ref().map(bind), layout == Layout::ChannelsLast);
+                self.recorder.group_norm(sizes, channels_last, epsilon, [&input?, &scale?, &bias?], output)
+            }
+            Op::Softmax { form, input, ref len, ref inner } => {
+                let input = self.array(input)?;
+                self.recorder.softmax(form, Zeroed::Never, &input, [len, inner].map(bind), output)
+            }
+            Op::Reduce(ref reduce) => {
+                let (terms, sizes) =
+                    support::terms(reduce.reducer).zip(reduce.middle()).expect("it is supported");
+                let (input, [len, inner]) = (self.array(reduce.input)?, sizes.each_ref().map(bind));
+                let finish = (
+                    reduce.reducer == Reducer::L2,
+                    if reduce.reducer == Reducer::Mean { len as f32 } else { 1.0 },
+                );
+                self.recorder.reduce(terms, &input, [len, inner], finish, output)
+            }
+            Op::Pool { pooling, input, ref window, .. } => {
+                let input = self.array(input)?;
+                self.recorder.pool(pooling, &window.bind(lengths), &input, output)
+            }
+            Op::Convolution(ref convolution) => self.convolution(convolution, output),
+            Op::MatMul(ref product) => self.matmul(product, output),
+            Op::Attention(ref attention) => {
+                let (attention, buffers) = attention.bind(lengths);
+                let inputs = self.arrays(&buffers)?;
+                self.recorder.attention(&attention, &inputs, output)
+            }
+            Op::Lengths(_) | Op::Fetch(_) | Op::Show { .. } | Op::IsNan { .. } | Op::Opaque { .. } => {
+                unreachable!("it is not supported")
+            }
         }
     }
 
-    fn work(&mut self, step: &Step, work: Work) -> Result<()> {
-        let (given, outputs) = (self.arrays(&step.inputs)?, self.arrays(&step.outputs)?);
-        let optional = |index: usize| given.get(index).and_then(Option::as_ref);
-        let inputs: Vec<Array> = given.iter().flatten().cloned().collect();
-        let (input, output) = (&inputs[0], outputs.iter().flatten().next().expect("it writes something"));
-        let residual = step.epilogue().and_then(|it| it.residual).map(|id| self.array(id)).transpose()?;
-        let recorder = &mut self.recorder;
-        let mut map = |formula, views: &[View]| {
-            let viewed: Vec<Array> =
-                inputs.iter().zip(views).map(|(input, view)| input.through(view.clone())).collect();
-            recorder.map(formula, &viewed.iter().map(Operand::Array).collect::<Vec<_>>(), output)
+    fn map(
+        &mut self,
+        formula: Formula,
+        operands: &[&ir::Operand],
+        shape: &[Len],
+        output: &Array,
+    ) -> Result<()> {
+        let lengths = self.plan.lengths();
+        let viewed = |it: &&ir::Operand| {
+            Ok(self.array(it.buffer)?.through(View::broadcast(&it.shape, shape).bind(lengths)))
         };
-        match work {
-            Work::Activation(activation) => {
-                map(Formula::Value(Some(activation)), std::slice::from_ref(&input.view))
-            }
-            Work::Arithmetic(op, views) => map(Formula::Arithmetic(op), &views),
-            Work::Compare(relation, views) => map(Formula::Compare(relation), &views),
-            Work::Select(views) => map(Formula::Select, &views),
-            Work::Cast => recorder.cast(input, output, false),
-            Work::Views(views) => views.into_iter().zip(&outputs).try_for_each(|(view, output)| {
-                output.as_ref().map_or(Ok(()), |output| recorder.copy(&input.through(view), output))
-            }),
-            Work::Concat { rows } => recorder.concat(&inputs, rows, output),
-            Work::Gather { len, run } => recorder.gather(input, &inputs[1], [len, run], output),
-            Work::BatchNorm(layout, affine) => {
-                let [mean, factor, bias] = affine.coefficients().map(|values| recorder.upload(values.into()));
-                recorder.normalise(layout, input, [&mean?, &factor?, &bias?], false, output)
-            }
-            Work::RowNorm(norm) => {
-                let copy = outputs.get(3).and_then(Option::as_ref);
-                recorder.row_norm(norm, input, [optional(1), optional(2)], output, copy)
-            }
-            Work::GroupNorm { sizes, channels_last, epsilon } => {
-                recorder.group_norm(sizes, channels_last, epsilon, [input, &inputs[1], &inputs[2]], output)
-            }
-            Work::Softmax { form, len, inner } => {
-                recorder.softmax(form, Zeroed::Never, input, [len, inner], output)
-            }
-            Work::Reduce { reducer, len, inner } => {
-                let finish =
-                    (reducer == Reducer::L2, if reducer == Reducer::Mean { len as f32 } else { 1.0 });
-                recorder.reduce(terms(reducer).expect("it has a kernel"), input, [len, inner], finish, output)
-            }
-            Work::Pool(pooling, window) => recorder.pool(pooling, &window, input, output),
-            Work::MatMul(sizes, [left, right]) => {
-                let factors = [Factor(input, &left), Factor(&inputs[1], &right)];
-                recorder.product(sizes, factors, epilogue(step, residual.as_ref()), output)
-            }
-            Work::Attention(attention) => recorder.attention(&attention, &inputs, output),
-            Work::Convolution(..) => unreachable!("its weights must not be uploaded as they are"),
-        }
+        let viewed: Vec<Array> = operands.iter().map(viewed).collect::<Result<_>>()?;
+        self.recorder.map(formula, &viewed.iter().map(Operand::Array).collect::<Vec<_>>(), output)
     }
 
-    fn convolution(&mut self, step: &Step, window: Window, filter: Filter) -> Result<()> {
-        let (input, output) = (&self.array(step.input())?, &self.array(step.output())?);
-        let residual = step.epilogue().and_then(|it| it.residual).map(|id| self.array(id)).transpose()?;
-        let conv = Convolution { window, filter, input, epilogue: epilogue(step, residual.as_ref()), output };
-        let weights = step.inputs[1].expect("weights are not packed for a back end");
-        let dtype = self.plan.buffers()[weights].dtype;
-        if self.recorder.suits_cudnn(&conv, dtype) {
+    fn matmul(&mut self, op: &ir::MatMul, output: &Array) -> Result<()> {
+        let (left, right) =
+            (self.array(op.left)?, self.array(op.right.buffer().expect("the GPU packs no weights"))?);
+        let (sizes, matrices) =
+            (op.sizes(self.plan.lengths()), op.matrices.each_ref().map(|it| it.bind(self.plan.lengths())));
+        let (by_column, residual) =
+            (op.epilogue.for_channels(sizes.columns), self.optional(op.epilogue.residual)?);
+        let factors = [Factor(&left, &matrices[0]), Factor(&right, &matrices[1])];
+        self.recorder.product(sizes, factors, epilogue(&by_column, residual.as_ref()), output)
+    }
+
+    fn convolution(&mut self, op: &ir::Convolution, output: &Array) -> Result<()> {
+        let (input, residual) = (&self.array(op.input)?, self.optional(op.epilogue.residual)?);
+        let (window, epilogue) =
+            (op.window.bind(self.plan.lengths()), epilogue(&op.epilogue, residual.as_ref()));
+        let conv = Convolution { window, filter: op.filter, input, epilogue, output };
+        let weights = op.weights.buffer().expect("the GPU packs no weights");
+        if self.recorder.suits_cudnn(&conv, self.plan.dtype(weights)) {
             let weights = self.arranged(weights, conv.channels_last())?;
             if self.recorder.convolve(&conv, &weights)? {
                 return Ok(());
@@ -117,25 +165,15 @@ impl Lowering<'_> {
         self.recorder.convolve_directly(&conv, &weights)
     }
 
-    fn arrays(&mut self, ids: &[Option<BufferId>]) -> Result<Vec<Option<Array>>> {
-        ids.iter().map(|id| id.map(|id| self.array(id)).transpose()).collect()
+    fn arrays(&mut self, ids: &[BufferId]) -> Result<Vec<Array>> {
+        ids.iter().map(|&id| self.array(id)).collect()
+    }
+
+    fn optional(&mut self, id: Option<BufferId>) -> Result<Option<Array>> {
+        id.map(|id| self.array(id)).transpose()
     }
 }
 
-fn epilogue<'a>(step: &'a Step, residual: Option<&'a Array>) -> Epilogue<'a> {
-    let backend::Epilogue { scale, bias, activation, .. } =
-        step.epilogue().expect("a product has an epilogue");
-    Epilogue { scale, bias, residual, activation }
-}
-
-fn terms(reducer: Reducer) -> Option<Terms> {
-    Some(match reducer {
-        Reducer::Sum | Reducer::Mean => Terms::Values,
-        Reducer::L1 => Terms::Magnitudes,
-        Reducer::L2 | Reducer::SumSquare => Terms::Squares,
-        Reducer::Max => Terms::Greatest,
-        Reducer::Min => Terms::Least,
-        Reducer::Product => Terms::Product,
-        Reducer::LogSum | Reducer::LogSumExp => return None,
-    })
+fn epilogue<'a>(of_op: &'a ir::Epilogue, residual: Option<&'a Array>) -> Epilogue<'a> {
+    Epilogue { scale: &of_op.scale, bias: &of_op.bias, residual, activation: of_op.activation }
 }

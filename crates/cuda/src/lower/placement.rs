@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use halfwise_engine::backend::{BufferId, Place, Plan};
+use halfwise_engine::backend::{Place, Plan};
+use halfwise_engine::ir::BufferId;
 use halfwise_graph::Tensor;
 use halfwise_kernels::Cpu;
 use halfwise_kernels::strided::View;
@@ -45,21 +46,21 @@ pub(crate) struct Lowering<'a> {
 
 impl Lowering<'_> {
     pub fn array(&mut self, id: BufferId) -> Result<Array> {
-        let buffer = &self.plan.buffers()[id];
+        let (dtype, len) = (self.plan.dtype(id), self.plan.len(id));
         let (pool, number, bytes) = match self.plan.places()[id] {
             Place::Slot(slot) => (0, slot, self.plan.slot_sizes()[slot]),
-            Place::Input(index) => (1, index, buffer.bytes()),
-            Place::Result(index) => (2, index, buffer.bytes()),
-            Place::Known(_) => return self.arranged(id, View::new(0, [(buffer.len(), 1)])),
+            Place::Input(index) => (1, index, self.plan.bytes(id)),
+            Place::Result(index) => (2, index, self.plan.bytes(id)),
+            Place::Known => return self.arranged(id, View::new(0, [(len, 1)])),
             Place::Unused => unreachable!("every buffer of a step has a place"),
         };
         let block = self.pools[pool].block(self.recorder.gpu, number, bytes)?;
-        Ok(Array::dense(self.recorder.keep(block), buffer.dtype, buffer.len()))
+        Ok(Array::dense(self.recorder.keep(block), dtype, len))
     }
 
     /// A buffer's elements in the order of `view`. A constant is rearranged once, and anything else at each run.
     pub(super) fn arranged(&mut self, id: BufferId, view: View) -> Result<Array> {
-        let Place::Known(tensor) = &self.plan.places()[id] else {
+        let Some(tensor) = self.plan.known(id) else {
             let array = self.array(id)?.through(view);
             return self.recorder.dense(&array, array.dtype);
         };

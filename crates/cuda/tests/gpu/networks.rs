@@ -1,7 +1,7 @@
 //! Whole networks: their results, their graphs, their memory and the overflow guard.
 
 use halfwise_cuda::Stream;
-use halfwise_engine::Watch;
+use halfwise_engine::{Watch, hooked};
 use halfwise_graph::Tensor;
 
 use crate::rig::{Loaded, Rig, count, on_each_gpu, tensors};
@@ -104,7 +104,7 @@ fn a_warm_run_is_one_graph_and_allocates_nothing() {
     on_each_gpu(|rig| {
         for listing in [resnet(), transformer()] {
             let loaded = rig.load(&listing);
-            let watched = || assert!(Watch::during(|| loaded.run().unwrap()).1.is_none());
+            let watched = || assert!(hooked(Watch(None), || loaded.run().unwrap()).1.0.is_none());
             (0..2).for_each(|_| watched());
             let before = counts();
             watched();
@@ -178,7 +178,7 @@ fn the_watch_names_the_first_step_that_overflows() {
         for (listing, culprit) in cases {
             let loaded = rig.load(listing);
             for _ in 0..3 {
-                let (results, sighting) = Watch::during(|| loaded.run().unwrap());
+                let (results, Watch(sighting)) = hooked(Watch(None), || loaded.run().unwrap());
                 assert_eq!(sighting.map(|it| it.op_type), culprit, "{listing}");
                 assert_eq!(results, loaded.run().unwrap());
             }

@@ -138,8 +138,7 @@ impl Rig {
     pub fn load(&self, listing: &str) -> Loaded<'_> {
         let Builder { graph, feeds, .. } = Builder::new(&self.cpu, listing);
         let model = Model::new(graph, 21);
-        let options =
-            Options { cpu: self.cpu.clone(), fuse: true, backend: Some(Arc::new(self.cuda.clone())) };
+        let options = Options { backend: Arc::new(self.cuda.clone()), ..Options::new(&self.cpu) };
         Loaded { rig: self, program: Program::new(model.clone(), options).unwrap(), model, feeds }
     }
 
@@ -207,7 +206,7 @@ impl Loaded<'_> {
         for target in model.graph.nodes.iter_mut().filter_map(|node| node.attributes.get_mut("to")) {
             *target = Attribute::Int(11);
         }
-        let program = Program::new(model, Options { cpu: cpu.clone(), fuse: false, backend: None }).unwrap();
+        let program = Program::new(model, Options { fuse: false, ..Options::new(cpu) }).unwrap();
         let feeds: Vec<Value> = feeds.into_iter().map(Value::from).collect();
         tensors(&program.run(&feeds.iter().map(Value::view).collect::<Vec<_>>()).unwrap())
     }

@@ -2,11 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use halfwise_graph::{Attribute, DType, Node, Tensor, Type, Types};
+use halfwise_graph::{Attribute, DType, Graph, Node, Tensor, Type, Types};
 use halfwise_kernels::Cpu;
 
-use super::Constant;
-use crate::{Options, Result};
+use crate::backend::Purpose;
+use crate::constant::Constant;
+use crate::cpu::Setting;
+use crate::cpu::weights::leave_in_file;
+use crate::ir::Packed;
+use crate::{Options, Result, Value, ValueRef};
 
 /// A constant with fewer elements is kept in memory even by a streamed program.
 const SHORTEST_STREAMED: usize = 1 << 14;
@@ -18,18 +22,16 @@ pub(crate) struct Scope<'a> {
     pub opsets: &'a std::collections::BTreeMap<String, i64>,
     pub types: &'a Types,
     pub constants: &'a HashMap<&'a str, Constant>,
-    pub observer: Option<&'a crate::Observer>,
-    /// Whether large constants are read from their files at each run.
-    pub streams: bool,
+    pub load_subgraph: LoadSubgraph,
 }
 
-/// A small input whose contents are needed to plan, such as a shape, some axes or a bound.
-/// Its [`Site`](super::Site) reads it.
-#[derive(Clone, Debug)]
-pub(crate) enum Setting {
-    Absent,
-    Fixed(Tensor),
-    Input(usize),
+/// Loads a graph so that it takes its inputs and then the outer values that are named.
+type LoadSubgraph = for<'a> fn(&'a Graph, &[&'a str], Scope<'a>) -> Result<Box<dyn Subgraph>>;
+
+/// A graph that a node runs.
+pub(crate) trait Subgraph: Send + Sync {
+    fn input_count(&self) -> usize;
+    fn run(&self, inputs: &[ValueRef]) -> Result<Vec<Value>>;
 }
 
 /// Gives an operator its node's attributes, types and constants, and records what it took.
@@ -44,7 +46,7 @@ pub(crate) struct Loader<'a> {
     read: BTreeSet<&'a str>,
     /// Inputs that the operator keeps for itself, and is not handed again.
     pub taken: Vec<usize>,
-    /// Inputs whose contents are needed to plan.
+    /// Inputs whose contents decide what is computed.
     pub settings: Vec<usize>,
 }
 
@@ -191,7 +193,22 @@ impl<'a> Loader<'a> {
         self.constant(index).inspect(|_| self.taken.push(index))
     }
 
-    /// Declares that planning needs the contents of an input.
+    /// The shape of an input that is constant, be it streamed.
+    pub fn constant_shape(&self, index: usize) -> Option<&'a [usize]> {
+        self.scope.constants.get(self.node.input(index)?).map(Constant::shape)
+    }
+
+    /// Takes constant weights if the back end packs them, or if the kernel can read them in their file.
+    pub fn take_packed(&mut self, index: usize, purpose: Purpose) -> Option<Packed> {
+        // A matrix product reads its operand as it is, but a convolution rounds while it packs.
+        let is_readable = |it: &Constant| it.is_unrounded() || matches!(purpose, Purpose::Filter(..));
+        if let Some(streamed) = self.take_streamed(index, is_readable) {
+            return Some(leave_in_file(streamed));
+        }
+        self.scope.options.backend.pack(self.constant(index)?, purpose).inspect(|_| self.taken.push(index))
+    }
+
+    /// Declares that the contents of an input decide what is computed.
     pub fn setting(&mut self, index: usize) -> Result<Setting> {
         if let Some(constant) = self.take_constant(index) {
             return constant.tensor(self.cpu()).map(Setting::Fixed);
@@ -219,7 +236,7 @@ impl<'a> Loader<'a> {
 impl<'a> Scope<'a> {
     /// The constant `name`, if it is to stay in its file.
     pub fn streamed(&self, name: &str) -> Option<&'a Constant> {
-        self.constants.get(name).filter(|it| self.streams && it.source.len() >= SHORTEST_STREAMED)
+        self.constants.get(name).filter(|it| self.options.streams && it.source.len() >= SHORTEST_STREAMED)
     }
 
     /// The type of a value, if the engine can hold it.

@@ -1,52 +1,67 @@
 //! What an operator is written against.
 //!
-//! An operator is a function with three nested parts, each run as seldom as it can be:
+//! An operator is a function that reads its node once, and returns what adds the node's steps to a trace:
 //!
 //! ```text
 //! fn softmax(node: &mut Loader) -> Result<Operator> {        // once: attributes, types, weights
 //!     let axis = node.int("axis")?.unwrap_or(-1);
-//!     Operator::planned(move |site| {                        // once for each input shape
-//!         let shape = site.shape(0);
-//!         Ok(Planned::run([shape], move |io| { … }))         // each run
+//!     Operator::traced(move |tracer| {                       // once too, with lengths that may be symbols
+//!         let (input, shape) = (tracer.buffer(0, Layout::Plain)?, tracer.shape(0));
+//!         tracer.step(Op::Softmax { input, … }, &[shape], Layout::Plain)
 //!     })
 //! }
 //! ```
+//!
+//! A rare operator needs no [`Op`](crate::ir::Op) of its own, and need not know of symbols:
+//!
+//! ```text
+//!     Operator::opaque(move |site| {                         // once for each input shape
+//!         Ok(Routine::new([site.shape(0)], move |io| { … })) // each run
+//!     })
+//! ```
 
-mod constant;
-mod kernel;
-mod layout;
+mod axes;
 mod loader;
-mod role;
-mod site;
-mod weights;
+mod packing;
 
+use std::sync::Arc;
+
+pub(crate) use axes::{axis_index, distinct_axes};
 use halfwise_kernels::Cpu;
+pub(crate) use loader::{Loader, Scope, Subgraph};
+pub(crate) use packing::{Packing, Unpacked};
 
-pub(crate) use constant::Constant;
-pub(crate) use kernel::{Io, Kernel, Planned, Product};
-pub(crate) use layout::Layout;
-pub(crate) use loader::{Loader, Scope, Setting};
-pub(crate) use role::Role;
-pub(crate) use site::{Fact, Site, axis_index, distinct_axes};
-pub(crate) use weights::{Unpacked, Weights};
-
+pub(crate) use crate::cpu::{Fact, Io, Routine, RoutineFn, Setting, Site};
+pub(crate) use crate::ir::Layout;
+use crate::trace::TraceFn;
+pub(crate) use crate::trace::{Outputs, Traced, Tracer};
 use crate::{Result, Value, ValueRef};
 
-type PlanFn = dyn Fn(&Site) -> Result<Planned> + Send + Sync;
 type EagerFn = dyn Fn(&Cpu, &[Option<ValueRef>]) -> Result<Vec<Value>> + Send + Sync;
+
+/// Reads a node.
+pub(crate) type Load = fn(&mut Loader) -> Result<Operator>;
+
+/// Operators by name.
+pub(crate) type Family = &'static [(&'static str, Load)];
 
 /// A loaded node.
 pub(crate) enum Operator {
     /// Takes and gives tensors, whose shapes follow from the inputs' shapes and its [`Setting`]s.
-    Planned(Box<PlanFn>),
+    Traced(Box<TraceFn>),
     /// Allocates its own outputs, because their shapes depend on data, they are sequences or they
-    /// are random. It is never folded, and planning starts afresh after it.
+    /// are random. It is never folded, and a new stage starts after it.
     Eager(Box<EagerFn>),
 }
 
 impl Operator {
-    pub fn planned(plan: impl Fn(&Site) -> Result<Planned> + Send + Sync + 'static) -> Result<Self> {
-        Ok(Self::Planned(Box::new(plan)))
+    pub fn traced(trace: impl Fn(&mut Tracer) -> Result<Outputs> + Send + Sync + 'static) -> Result<Self> {
+        Ok(Self::Traced(Box::new(trace)))
+    }
+
+    pub fn opaque(routine: impl Fn(&Site) -> Result<Routine> + Send + Sync + 'static) -> Result<Self> {
+        let routine: Arc<RoutineFn> = Arc::new(routine);
+        Self::traced(move |tracer| tracer.opaque(&routine))
     }
 
     pub fn eager(

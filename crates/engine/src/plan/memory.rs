@@ -1,24 +1,23 @@
 //! Giving each buffer a place, so that values that are never alive together share memory.
 
-use std::collections::BTreeSet;
+use smallvec::SmallVec;
 
-use halfwise_graph::Tensor;
-use halfwise_kernels::AlignedVec;
+use super::blueprint::Blueprint;
+use crate::ir::{BufferId, Origin};
 
-use super::step::{BufferId, Origin, Steps};
-use crate::Result;
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Unused,
     Input(usize),
-    Known(Tensor),
+    /// It is a constant, or was computed for the plan.
+    Known,
     /// One of the workspace's allocations, which other buffers use before and after.
     Slot(usize),
     /// A tensor that each run allocates, because it is handed on.
     Result(usize),
 }
 
+#[derive(Default)]
 pub(super) struct Slots {
     /// For each buffer.
     pub places: Vec<Place>,
@@ -29,90 +28,91 @@ pub(super) struct Slots {
 }
 
 impl Slots {
-    pub fn assign(steps: &Steps) -> Self {
-        let given = steps.buffers.iter().map(|buffer| match &buffer.origin {
-            Origin::Input(index) => Place::Input(*index),
-            Origin::Known(tensor) => Place::Known(tensor.clone()),
-            Origin::Computed => Place::Unused,
-        });
-        let mut slots = Self { places: given.collect(), results: Vec::new(), sizes: Vec::new() };
-        for &id in &steps.outputs {
-            if let Place::Unused = slots.places[id] {
-                slots.places[id] = Place::Result(slots.results.len());
-                slots.results.push(id);
-            }
-        }
+    /// Places the buffers of the steps at `running`. Whatever those do not write is fed or known.
+    pub fn assign(blueprint: &Blueprint, running: &[usize], bytes: impl Fn(BufferId) -> usize) -> Self {
+        let (steps, running) =
+            (&blueprint.steps, || running.iter().map(|&place| blueprint.uses(place)).enumerate());
+        let given = |id: BufferId| match steps.buffers[id].origin {
+            Origin::Input(index) => Place::Input(index),
+            _ => Place::Known,
+        };
         let mut last_use = vec![0; steps.buffers.len()];
-        for (index, step) in steps.steps.iter().flatten().enumerate() {
-            step.reads().chain(step.writes()).for_each(|id| last_use[id] = index);
+        for (index, [reads, writes]) in running() {
+            reads.iter().chain(writes).for_each(|&id| last_use[id] = index);
         }
-        let mut free = BTreeSet::new();
-        for (index, step) in steps.steps.iter().flatten().enumerate() {
-            for id in step.writes() {
-                if let Place::Unused = slots.places[id] {
-                    slots.places[id] = Place::Slot(slots.take(&mut free, steps.buffers[id].bytes()));
+        steps.outputs.iter().for_each(|&(id, _)| last_use[id] = usize::MAX);
+
+        let mut slots = Self { places: vec![Place::Unused; steps.buffers.len()], ..Self::default() };
+        let mut free = Free::new();
+        for (index, [reads, writes]) in running() {
+            for &id in writes {
+                slots.places[id] = match last_use[id] {
+                    usize::MAX => slots.result(id),
+                    _ => slots.take(&mut free, bytes(id)),
+                };
+            }
+            for &id in reads.iter().chain(writes) {
+                match slots.places[id] {
+                    Place::Unused => slots.places[id] = given(id),
+                    Place::Slot(slot) if last_use[id] == index => slots.release(&mut free, slot),
+                    _ => {}
                 }
             }
-            for id in step.reads().chain(step.writes()).filter(|&id| last_use[id] == index) {
-                if let Place::Slot(slot) = slots.places[id] {
-                    free.insert((slots.sizes[slot], slot));
-                }
+        }
+        for &(id, _) in &steps.outputs {
+            if slots.places[id] == Place::Unused {
+                slots.places[id] = given(id);
             }
         }
         slots
     }
 
-    /// The smallest free slot that fits, or else the largest, grown, or else a new one.
-    fn take(&mut self, free: &mut BTreeSet<(usize, usize)>, bytes: usize) -> usize {
-        let Some(&(size, slot)) = free.range((bytes, 0)..).next().or(free.last()) else {
-            self.sizes.push(bytes);
-            return self.sizes.len() - 1;
-        };
-        free.remove(&(size, slot));
-        self.sizes[slot] = size.max(bytes);
-        slot
+    fn result(&mut self, id: BufferId) -> Place {
+        self.results.push(id);
+        Place::Result(self.results.len() - 1)
     }
 
-    /// Makes `memory` large enough.
-    pub fn reserve(&self, memory: &mut Vec<AlignedVec<u8>>) -> Result<()> {
-        memory.resize_with(memory.len().max(self.sizes.len()), AlignedVec::default);
-        for (slot, &size) in memory.iter_mut().zip(&self.sizes).filter(|(slot, size)| slot.len() < **size) {
-            let Some(larger) = AlignedVec::try_zeroed(size) else {
-                bail!("an intermediate tensor of {size} bytes does not fit in memory")
-            };
-            *slot = larger;
+    /// The smallest free slot that fits, or else the largest, grown, or else a new one.
+    fn take(&mut self, free: &mut Free, bytes: usize) -> Place {
+        if free.is_empty() {
+            self.sizes.push(bytes);
+            return Place::Slot(self.sizes.len() - 1);
         }
-        Ok(())
+        let (size, slot) = free.remove(free.partition_point(|&(size, _)| size < bytes).min(free.len() - 1));
+        self.sizes[slot] = size.max(bytes);
+        Place::Slot(slot)
+    }
+
+    fn release(&self, free: &mut Free, slot: usize) {
+        // A step may read one buffer twice.
+        if let Err(at) = free.binary_search(&(self.sizes[slot], slot)) {
+            free.insert(at, (self.sizes[slot], slot));
+        }
     }
 }
+
+/// The bytes and the number of each free slot, in order.
+type Free = SmallVec<[(usize, usize); 16]>;
 
 #[cfg(test)]
 mod tests {
     use halfwise_graph::DType;
 
     use super::*;
-    use crate::operator::Kernel;
-    use crate::plan::step::{Buffer, Step};
+    use crate::ir::{Len, Op, Step, Steps};
 
     /// Step `i` reads the given buffers and writes buffer `i + 1`, of the given bytes. Buffer 0 is the input.
     fn assign(chain: &[(&[BufferId], usize)]) -> Slots {
-        let buffer = |bytes, origin| Buffer { dtype: DType::U8, shape: vec![bytes], origin };
-        let mut steps = Steps { outputs: vec![chain.len()], ..Steps::default() };
-        steps.buffers.push(buffer(1, Origin::Input(0)));
-        for &(reads, bytes) in chain {
-            let (inputs, outputs) =
-                (reads.iter().copied().map(Some).collect(), vec![Some(steps.buffers.len())]);
-            steps.buffers.push(buffer(bytes, Origin::Computed));
-            steps.steps.push(Some(Step {
-                name: "".into(),
-                operations: vec![],
-                kernel: Kernel::Alias,
-                inputs,
-                outputs,
-                flops: 0,
-            }));
+        let mut steps = Steps { outputs: vec![(chain.len(), Vec::new())], ..Steps::default() };
+        steps.add_buffer(DType::U8, Vec::new(), Origin::Input(0));
+        for &(reads, _) in chain {
+            let op = Op::Concat { inputs: reads.into(), rows: Len::ONE };
+            let outputs = vec![Some(steps.add_buffer(DType::U8, Vec::new(), Origin::Computed))];
+            steps.steps.push(Step { name: "".into(), operations: vec![], op, outputs });
         }
-        Slots::assign(&steps)
+        Slots::assign(&Blueprint::new(steps, &Default::default()), &Vec::from_iter(0..chain.len()), |id| {
+            chain[id - 1].1
+        })
     }
 
     #[test]

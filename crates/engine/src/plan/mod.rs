@@ -1,32 +1,27 @@
-//! A stage's steps for one set of input shapes.
-//!
-//! Tracing asks each operator for its shapes and kernel, fusion merges steps, and the memory plan
-//! gives each buffer a place. All three take time linear in the number of nodes.
+//! Steps with their lengths bound and their buffers placed: all that a new input shape costs.
 
-mod fuse;
+mod blueprint;
 mod memory;
-mod offload;
-mod step;
-mod trace;
-mod watch;
+mod prelude;
 
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use halfwise_graph::{Tensor, TensorView};
-use halfwise_kernels::{AlignedVec, Cpu, Slice, SliceMut};
+pub(crate) use blueprint::Blueprint;
+use halfwise_graph::{DType, Tensor};
+use halfwise_kernels::{Cpu, Slice};
 pub use memory::Place;
 use memory::Slots;
-use smallvec::SmallVec;
-use step::Steps;
-pub use step::{Buffer, BufferId, Step};
-use trace::Rows;
-pub(crate) use trace::Trace;
-pub use watch::{Sighting, Watch};
+pub(crate) use prelude::{Action, Described, Evaluation, Measure, Prelude};
 
-use crate::backend::Executable;
-use crate::operator::{Fact, Io};
-use crate::program::{Instruction, Register};
-use crate::{Options, Result};
+use crate::Result;
+use crate::cpu::overflow::Ran;
+use crate::cpu::{self, Binding, Call};
+use crate::ir::{Buffer, BufferId, Lengths, Step};
+
+/// A plan keeps a value that follows from shapes up to this size, and computes a larger one at each run.
+pub(crate) const MAX_FOLDED_BYTES: usize = 1 << 20;
 
 /// The cost of one step of a run.
 #[derive(Clone, Debug)]
@@ -40,7 +35,7 @@ pub struct StepProfile {
     pub duration: Duration,
     /// Floating-point operations by the plain definition, whatever the algorithm. Zero if not counted.
     pub flops: u64,
-    /// Whether a back end ran it, rather than the CPU.
+    /// Whether another device ran it, rather than the CPU.
     pub is_offloaded: bool,
 }
 
@@ -51,157 +46,155 @@ impl StepProfile {
     }
 }
 
-/// Memory for the values inside a stage, kept between runs. It grows to fit every plan that it meets.
-#[derive(Default)]
-pub(crate) struct Workspace(Vec<AlignedVec<u8>>);
-
 pub struct Plan {
-    inputs: Vec<Fact>,
-    steps: Vec<Step>,
-    buffers: Vec<Buffer>,
+    blueprint: Arc<Blueprint>,
+    binding: Binding,
+    /// The elements and the bytes of each of the blueprint's forms of buffer.
+    sizes: Vec<(usize, usize)>,
+    /// The places of the steps that are left to run, and what the others gave.
+    unfolded: Vec<usize>,
+    folded: BTreeMap<BufferId, Tensor>,
     slots: Slots,
-    outputs: Vec<(BufferId, Vec<usize>)>,
-    executable: Option<Box<dyn Executable>>,
 }
 
 impl Plan {
-    pub(crate) fn new(
-        options: &Options,
-        instructions: &[Instruction],
-        inputs: Vec<(Register, Fact)>,
-        outputs: &[Register],
-    ) -> Result<Self> {
-        let mut trace = Trace::new(&options.cpu);
-        inputs.iter().for_each(|(register, fact)| trace.feed(*register, fact.clone()));
-        let mut rows = options.fuse.then(|| Rows::new(instructions, outputs));
-        for (place, instruction) in instructions.iter().enumerate() {
-            trace.add(instruction).map_err(|error| instruction.blame(error))?;
-            rows.iter_mut().try_for_each(|rows| rows.follow(&mut trace, place))?;
+    pub(crate) fn new(cpu: &Cpu, blueprint: Arc<Blueprint>, binding: Binding) -> Result<Self> {
+        let (sizes, (unfolded, folded, slots)) = (blueprint.sizes(&binding.lengths)?, Default::default());
+        let mut plan = Self { blueprint: blueprint.clone(), binding, sizes, unfolded, folded, slots };
+        let mut is_folded = vec![false; blueprint.steps.steps.len()];
+        for &place in &blueprint.derived {
+            let step = &blueprint.steps.steps[place];
+            is_folded[place] = plan.fold(cpu, step).map_err(|error| step.blame(error))?;
         }
-        let (mut steps, shapes) = trace.finish(outputs)?;
-        steps.prune();
-        if options.fuse {
-            fuse::fuse(options, &mut steps);
-            steps.prune();
+        plan.unfolded = (0..is_folded.len()).filter(|&place| !is_folded[place]).collect();
+        plan.slots = Slots::assign(&blueprint, &plan.unfolded, |id| plan.bytes(id));
+        plan.folded.retain(|&id, _| plan.slots.places[id] != Place::Unused);
+        Ok(plan)
+    }
+
+    /// Runs a step that depends on shapes alone, as the making of a causal mask does, unless it is large.
+    fn fold(&mut self, cpu: &Cpu, step: &Step) -> Result<bool> {
+        let inputs: Option<Vec<_>> = step.reads().map(|id| Some((id, self.known(id)?.clone()))).collect();
+        let bytes = step.writes().map(|id| self.bytes(id)).fold(0, usize::saturating_add);
+        let Some(inputs) = inputs.filter(|_| bytes <= MAX_FOLDED_BYTES) else { return Ok(false) };
+        let outputs = self.evaluate(cpu, step, &inputs)?;
+        // An overflow is left to happen at run time, where a hook can see it.
+        if self.ran(cpu, step, |id| find(id, &inputs, &outputs)).has_overflowed() {
+            return Ok(false);
         }
-        let slots = Slots::assign(&steps);
-        let Steps { steps, buffers, outputs } = steps;
-        let outputs = outputs.into_iter().zip(shapes).collect();
-        let inputs = inputs.into_iter().map(|(_, fact)| fact).collect();
-        let steps = steps.into_iter().flatten().collect();
-        let plan = Self { inputs, steps, buffers, slots, outputs, executable: None };
-        let executable = options.backend.as_ref().map(|backend| backend.prepare(&plan)).transpose()?;
-        Ok(Self { executable, ..plan })
+        self.folded.extend(outputs);
+        Ok(true)
     }
 
-    /// Whether the plan was made for inputs like these.
-    pub(crate) fn serves(&self, inputs: &[TensorView]) -> bool {
-        self.inputs.iter().zip(inputs).all(|(fact, input)| {
-            fact.shape == input.shape()
-                && fact.known.as_ref().is_none_or(|known| known.data().bytes() == input.data().bytes())
-        })
+    /// Those that each run must compute, in order.
+    pub fn steps(&self) -> impl ExactSizeIterator<Item = &Step> {
+        self.unfolded.iter().map(|&place| &self.blueprint.steps.steps[place])
     }
 
-    /// Whether the plan was made for inputs of these shapes, if no input's contents matter.
-    pub(crate) fn serves_shapes(&self, shapes: &[&[usize]]) -> bool {
-        self.inputs.iter().zip(shapes).all(|(fact, shape)| fact.shape == *shape)
+    pub fn lengths(&self) -> &Lengths {
+        &self.binding.lengths
     }
 
-    pub(crate) fn run(
+    pub fn buffers(&self) -> &[Buffer] {
+        &self.blueprint.steps.buffers
+    }
+
+    pub fn dtype(&self, id: BufferId) -> DType {
+        self.buffers()[id].dtype
+    }
+
+    /// The shape under which a buffer is written.
+    pub fn shape(&self, id: BufferId) -> Vec<usize> {
+        self.lengths().of(&self.buffers()[id].shape)
+    }
+
+    pub fn len(&self, id: BufferId) -> usize {
+        self.sizes[self.blueprint.form_of[id]].0
+    }
+
+    pub fn bytes(&self, id: BufferId) -> usize {
+        self.sizes[self.blueprint.form_of[id]].1
+    }
+
+    /// The value of a buffer whose place is [`Place::Known`].
+    pub fn known(&self, id: BufferId) -> Option<&Tensor> {
+        self.buffers()[id].constant().or_else(|| self.folded.get(&id))
+    }
+
+    /// For each buffer.
+    pub fn places(&self) -> &[Place] {
+        &self.slots.places
+    }
+
+    /// The bytes of each [slot](Place::Slot).
+    pub fn slot_sizes(&self) -> &[usize] {
+        &self.slots.sizes
+    }
+
+    /// The buffer of each [result](Place::Result).
+    pub(crate) fn results(&self) -> &[BufferId] {
+        &self.slots.results
+    }
+
+    /// Each output's buffer and shape.
+    pub fn outputs(&self) -> impl Iterator<Item = (BufferId, Vec<usize>)> {
+        self.blueprint.steps.outputs.iter().map(|(id, shape)| (*id, self.lengths().of(shape)))
+    }
+
+    /// The entry in a profile for a step that ran on the CPU.
+    pub fn profile(&self, step: &Step, duration: Duration) -> StepProfile {
+        let shape = step.writes().next().map(|id| self.shape(id)).unwrap_or_default();
+        let flops = cpu::flops(&step.op, &self.binding);
+        StepProfile::new(&step.name, &step.operations.join("+"), &shape, duration, flops)
+    }
+
+    /// Runs one step on the CPU, for a device that hands it back. Takes what it reads, and returns what it writes.
+    pub fn run_step(
         &self,
         cpu: &Cpu,
-        inputs: &[TensorView],
-        workspace: &mut Workspace,
-        mut profile: Option<&mut Vec<StepProfile>>,
-    ) -> Result<Vec<Tensor>> {
-        if let Some(executable) = &self.executable {
-            return executable.run(self, inputs, profile);
-        }
-        self.slots.reserve(&mut workspace.0)?;
-        let results = self
-            .slots
-            .results
-            .iter()
-            .map(|&id| Tensor::zeros(self.buffers[id].dtype, &self.buffers[id].shape));
-        let results = results.map(|tensor| Ok(Some(tensor?))).collect::<Result<_>>()?;
-        let mut memory = Memory { plan: self, inputs, slots: &mut workspace.0, results };
-        for step in &self.steps {
-            let start = profile.is_some().then(Instant::now);
-            memory.run(cpu, step).map_err(|error| step.blame(error))?;
-            watch::inspect(cpu, step, |id| memory.read(id));
-            if let Some((profile, start)) = profile.as_deref_mut().zip(start) {
-                profile.push(self.profile(step, start.elapsed()));
-            }
-        }
-        self.outputs.iter().map(|(id, shape)| Ok(memory.share(*id).reshaped(shape)?)).collect()
+        step: &Step,
+        inputs: &[(BufferId, Tensor)],
+    ) -> Result<Vec<(BufferId, Tensor)>> {
+        let outputs = self.evaluate(cpu, step, inputs).map_err(|error| step.blame(error))?;
+        self.ran(cpu, step, |id| find(id, inputs, &outputs)).inspect();
+        Ok(outputs)
+    }
+
+    /// Tells the hooks that `step` made a float16 infinity on another device, if only on its way to `outputs`.
+    pub fn report_overflow(
+        &self,
+        cpu: &Cpu,
+        step: &Step,
+        inputs: &[(BufferId, Tensor)],
+        outputs: &[(BufferId, Tensor)],
+    ) {
+        self.ran(cpu, step, |id| find(id, inputs, outputs)).report();
+    }
+
+    /// For each step, its call on the CPU, unless that must be [prepared](Self::prepare) for these lengths.
+    pub(crate) fn fixed_calls(&self) -> impl Iterator<Item = Option<&Call>> {
+        self.unfolded.iter().map(|&place| self.blueprint.fixed_calls[place].as_ref())
+    }
+
+    pub(crate) fn prepare(&self, step: &Step) -> Result<Call> {
+        cpu::prepare(step, &self.binding)
+    }
+
+    pub(crate) fn ran<'a, F>(&'a self, cpu: &'a Cpu, step: &'a Step, read: F) -> Ran<'a, F> {
+        Ran { cpu, step, binding: &self.binding, read }
+    }
+
+    fn evaluate(
+        &self,
+        cpu: &Cpu,
+        step: &Step,
+        inputs: &[(BufferId, Tensor)],
+    ) -> Result<Vec<(BufferId, Tensor)>> {
+        let room = |id| Ok(Tensor::zeros(self.dtype(id), &self.shape(id))?);
+        self.prepare(step)?.evaluate(cpu, |id| find(id, inputs, &[]), room)
     }
 }
 
-/// Every buffer of one run.
-struct Memory<'a> {
-    plan: &'a Plan,
-    inputs: &'a [TensorView<'a>],
-    slots: &'a mut [AlignedVec<u8>],
-    results: SmallVec<[Option<Tensor>; 4]>,
-}
-
-/// A buffer taken out of [`Memory`] to be written while the others are read.
-enum Loan {
-    Slot(usize, AlignedVec<u8>),
-    Result(usize, Tensor),
-}
-
-impl Memory<'_> {
-    fn read(&self, id: BufferId) -> Slice<'_> {
-        let buffer = &self.plan.buffers[id];
-        match &self.plan.slots.places[id] {
-            Place::Input(index) => self.inputs[*index].data(),
-            Place::Known(tensor) => tensor.data(),
-            Place::Slot(slot) => Slice::from_bytes(buffer.dtype, &self.slots[*slot][..buffer.bytes()]),
-            Place::Result(index) => {
-                self.results[*index].as_ref().expect("no step reads its own output").data()
-            }
-            Place::Unused => unreachable!("every buffer that is read has a place"),
-        }
-    }
-
-    fn share(&self, id: BufferId) -> Tensor {
-        match &self.plan.slots.places[id] {
-            Place::Input(index) => self.inputs[*index].to_tensor(),
-            Place::Known(tensor) => tensor.clone(),
-            Place::Result(index) => self.results[*index].clone().expect("every loan was returned"),
-            Place::Slot(_) | Place::Unused => unreachable!("an output outlives the workspace"),
-        }
-    }
-
-    fn lend(&mut self, id: BufferId) -> Loan {
-        match self.plan.slots.places[id] {
-            Place::Slot(slot) => Loan::Slot(slot, std::mem::take(&mut self.slots[slot])),
-            Place::Result(index) => {
-                Loan::Result(index, self.results[index].take().expect("a buffer has one writer"))
-            }
-            _ => unreachable!("steps write only slots and results"),
-        }
-    }
-
-    fn run(&mut self, cpu: &Cpu, step: &Step) -> Result<()> {
-        let mut loans: SmallVec<[Option<Loan>; 4]> =
-            step.outputs.iter().map(|id| id.map(|id| self.lend(id))).collect();
-        let outputs = loans.iter_mut().zip(&step.outputs).map(|(loan, id)| {
-            let buffer = &self.plan.buffers[(*id)?];
-            Some(match loan.as_mut()? {
-                Loan::Slot(_, bytes) => SliceMut::from_bytes(buffer.dtype, &mut bytes[..buffer.bytes()]),
-                Loan::Result(_, tensor) => tensor.data_mut(),
-            })
-        });
-        let inputs = step.inputs.iter().map(|id| id.map(|id| self.read(id))).collect();
-        let outcome = step.kernel.run(&mut Io { cpu, inputs, outputs: outputs.collect() });
-        for loan in loans.into_iter().flatten() {
-            match loan {
-                Loan::Slot(slot, bytes) => self.slots[slot] = bytes,
-                Loan::Result(index, tensor) => self.results[index] = Some(tensor),
-            }
-        }
-        outcome
-    }
+fn find<'a>(id: BufferId, inputs: &'a [(BufferId, Tensor)], outputs: &'a [(BufferId, Tensor)]) -> Slice<'a> {
+    inputs.iter().chain(outputs).find(|(other, _)| *other == id).expect("the buffer is the step's").1.data()
 }

@@ -2,26 +2,43 @@
 
 use std::collections::{HashMap, HashSet};
 
-use halfwise_graph::{DType, Dim, Graph, Node, Type, ValueInfo, limits};
+use halfwise_graph::{DType, Dim, Graph, Node, Type, ValueInfo, limits, only_copies};
 
-use super::fetch::fetch;
-use super::{Instruction, Operand, Program, Register, observe, stage};
-use crate::operator::{Constant, Fact, Loader, Operator, Scope};
-use crate::plan::Trace;
-use crate::{Result, ops};
+use super::instruction::{Argument, Instruction, Register};
+use super::stage::{self, Stage};
+use super::tracing::Tracing;
+use crate::constant::Constant;
+use crate::hook::{self, Shown};
+use crate::ir::{Layout, Symbols};
+use crate::operator::{Fact, Loader, Operator, Scope};
+use crate::trace::{Signature, Trace};
+use crate::{Result, onnx};
 
-/// Loads `graph` as a program that takes its inputs and then the outer values named in `captures`.
-pub(crate) fn load<'a>(graph: &'a Graph, captures: &[&'a str], outer: Scope<'a>) -> Result<Program> {
-    let (nodes, readers) = live_nodes(graph);
-    let rehearsal = Trace::new(&outer.options.cpu);
-    let mut builder =
-        Builder { outer, constants: HashMap::new(), registers: HashMap::new(), readers, rehearsal };
-    builder.take_constants(graph)?;
+/// A graph after loading.
+pub(super) struct Code {
+    /// The name and type of each input. They fill the first registers.
+    pub inputs: Vec<(String, Type)>,
+    pub outputs: Vec<Argument>,
+    pub registers: usize,
+    pub stages: Vec<Stage>,
+}
 
+/// Loads `graph` so that it takes its inputs and then the outer values named in `captures`.
+pub(super) fn load<'a>(graph: &'a Graph, captures: &[&'a str], outer: Scope<'a>) -> Result<Code> {
     let initialized: HashSet<&str> =
         graph.initializers.iter().map(|initializer| &*initializer.name).collect();
     let fed: Vec<&ValueInfo> =
         graph.inputs.iter().filter(|input| !initialized.contains(&*input.name)).collect();
+    let (expecting, expected): (Vec<Register>, Vec<Fact>) =
+        (0..).zip(&fed).filter_map(|(register, input)| Some((register, expected_fact(input)?))).unzip();
+    let symbols = Symbols::default();
+    let trace =
+        Trace::new(&outer.options.cpu, &symbols, &expected, |input, axis| Some(expected[input].shape[axis]));
+    let ((nodes, readers), rehearsal) = (live_nodes(graph), Tracing::new(trace, expecting));
+    let mut builder =
+        Builder { outer, constants: HashMap::new(), registers: HashMap::new(), readers, rehearsal };
+    builder.take_constants(graph)?;
+
     let names = fed.iter().map(|input| &*input.name).chain(captures.iter().copied());
     let inputs: Vec<(String, Type)> =
         names.map(|name| Ok((name.to_owned(), outer.type_of(name)?))).collect::<Result<_>>()?;
@@ -29,30 +46,24 @@ pub(crate) fn load<'a>(graph: &'a Graph, captures: &[&'a str], outer: Scope<'a>)
     for (register, input) in fed.iter().enumerate() {
         builder.constants.remove(&*input.name);
         builder.registers.insert(&input.name, register);
-        if let Some(fact) = expected_fact(input) {
-            builder.rehearsal.feed(register, fact);
-        }
     }
 
     let (mut instructions, mut registers) = (Vec::new(), inputs.len());
-    instructions.extend(builder.probes(fed.iter().map(|input| &*input.name)));
+    instructions.extend(builder.showing(fed.iter().map(|input| &*input.name)));
     for (index, node) in nodes {
-        let added = builder.add(index, node, &mut registers).map_err(|error| node.blame(error))?;
-        instructions.extend(added);
-        instructions.extend(builder.probes(node.writes()));
+        instructions.extend(builder.add(index, node, &mut registers).map_err(|error| node.blame(error))?);
+        instructions.extend(builder.showing(node.writes()));
         builder.release_inputs(node);
     }
-    let outputs: Vec<Operand> =
-        graph.outputs.iter().map(|output| builder.operand(&output.name)).collect::<Result<_>>()?;
-    let stages = stage::split(instructions, &outputs, registers);
-    Ok(Program {
-        options: outer.options.clone(),
-        inputs,
-        outputs,
+    let outputs: Vec<Argument> =
+        graph.outputs.iter().map(|output| builder.argument(&output.name)).collect::<Result<_>>()?;
+    let stages = stage::split(
+        instructions,
+        &outputs,
         registers,
-        stages,
-        workspaces: Default::default(),
-    })
+        &Vec::from_iter(fed.into_iter().map(declared_lengths)),
+    );
+    Ok(Code { inputs, outputs, registers, stages })
 }
 
 /// The nodes that the outputs depend on, with their indices, and how often each value is read.
@@ -69,28 +80,34 @@ fn live_nodes(graph: &Graph) -> (Vec<(usize, &Node)>, HashMap<&str, usize>) {
     (nodes, readers)
 }
 
-/// The input that the model most likely gets: as declared, with a batch of one.
-fn expected_fact(input: &ValueInfo) -> Option<Fact> {
-    let Some(Type::Tensor(elem)) = input.ty else { return None };
-    let shape = input.shape.as_ref()?.iter().enumerate().map(|(axis, dim)| match dim {
-        Dim::Fixed(len) => Some(*len),
-        _ => (axis == 0).then_some(1),
-    });
-    let (dtype, shape) = (elem.dtype()?, shape.collect::<Option<Vec<usize>>>()?);
-    limits::tensor_bytes(dtype, &shape).ok().map(|_| Fact::unknown(dtype, &shape))
+fn declared_lengths(input: &ValueInfo) -> Vec<Option<usize>> {
+    input
+        .shape
+        .iter()
+        .flatten()
+        .map(|dim| if let Dim::Fixed(len) = *dim { Some(len) } else { None })
+        .collect()
 }
 
-struct Builder<'a> {
+/// The input that the model most likely gets: as declared, with a batch of one.
+fn expected_fact(input: &ValueInfo) -> Option<Fact> {
+    let (Some(Type::Tensor(elem)), Some(_)) = (input.ty, &input.shape) else { return None };
+    let shape = (0..).zip(declared_lengths(input)).map(|(axis, len)| len.or((axis == 0).then_some(1)));
+    let (dtype, shape) = (elem.dtype()?, shape.collect::<Option<Vec<usize>>>()?);
+    limits::tensor_bytes(dtype, &shape).ok().map(|_| Fact::new(dtype, &shape))
+}
+
+struct Builder<'a, 'r> {
     outer: Scope<'a>,
     constants: HashMap<&'a str, Constant>,
     registers: HashMap<&'a str, Register>,
     /// The reads still to come. A constant is dropped after its last.
     readers: HashMap<&'a str, usize>,
     /// Follows the expected shapes through the graph, so that weights can be packed to suit them.
-    rehearsal: Trace<'a>,
+    rehearsal: Tracing<'r>,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> Builder<'a, '_> {
     fn take_constants(&mut self, graph: &'a Graph) -> Result<()> {
         for &name in self.readers.keys() {
             self.constants.extend(self.outer.constants.get(name).map(|constant| (name, constant.clone())));
@@ -105,12 +122,15 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// What shows those of `names` that are computed at run time to the observer.
-    fn probes(&self, names: impl Iterator<Item = &'a str>) -> Vec<Instruction> {
-        let Some(observer) = self.outer.observer else { return Vec::new() };
-        let probe =
-            |name| observe::probe(observer, name, *self.registers.get(name)?, self.outer.types.get(name)?);
-        names.filter_map(probe).collect()
+    /// What shows the tensors among `names` that are computed at run time, if values are to be shown.
+    fn showing(&self, names: impl Iterator<Item = &'a str>) -> Vec<Instruction> {
+        let is_shown = |name: &&str| {
+            self.outer.options.shows_values && matches!(self.outer.types.get(name), Some(Type::Tensor(_)))
+        };
+        names
+            .filter(is_shown)
+            .filter_map(|name| Some(Instruction::show(name, *self.registers.get(name)?)))
+            .collect()
     }
 
     fn release_inputs(&mut self, node: &'a Node) {
@@ -123,10 +143,10 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn operand(&self, name: &str) -> Result<Operand> {
+    fn argument(&self, name: &str) -> Result<Argument> {
         match (self.constants.get(name), self.registers.get(name)) {
-            (Some(constant), _) => constant.tensor(&self.outer.options.cpu).map(Operand::Constant),
-            (None, Some(&register)) => Ok(Operand::Register(register)),
+            (Some(constant), _) => constant.tensor(&self.outer.options.cpu).map(Argument::Constant),
+            (None, Some(&register)) => Ok(Argument::Register(register)),
             (None, None) => bail!("nothing defines \"{name}\" before it is read"),
         }
     }
@@ -142,10 +162,13 @@ impl<'a> Builder<'a> {
         *registers += node.outputs.len() + fetches.len();
         // A node that fails on constants may be in a branch that is never taken, so it fails when run.
         if instruction.reads().next().is_none()
-            && let Ok(tensors) = Trace::evaluate(&self.outer.options.cpu, &instruction)
+            && let Ok(tensors) = Tracing::evaluate(&self.outer.options.cpu, &instruction)
         {
-            if let Some(observer) = self.outer.observer {
-                node.writes().zip(&tensors).for_each(|(name, it)| observe::show_constant(observer, name, it));
+            for (name, tensor) in node.writes().zip(&tensors).filter(|_| self.outer.options.shows_values) {
+                let (data, shape) = (tensor.data(), tensor.shape());
+                hook::tell(|hook| {
+                    hook.value(Shown { name, data, shape, strides: &Layout::Plain.strides(shape) })
+                });
             }
             self.constants.extend(node.writes().zip(tensors.into_iter().map(Constant::new)));
             return Ok(Vec::new());
@@ -155,7 +178,7 @@ impl<'a> Builder<'a> {
             self.registers.insert(name, register);
         }
         // A streamed program packs nothing beforehand, and so needs no expected shapes.
-        if !self.outer.streams {
+        if !self.outer.options.streams {
             self.rehearsal.rehearse(&instruction);
         }
         Ok(fetches.into_iter().chain([instruction]).collect())
@@ -185,7 +208,7 @@ impl<'a> Builder<'a> {
         fetches: &mut Vec<Instruction>,
     ) -> Result<Instruction> {
         let scope = Scope { constants: &self.constants, ..self.outer };
-        let (op_type, load) = ops::find(node, scope.opsets)?;
+        let (op_type, load) = onnx::find(node, scope.opsets)?;
         let expected = node.inputs.iter().map(|name| self.rehearsal.shape(*self.registers.get(&**name)?));
         let mut loader = Loader::new(node, index, scope, expected.collect());
         let operator = load(&mut loader)?;
@@ -201,24 +224,25 @@ impl<'a> Builder<'a> {
             _ if name.is_empty() || loader.taken.contains(&index) => Ok(None),
             Some(constant) => {
                 let register = first_register + node.outputs.len() + fetches.len();
-                fetches.push(fetch(name, constant, register));
-                Ok(Some(Operand::Register(register)))
+                fetches.push(Instruction::fetch(name, constant, register));
+                Ok(Some(Argument::Register(register)))
             }
-            None => self.operand(name).and_then(|operand| holdable(name).map(|_| Some(operand))),
+            None => self.argument(name).and_then(|argument| holdable(name).map(|_| Some(argument))),
         };
         let output = |(register, name): (Register, &String)| match name.is_empty() {
             true => Ok(None),
             false => holdable(name).map(|ty| Some((register, ty))),
         };
         let names = node.inputs.iter().map(String::as_str).chain(loader.captures());
-        Ok(Instruction {
+        let inputs = names.enumerate().map(input).collect::<Result<_>>()?;
+        let outputs: Vec<_> = (first_register..).zip(&node.outputs).map(output).collect::<Result<_>>()?;
+        let signature = Signature {
             name: node.display_name().into(),
             op_type,
-            inputs: names.enumerate().map(input).collect::<Result<_>>()?,
-            outputs: (first_register..).zip(&node.outputs).map(output).collect::<Result<_>>()?,
+            dtypes: outputs.iter().map(|output| output.and_then(|(_, ty)| ty.dtype())).collect(),
             settings: loader.settings,
-            needed_to_plan: false,
-            operator,
-        })
+            only_copies: only_copies(node),
+        };
+        Ok(Instruction { signature, operator, inputs, outputs })
     }
 }

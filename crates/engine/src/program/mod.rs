@@ -1,91 +1,50 @@
 //! A loaded graph, ready to run.
 
-mod fetch;
 mod instruction;
-pub(crate) mod load;
-mod observe;
+mod load;
+mod planner;
+mod recent;
+mod registers;
 mod stage;
+mod tracing;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use fetch::FETCH;
-use halfwise_graph::{Model, Type, infer_types};
-use halfwise_kernels::Cpu;
-use halfwise_kernels::fork::Lock;
-pub(crate) use instruction::{Instruction, Operand, Register};
-pub use observe::{Observed, Observer};
-use stage::Stage;
+use halfwise_graph::{Graph, Model, Type, infer_types};
+use load::Code;
+use registers::Registers;
 
-use crate::backend::Backend;
-use crate::operator::Scope;
-use crate::plan::{Plan, Workspace};
-use crate::{Result, StepProfile, Value, ValueRef, unsupported};
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub cpu: Cpu,
-    /// Whether steps may be merged and rearranged. If not, every node's output is rounded to its type.
-    pub fuse: bool,
-    /// The device that runs the plans, unless that is the CPU.
-    pub backend: Option<Arc<dyn Backend>>,
-}
+use crate::backend::Prepared;
+use crate::cpu::Fact;
+use crate::ir::Steps;
+use crate::operator::{Scope, Subgraph};
+use crate::passes::PASSES;
+use crate::{Options, Result, StepProfile, Value, ValueRef, unsupported};
 
 /// One plan that does all of a program's work.
 pub struct Whole {
-    pub plan: Arc<Plan>,
+    pub prepared: Arc<Prepared>,
     /// Which of the program's inputs each of the plan's is.
     pub inputs: Vec<usize>,
     /// Which of the plan's outputs each of the program's is.
     pub outputs: Vec<usize>,
 }
 
-/// A graph with its weights packed. Unless [streamed](Self::streamed), it depends on no file. Calls to it may overlap.
+/// A graph with its weights packed. Unless it [streams](Options::streams), it depends on no file. Calls to it may overlap.
 pub struct Program {
     options: Options,
-    /// The name and type of each input. They fill the first registers.
-    inputs: Vec<(String, Type)>,
-    outputs: Vec<Operand>,
-    registers: usize,
-    stages: Vec<Stage>,
-    /// One for each call that has ever overlapped with others.
-    workspaces: Lock<Vec<Workspace>>,
+    code: Code,
 }
 
 impl Program {
     /// Loads a model whose functions are inlined. Its inputs are those that have no initializer.
     pub fn new(model: Model, options: Options) -> Result<Self> {
-        Self::observed(model, options, None)
-    }
-
-    /// Like [`new`](Self::new). An observer keeps steps from being fused.
-    pub fn observed(model: Model, options: Options, observer: Option<&Observer>) -> Result<Self> {
-        Self::load(model, options, observer, false)
-    }
-
-    /// Like [`observed`](Self::observed), for the CPU and for few runs. Large weights stay in the model's
-    /// files and are read at each run, so that it needs the memory of one layer.
-    pub fn streamed(model: Model, cpu: &Cpu, fuse: bool, observer: Option<&Observer>) -> Result<Self> {
-        Self::load(model, Options { cpu: cpu.clone(), fuse, backend: None }, observer, true)
-    }
-
-    fn load(model: Model, options: Options, observer: Option<&Observer>, streams: bool) -> Result<Self> {
         let missing = unsupported(&model);
         ensure!(missing.is_empty(), "unsupported operators: {}", missing.join(", "));
-        let types = infer_types(&model)?;
-        let scope = Scope {
-            options: &options,
-            opsets: &model.opsets,
-            types: &types,
-            constants: &HashMap::new(),
-            observer,
-            streams,
-        };
-        load::load(&model.graph, &[], scope)
-    }
-
-    pub(crate) fn input_count(&self) -> usize {
-        self.inputs.len()
+        let (types, constants) = (&infer_types(&model)?, &HashMap::new());
+        let scope = Scope { options: &options, opsets: &model.opsets, types, constants, load_subgraph };
+        Ok(Self { code: load::load(&model.graph, &[], scope)?, options })
     }
 
     pub fn run(&self, inputs: &[ValueRef]) -> Result<Vec<Value>> {
@@ -101,59 +60,77 @@ impl Program {
     /// The plan for tensors of these shapes, if the program needs nothing else, so that a back end can
     /// run it on inputs that are already on its device. They must have the graph's types.
     pub fn whole(&self, shapes: &[&[usize]]) -> Result<Option<Whole>> {
-        let [stage] = &self.stages[..] else { return Ok(None) };
-        let dtypes = self.inputs.iter().map(|(_, ty)| ty.dtype().expect("loading checked the types"));
-        stage.whole(&self.options, &dtypes.zip(shapes.iter().copied()).collect::<Vec<_>>(), &self.outputs)
+        let [stage] = &self.code.stages[..] else { return Ok(None) };
+        let planner = &stage.planner;
+        let position = |output: &instruction::Argument| {
+            planner.outputs.iter().position(|&own| output.register() == Some(own))
+        };
+        let needs_only_shapes = !stage.is_eager() && planner.inputs.iter().all(|input| !input.has_settings);
+        let Some(outputs) =
+            self.code.outputs.iter().map(position).collect::<Option<_>>().filter(|_| needs_only_shapes)
+        else {
+            return Ok(None);
+        };
+        let inputs = Vec::from_iter(planner.inputs.iter().map(|input| input.register));
+        let fact = |&input: &usize| {
+            Fact::new(self.code.inputs[input].1.dtype().expect("loading checked it"), shapes[input])
+        };
+        let prepared = planner.plan_for_shapes(&self.options, inputs.iter().map(fact).collect())?;
+        Ok(Some(Whole { prepared, inputs, outputs }))
+    }
+
+    /// The steps of each stage that is not eager, after only those passes whose names are `wanted`. They can be printed.
+    pub fn steps(&self, inputs: &[ValueRef], wanted: impl Fn(&str) -> bool) -> Result<Vec<Steps>> {
+        let passes = Vec::from_iter(PASSES.iter().copied().filter(|(name, _)| wanted(name)));
+        let (mut registers, mut all) = (self.registers(inputs)?, Vec::new());
+        for stage in &self.code.stages {
+            if !stage.is_eager() {
+                all.push(stage.planner.steps(&self.options, &stage.inputs(&registers)?, &passes)?);
+            }
+            stage.run(&self.options, &mut registers, None)?;
+        }
+        Ok(all)
+    }
+
+    /// How many lists of optimised steps it keeps, in all its stages.
+    pub fn template_count(&self) -> usize {
+        self.code.stages.iter().map(|stage| stage.planner.template_count()).sum()
     }
 
     fn execute(&self, inputs: &[ValueRef], mut profile: Option<&mut Vec<StepProfile>>) -> Result<Vec<Value>> {
+        let mut registers = self.registers(inputs)?;
+        self.code
+            .stages
+            .iter()
+            .try_for_each(|stage| stage.run(&self.options, &mut registers, profile.as_deref_mut()))?;
+        Ok(self.code.outputs.iter().map(|output| registers.share(output)).collect())
+    }
+
+    fn registers<'a>(&self, inputs: &'a [ValueRef<'a>]) -> Result<Registers<'a>> {
+        let declared: &[(String, Type)] = &self.code.inputs;
         ensure!(
-            inputs.len() == self.inputs.len(),
+            inputs.len() == declared.len(),
             "{} inputs were given, but the graph takes {}",
             inputs.len(),
-            self.inputs.len()
+            declared.len()
         );
-        for (input, (name, ty)) in inputs.iter().zip(&self.inputs) {
+        for (input, (name, ty)) in inputs.iter().zip(declared) {
             ensure!(input.ty() == *ty, "input \"{name}\" is {}, but the graph takes {ty}", input.ty());
         }
-        let mut registers = Registers { inputs, values: vec![None; self.registers] };
-        let mut workspace = self.workspaces.with(Vec::pop).unwrap_or_default();
-        let outcome = self.stages.iter().try_for_each(|stage| {
-            stage.run(&self.options, &mut registers, &mut workspace, profile.as_deref_mut())
-        });
-        self.workspaces.with(|spare| spare.push(workspace));
-        outcome.map(|()| self.outputs.iter().map(|output| registers.share(output)).collect())
+        Ok(Registers { inputs, values: vec![None; self.code.registers] })
     }
 }
 
-/// The values that pass between the stages of one run.
-struct Registers<'a> {
-    inputs: &'a [ValueRef<'a>],
-    values: Vec<Option<Value>>,
+fn load_subgraph<'a>(graph: &'a Graph, captures: &[&'a str], scope: Scope<'a>) -> Result<Box<dyn Subgraph>> {
+    Ok(Box::new(Program { code: load::load(graph, captures, scope)?, options: scope.options.clone() }))
 }
 
-impl Registers<'_> {
-    fn get(&self, register: Register) -> ValueRef<'_> {
-        match self.inputs.get(register) {
-            Some(input) => *input,
-            None => self.values[register].as_ref().expect("an earlier stage wrote it").view(),
-        }
+impl Subgraph for Program {
+    fn input_count(&self) -> usize {
+        self.code.inputs.len()
     }
 
-    fn read<'s>(&'s self, operand: &'s Operand) -> ValueRef<'s> {
-        match operand {
-            Operand::Register(register) => self.get(*register),
-            Operand::Constant(tensor) => ValueRef::Tensor(tensor.view()),
-        }
-    }
-
-    /// The operand's value, copied only if it belongs to the caller.
-    fn share(&self, operand: &Operand) -> Value {
-        match operand {
-            Operand::Register(register) => {
-                self.values[*register].clone().unwrap_or_else(|| self.get(*register).to_value())
-            }
-            Operand::Constant(tensor) => tensor.clone().into(),
-        }
+    fn run(&self, inputs: &[ValueRef]) -> Result<Vec<Value>> {
+        self.execute(inputs, None)
     }
 }

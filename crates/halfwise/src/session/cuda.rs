@@ -2,7 +2,7 @@
 
 use halfwise_convert::RowRanges;
 use halfwise_cuda::{Cuda, DeviceTensor, Held, Stream};
-use halfwise_engine::backend::Whole;
+use halfwise_engine::Whole;
 use halfwise_engine::{self as engine, Program};
 use halfwise_graph as graph;
 use halfwise_kernels::Cpu;

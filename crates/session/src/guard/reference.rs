@@ -1,6 +1,6 @@
 //! What the model gives in float32, with its weights read from the file a layer at a time.
 
-use halfwise_engine::{Program, Sighting, Value};
+use halfwise_engine::{Options, Program, Sighting, Value};
 use halfwise_graph::{self as graph, ValueInfo};
 use halfwise_report::{Error, Result};
 
@@ -29,8 +29,10 @@ impl Reference {
         let decisions = Choice::of_outputs(&model.graph, &mut scores);
         let mut showing_scores = model.clone();
         showing_scores.graph.outputs.extend(scores.into_iter().map(|name| ValueInfo::new(name, None)));
-        let (outcome, sighting) =
-            rerun.on(&Program::streamed(showing_scores, &programs.compiler.cpu, true, None)?);
+        let (outcome, sighting) = rerun.on(&Program::new(
+            showing_scores,
+            Options { streams: true, ..Options::new(&programs.compiler.cpu) },
+        )?);
         // Weights that were overwritten meanwhile are no reference.
         programs.model.check_unchanged()?;
         let values = outcome.map_err(Error::in_run)?;

@@ -1,6 +1,6 @@
 //! Repeats a run on other programs.
 
-use halfwise_engine::{Noise, Program, Sighting, Value, ValueRef, Watch};
+use halfwise_engine::{Noise, Program, Sighting, Value, ValueRef, Watch, hooked};
 use halfwise_graph::Error;
 
 use super::samples::RunInputs;
@@ -19,6 +19,8 @@ impl Rerun<'_> {
     /// Runs a program on the inputs, with the random numbers of the run that is checked.
     pub fn on(&self, program: &Program) -> (Result<Vec<Value>, Error>, Option<Sighting>) {
         let inputs: Vec<ValueRef> = self.inputs.iter().map(|(_, value)| value.view()).collect();
-        Watch::during(|| self.noise.replay(|| program.run(&inputs)))
+        let (outcome, Watch(sighting)) =
+            hooked(Watch(None), || hooked(self.noise.replay(), || program.run(&inputs)).0);
+        (outcome, sighting)
     }
 }

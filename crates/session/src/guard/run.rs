@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use halfwise_convert::RowRanges;
-use halfwise_engine::{self as engine, Noise, Program, Sighting, Value, Watch};
+use halfwise_engine::{self as engine, Noise, Program, Sighting, Value, Watch, hooked};
 use halfwise_kernels::{Cpu, return_free_memory};
 use halfwise_report::{Error, ErrorKind, Result};
 
@@ -51,7 +51,8 @@ impl Guarded {
         if !compiled.rounds || !self.watches() {
             return own(job.run(&compiled.program));
         }
-        let ((outcome, noise), sighting) = Watch::during(|| Noise::record(|| job.run(&compiled.program)));
+        let ((outcome, noise), Watch(sighting)) =
+            hooked(Watch(None), || hooked(Noise::default(), || job.run(&compiled.program)));
         // An overflow comes before any error, which it may well have caused.
         match &sighting {
             Some(sighting) => self.raise_if_known(sighting)?,

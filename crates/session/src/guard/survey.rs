@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::{Arc, Mutex};
 
 use halfwise_amp::{AS_IF_INFINITE, Errors, RangeRecorder, Ranges, Sketches, sketch_error};
-use halfwise_engine::{Observed, Observer, Program, Sighting};
+use halfwise_engine::{Hook, Options, Program, Shown, Sighting, hooked};
 use halfwise_graph::{self as graph, Node, NodeLabel};
 use halfwise_kernels::f16;
 use halfwise_report::Result;
@@ -19,6 +18,22 @@ pub(super) struct Survey {
     pub row: Option<OutputRow>,
     pub ranges: Ranges,
     sketches: Sketches,
+}
+
+struct Surveyor {
+    recorder: RangeRecorder,
+    row: Option<OutputRow>,
+}
+
+impl Hook for Surveyor {
+    fn value(&mut self, Shown { name, mut data, shape, strides }: Shown) {
+        let mut shape = shape.to_vec();
+        // A quiet row would be lost among loud ones. The first axis is the outermost in every layout.
+        if let Some(OutputRow { index, of }) = self.row.filter(|row| shape.len() > 1 && shape[0] == row.of) {
+            (data, shape[0]) = (data.range(data.len() / of * index..data.len() / of * (index + 1)), 1);
+        }
+        self.recorder.see(name, data, &shape, strides);
+    }
 }
 
 impl Survey {
@@ -37,19 +52,13 @@ impl Survey {
 
     fn of(rerun: &Rerun, model: graph::Model, row: Option<OutputRow>) -> Result<Self> {
         let compiler = &rerun.programs.compiler;
-        let recorder = Arc::new(Mutex::new(RangeRecorder::new(&compiler.cpu, compiler.half())));
-        let shared = recorder.clone();
-        let observer: Observer = Arc::new(move |Observed { name, mut data, shape, strides }| {
-            let mut shape = shape.to_vec();
-            // A quiet row would be lost among loud ones. The first axis is the outermost in every layout.
-            if let Some(OutputRow { index, of }) = row.filter(|row| shape.len() > 1 && shape[0] == row.of) {
-                (data, shape[0]) = (data.range(data.len() / of * index..data.len() / of * (index + 1)), 1);
-            }
-            shared.lock().expect("nothing panics under the lock").see(name, data, &shape, strides);
-        });
+        let surveyor = Surveyor { recorder: RangeRecorder::new(&compiler.cpu, compiler.half()), row };
+        let options =
+            Options { fuse: false, shows_values: true, streams: true, ..Options::new(&compiler.cpu) };
         // A run that fails has still shown what led to that.
-        _ = rerun.on(&Program::streamed(model, &compiler.cpu, false, Some(&observer))?);
-        let mut recorder = recorder.lock().expect("nothing panics under the lock");
+        let (loaded, Surveyor { mut recorder, .. }) =
+            hooked(surveyor, || Program::new(model, options).map(|it| drop(rerun.on(&it))));
+        loaded?;
         Ok(Self { row, sketches: recorder.end_sample(), ranges: recorder.take_ranges() })
     }
 

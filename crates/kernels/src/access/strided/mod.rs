@@ -1,7 +1,7 @@
 //! Strided views of arrays, for transposing, slicing, reversing and repeating.
 
-mod algebra;
+mod matrices;
 mod view;
 
-pub use algebra::Matrices;
+pub use matrices::Matrices;
 pub use view::{View, dense_strides};

@@ -1,0 +1,191 @@
+//! The CPU as a back end.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use halfwise_graph::{Tensor, TensorView};
+use halfwise_kernels::fork::Lock;
+use halfwise_kernels::{AlignedVec, Cpu, Slice, SliceMut};
+use smallvec::SmallVec;
+
+use super::{Backend, Executable, Purpose};
+use crate::Result;
+use crate::constant::Constant;
+use crate::cpu::{Call, weights};
+use crate::ir::{Buffer, BufferId, Op, Packed, Prologue, Step, Weights};
+use crate::plan::{Place, Plan, StepProfile};
+
+/// Runs plans on the CPU. Their runs may overlap.
+#[derive(Clone)]
+pub struct Host {
+    cpu: Cpu,
+    /// One for each run that has ever overlapped with others.
+    workspaces: Arc<Lock<Vec<Workspace>>>,
+}
+
+/// Memory for each slot, kept between runs. It grows to fit every plan that it meets.
+type Workspace = Vec<AlignedVec<u8>>;
+
+impl Host {
+    pub fn new(cpu: Cpu) -> Self {
+        Self { cpu, workspaces: Arc::default() }
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("cpu")
+    }
+}
+
+impl Backend for Host {
+    fn pack(&self, weights: &Constant, purpose: Purpose) -> Option<Packed> {
+        Some(match purpose {
+            Purpose::Matrix { transposed } => weights::pack_matrix(&self.cpu, weights, transposed),
+            Purpose::Filter(filter, algorithm) => weights::pack_filter(&self.cpu, weights, filter, algorithm),
+        })
+    }
+
+    fn supports(&self, step: &Step, _: &[Buffer]) -> bool {
+        let Op::Convolution(convolution) = &step.op else { return true };
+        match (&convolution.prologue, &convolution.weights) {
+            (None, _) => true,
+            (Some(Prologue::Expansion { weights, .. }), Weights::Packed(own)) => {
+                weights::can_expand(weights, own)
+            }
+            (Some(Prologue::Expansion { .. }), Weights::Plain(_)) => false,
+            (Some(_), _) => convolution.window.is_pointwise() && convolution.filter.groups == 1,
+        }
+    }
+
+    fn prepare(&self, plan: &Plan) -> Result<Box<dyn Executable>> {
+        let varying = plan.steps().zip(plan.fixed_calls()).filter(|(_, fixed)| fixed.is_none());
+        let calls = varying.map(|(step, _)| plan.prepare(step).map_err(|error| step.blame(error)));
+        Ok(Box::new(Calls { host: self.clone(), varying: calls.collect::<Result<_>>()? }))
+    }
+}
+
+struct Calls {
+    host: Host,
+    /// For each step that has no [fixed call](Plan::fixed_calls).
+    varying: Vec<Call>,
+}
+
+impl Executable for Calls {
+    fn run(
+        &self,
+        plan: &Plan,
+        inputs: &[TensorView],
+        profile: Option<&mut Vec<StepProfile>>,
+    ) -> Result<Vec<Tensor>> {
+        let mut slots = self.host.workspaces.with(Vec::pop).unwrap_or_default();
+        let outputs = Memory::new(plan, inputs, &mut slots).and_then(|memory| self.run_in(memory, profile));
+        self.host.workspaces.with(|spare| spare.push(slots));
+        outputs
+    }
+}
+
+impl Calls {
+    fn run_in(&self, mut memory: Memory, mut profile: Option<&mut Vec<StepProfile>>) -> Result<Vec<Tensor>> {
+        let (cpu, plan) = (&self.host.cpu, memory.plan);
+        let mut varying = self.varying.iter();
+        for (step, fixed) in plan.steps().zip(plan.fixed_calls()) {
+            let call = fixed.or_else(|| varying.next()).expect("it was prepared");
+            let start = profile.is_some().then(Instant::now);
+            memory.run(cpu, call).map_err(|error| step.blame(error))?;
+            plan.ran(cpu, step, |id| memory.read(id)).inspect();
+            if let Some((profile, start)) = profile.as_deref_mut().zip(start) {
+                profile.push(plan.profile(step, start.elapsed()));
+            }
+        }
+        plan.outputs().map(|(id, shape)| Ok(memory.share(id).reshaped(&shape)?)).collect()
+    }
+}
+
+/// Every buffer of one run.
+struct Memory<'a> {
+    plan: &'a Plan,
+    inputs: &'a [TensorView<'a>],
+    slots: &'a mut [AlignedVec<u8>],
+    results: SmallVec<[Option<Tensor>; 4]>,
+}
+
+/// A buffer taken out of [`Memory`] to be written while the others are read.
+enum Loan {
+    Slot(usize, AlignedVec<u8>),
+    Result(usize, Tensor),
+}
+
+impl<'a> Memory<'a> {
+    fn new(plan: &'a Plan, inputs: &'a [TensorView<'a>], slots: &'a mut Workspace) -> Result<Self> {
+        slots.resize_with(slots.len().max(plan.slot_sizes().len()), AlignedVec::default);
+        for (slot, &size) in
+            slots.iter_mut().zip(plan.slot_sizes()).filter(|(slot, size)| slot.len() < **size)
+        {
+            // A slot that grows with each token is not made anew for each.
+            let roomy = size.max(slot.len() + slot.len() / 4);
+            let Some(larger) = AlignedVec::try_zeroed(roomy) else {
+                bail!("an intermediate tensor of {size} bytes does not fit in memory")
+            };
+            *slot = larger;
+        }
+        let result = |&id: &BufferId| Ok(Some(Tensor::zeros(plan.dtype(id), &plan.shape(id))?));
+        Ok(Self { plan, inputs, slots, results: plan.results().iter().map(result).collect::<Result<_>>()? })
+    }
+
+    fn read(&self, id: BufferId) -> Slice<'_> {
+        match self.plan.places()[id] {
+            Place::Input(index) => self.inputs[index].data(),
+            Place::Slot(slot) => {
+                Slice::from_bytes(self.plan.dtype(id), &self.slots[slot][..self.plan.bytes(id)])
+            }
+            _ => self.tensor(id).data(),
+        }
+    }
+
+    fn share(&self, id: BufferId) -> Tensor {
+        match self.plan.places()[id] {
+            Place::Input(index) => self.inputs[index].to_tensor(),
+            _ => self.tensor(id).clone(),
+        }
+    }
+
+    fn tensor(&self, id: BufferId) -> &Tensor {
+        match self.plan.places()[id] {
+            Place::Result(index) => self.results[index].as_ref().expect("no step reads its own output"),
+            _ => self.plan.known(id).expect("it is neither fed nor computed"),
+        }
+    }
+
+    fn lend(&mut self, id: BufferId) -> Loan {
+        match self.plan.places()[id] {
+            Place::Slot(slot) => Loan::Slot(slot, std::mem::take(&mut self.slots[slot])),
+            Place::Result(index) => {
+                Loan::Result(index, self.results[index].take().expect("a buffer has one writer"))
+            }
+            _ => unreachable!("steps write only slots and results"),
+        }
+    }
+
+    fn run(&mut self, cpu: &Cpu, call: &Call) -> Result<()> {
+        let mut loans: SmallVec<[Option<Loan>; 4]> =
+            call.outputs().iter().map(|id| id.map(|id| self.lend(id))).collect();
+        let outputs = loans.iter_mut().zip(call.outputs()).map(|(loan, &id)| {
+            Some(match loan.as_mut()? {
+                Loan::Slot(_, bytes) => {
+                    SliceMut::from_bytes(self.plan.dtype(id?), &mut bytes[..self.plan.bytes(id?)])
+                }
+                Loan::Result(_, tensor) => tensor.data_mut(),
+            })
+        });
+        let outcome = call.run(cpu, |id| self.read(id), outputs.collect());
+        for loan in loans.into_iter().flatten() {
+            match loan {
+                Loan::Slot(slot, bytes) => self.slots[slot] = bytes,
+                Loan::Result(index, tensor) => self.results[index] = Some(tensor),
+            }
+        }
+        outcome
+    }
+}

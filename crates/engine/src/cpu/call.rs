@@ -1,0 +1,110 @@
+//! A kernel with everything but its memory.
+
+use halfwise_graph::Tensor;
+use halfwise_kernels::epilogue::Epilogue;
+use halfwise_kernels::{Cpu, Slice, SliceMut};
+use smallvec::SmallVec;
+
+use crate::Result;
+use crate::ir::{self, BufferId};
+
+pub(crate) type RunFn = dyn Fn(&mut Io) -> Result<()> + Send + Sync;
+
+pub(crate) struct Call {
+    /// In the order in which `run` numbers them.
+    inputs: SmallVec<[Option<BufferId>; 4]>,
+    outputs: SmallVec<[Option<BufferId>; 2]>,
+    run: Box<RunFn>,
+}
+
+impl Call {
+    pub fn new<const N: usize>(inputs: [BufferId; N], run: impl Fn(&mut Io) + Send + Sync + 'static) -> Self {
+        Self::fallible(inputs.map(Some), move |io| {
+            run(io);
+            Ok(())
+        })
+    }
+
+    pub fn fallible(
+        inputs: impl IntoIterator<Item = Option<BufferId>>,
+        run: impl Fn(&mut Io) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { inputs: inputs.into_iter().collect(), outputs: SmallVec::new(), run: Box::new(run) }
+    }
+
+    /// A product. It is given `epilogue` with the residual filled in, and does not see that among its inputs.
+    pub fn product(
+        inputs: impl IntoIterator<Item = Option<BufferId>>,
+        epilogue: ir::Epilogue,
+        multiply: impl Fn(&mut Io, Epilogue) + Send + Sync + 'static,
+    ) -> Self {
+        Self::fallible(inputs.into_iter().chain([epilogue.residual]), move |io| {
+            let (ir::Epilogue { scale, bias, activation, .. }, residual) =
+                (&epilogue, io.inputs.pop().flatten());
+            multiply(io, Epilogue { scale, bias, residual, activation: *activation });
+            Ok(())
+        })
+    }
+
+    pub fn writing(self, outputs: impl IntoIterator<Item = Option<BufferId>>) -> Self {
+        Self { outputs: outputs.into_iter().collect(), ..self }
+    }
+
+    pub fn outputs(&self) -> &[Option<BufferId>] {
+        &self.outputs
+    }
+
+    /// Takes the memory of each of its [outputs](Self::outputs). If all are empty, the kernel is not called.
+    pub fn run<'a, 'b: 'a>(
+        &self,
+        cpu: &'a Cpu,
+        read: impl Fn(BufferId) -> Slice<'b>,
+        outputs: SmallVec<[Option<SliceMut<'a>>; 4]>,
+    ) -> Result<()> {
+        if !outputs.is_empty() && outputs.iter().flatten().all(SliceMut::is_empty) {
+            return Ok(());
+        }
+        (self.run)(&mut Io { cpu, inputs: self.inputs.iter().map(|id| id.map(&read)).collect(), outputs })
+    }
+
+    /// Runs into new tensors, which `room` makes.
+    pub fn evaluate<'a>(
+        &self,
+        cpu: &Cpu,
+        read: impl Fn(BufferId) -> Slice<'a>,
+        room: impl Fn(BufferId) -> Result<Tensor>,
+    ) -> Result<Vec<(BufferId, Tensor)>> {
+        let written = self.outputs.iter().flatten();
+        let mut results: Vec<_> = written.map(|&id| Ok((id, room(id)?))).collect::<Result<_>>()?;
+        let mut memory = results.iter_mut().map(|(_, tensor)| tensor.data_mut());
+        self.run(cpu, read, self.outputs.iter().map(|id| id.and_then(|_| memory.next())).collect())?;
+        Ok(results)
+    }
+}
+
+/// The memory of one call of a kernel. All of it is aligned.
+pub(crate) struct Io<'a> {
+    pub cpu: &'a Cpu,
+    pub inputs: SmallVec<[Option<Slice<'a>>; 8]>,
+    pub outputs: SmallVec<[Option<SliceMut<'a>>; 4]>,
+}
+
+impl<'a> Io<'a> {
+    pub fn optional_input(&self, index: usize) -> Option<Slice<'a>> {
+        *self.inputs.get(index)?
+    }
+
+    pub fn input(&self, index: usize) -> Slice<'a> {
+        self.optional_input(index).expect("the input was there when planning")
+    }
+
+    /// Takes an output, unless the node leaves it out.
+    pub fn optional_output(&mut self, index: usize) -> Option<SliceMut<'a>> {
+        self.outputs.get_mut(index)?.take()
+    }
+
+    /// Takes an output that the operator's schema requires.
+    pub fn output(&mut self, index: usize) -> SliceMut<'a> {
+        self.optional_output(index).expect("loading checked that required outputs are named")
+    }
+}

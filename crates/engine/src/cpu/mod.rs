@@ -1,0 +1,101 @@
+//! Makes a step into a call of a kernel.
+//!
+//! The CPU has a kernel for every [`Op`], so it also computes what is folded and what other devices hand back.
+
+mod call;
+pub(crate) mod elementwise;
+pub(crate) mod loops;
+pub(crate) mod movement;
+pub(crate) mod norm;
+pub(crate) mod numeric;
+pub(crate) mod overflow;
+mod product;
+mod routine;
+mod site;
+pub(crate) mod weights;
+
+use std::sync::Arc;
+
+pub(crate) use call::{Call, Io};
+use halfwise_kernels::reduce::Reduction;
+use halfwise_kernels::{cast, pooling, softmax};
+pub(crate) use product::{MatrixProduct, flops};
+pub(crate) use routine::{Binding, Routine};
+pub(crate) use site::{Fact, RoutineFn, Setting, Site};
+
+use crate::Result;
+use crate::hook::{self, Shown};
+use crate::ir::{Op, Reduce, Step};
+
+/// The call that computes `step` with these lengths.
+pub(crate) fn prepare(step: &Step, binding: &Binding) -> Result<Call> {
+    let lengths = &binding.lengths;
+    let call = match &step.op {
+        Op::Lengths(lens) => {
+            let values = Vec::from_iter(lens.iter().map(|len| len.bind(lengths) as i64));
+            Call::new([], move |io| cast::cast(io.cpu, values[..].into(), io.output(0), false))
+        }
+        Op::Fetch(source) => {
+            let source = source.clone();
+            Call::new([], move |io| {
+                cast::cast(io.cpu, source.data(), io.output(0), false);
+                source.release_pages();
+            })
+        }
+        Op::Show { input, shape, layout } => {
+            let (name, shape) = (step.name.clone(), lengths.of(shape));
+            let strides = layout.strides(&shape);
+            Call::new([*input], move |io| {
+                let shown = Shown { name: &name, data: io.input(0), shape: &shape, strides: &strides };
+                hook::tell(|hook| hook.value(shown));
+            })
+        }
+        Op::Views { input, views } => movement::views(*input, views, lengths),
+        Op::Concat { inputs, rows } => movement::concat(inputs, rows.bind(lengths)),
+        Op::Gather { table, indices, len, run } => {
+            movement::gather([*table, *indices], len.bind(lengths), run.bind(lengths))
+        }
+        Op::Cast { input } => Call::new([*input], |io| cast::cast(io.cpu, io.input(0), io.output(0), false)),
+        Op::IsNan { input } => elementwise::is_nan(*input),
+        Op::Arithmetic { op, left, right, .. } => elementwise::arithmetic(*op, [left, right], lengths),
+        Op::Compare { relation, left, right, .. } => elementwise::compare(*relation, [left, right], lengths),
+        Op::Select { condition, yes, no, .. } => elementwise::select([condition, yes, no], lengths),
+        Op::Activation { function, input } => elementwise::activation(*function, *input),
+        Op::BatchNorm { input, outer, inner, affine } => {
+            norm::batch(*input, outer.bind(lengths), inner.bind(lengths), Arc::clone(affine))
+        }
+        &Op::RowNorm { input, scale, bias, copy, ref len, centres, epsilon } => {
+            let norm = halfwise_kernels::row_norm::RowNorm { len: len.bind(lengths), centres, epsilon };
+            let [result, mean, inverse] = [0, 1, 2].map(|index| step.outputs.get(index).copied().flatten());
+            return Ok(norm::rows(norm, [Some(input), scale, bias]).writing([result, mean, inverse, copy]));
+        }
+        &Op::GroupNorm { input, scale, bias, ref sizes, layout, epsilon } => {
+            norm::groups([input, scale, bias], sizes.each_ref().map(|it| it.bind(lengths)), layout, epsilon)
+        }
+        &Op::Softmax { form, input, ref len, ref inner } => {
+            let (len, inner) = (len.bind(lengths), inner.bind(lengths));
+            Call::new([input], move |io| {
+                softmax::softmax(io.cpu, form, len, inner, io.input(0), io.output(0))
+            })
+        }
+        &Op::Reduce(Reduce { reducer, input, ref shape, ref reduced }) => {
+            let Some(reduction) = Reduction::new(&lengths.of(shape), reduced) else {
+                bail!("the result is too large")
+            };
+            Call::new([input], move |io| reduction.run(io.cpu, reducer, io.input(0), io.output(0)))
+        }
+        &Op::Pool { pooling, input, ref window, ref channels } => {
+            let (window, channels) = (window.bind(lengths), channels.bind(lengths));
+            Call::new([input], move |io| {
+                pooling::pool(io.cpu, pooling, &window, channels, io.input(0), io.output(0))
+            })
+        }
+        Op::Convolution(convolution) => product::convolution(convolution, lengths),
+        Op::MatMul(product) => product::matmul(product, lengths),
+        Op::Attention(attention) => product::attention(attention, lengths),
+        Op::Opaque { routine, inputs, epilogue, .. } => {
+            Arc::clone(&binding.routines[*routine]).into_call(inputs, epilogue.clone())
+        }
+    };
+    Ok(call.writing(step.outputs.iter().copied()))
+}

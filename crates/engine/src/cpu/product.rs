@@ -1,0 +1,159 @@
+//! Calls of convolutions, matrix products and attention.
+
+use halfwise_kernels::attention::Inputs;
+use halfwise_kernels::conv::{self, Algorithm};
+use halfwise_kernels::epilogue::Epilogue;
+use halfwise_kernels::gemm::{self, Matrix, Right, Sizes};
+use halfwise_kernels::strided::Matrices;
+use halfwise_kernels::{Cpu, DType, Slice, SliceMut};
+
+use super::call::Call;
+use super::routine::Binding;
+use super::weights::Form;
+use crate::ir::{Attention, Convolution, Lengths, MatMul, Op, Packed, Prologue, Weights};
+
+pub(super) fn convolution(op: &Convolution, lengths: &Lengths) -> Call {
+    let (window, filter, packed, prologue) =
+        (op.window.bind(lengths), op.filter, packed(&op.weights), op.prologue.clone());
+    let gate = if let Some(Prologue::Gate(gate)) = prologue { Some(gate) } else { None };
+    Call::product([Some(op.input), op.weights.buffer(), gate], op.epilogue.clone(), move |io, epilogue| {
+        let (cpu, input, output) = (io.cpu, io.input(0), io.output(0));
+        let pack = |weights: Slice, dtype: DType| {
+            conv::Convolution::new(cpu, Algorithm::literal(&filter, &window), filter, weights, dtype)
+        };
+        let convolution = match packed.as_ref().map(Form::of) {
+            Some(Form::Filter(convolution)) => convolution,
+            Some(Form::InFile(weights, dtype)) => &{
+                let convolution = pack(weights.data(), *dtype);
+                weights.release_pages();
+                convolution
+            },
+            Some(Form::Matrix(_)) => unreachable!("it was packed for a convolution"),
+            None => &pack(io.input(1), io.input(1).dtype()),
+        };
+        let prologue = match &prologue {
+            None => None,
+            Some(Prologue::Gate(_)) => Some(conv::Prologue::Gate(io.input(2))),
+            Some(Prologue::NormRelu(affine)) => Some(conv::Prologue::NormRelu(affine)),
+            Some(Prologue::Expansion { weights, epilogue: own, dtype, .. }) => {
+                let Form::Filter(pointwise) = Form::of(weights) else { unreachable!("it can expand") };
+                let own = Epilogue {
+                    scale: &own.scale,
+                    bias: &own.bias,
+                    residual: None,
+                    activation: own.activation,
+                };
+                return convolution.run_expanded(
+                    cpu,
+                    &window,
+                    input,
+                    pointwise.expansion(own, *dtype),
+                    epilogue,
+                    output,
+                );
+            }
+        };
+        convolution.run_after(cpu, &window, input, prologue, epilogue, output);
+    })
+}
+
+pub(super) fn matmul(op: &MatMul, lengths: &Lengths) -> Call {
+    let (mut sizes, packed) = (op.sizes(lengths), packed(&op.right));
+    if op.is_one_product() {
+        (sizes.products, sizes.rows) = (1, sizes.products * sizes.rows);
+    }
+    let product = MatrixProduct { sizes, matrices: op.matrices.each_ref().map(|it| it.bind(lengths)) };
+    Call::product(
+        [Some(op.left), op.right.buffer()],
+        op.epilogue.for_channels(sizes.columns),
+        move |io, epilogue| {
+            let (cpu, left, mut output) = (io.cpu, io.input(0), io.output(0));
+            match packed.as_ref().map(Form::of) {
+                // Transposed left operands are not one tall matrix, so each is a call of its own.
+                Some(Form::Matrix(weights)) => {
+                    let (one, len) = (Sizes { products: 1, ..sizes }, sizes.rows * sizes.columns);
+                    for index in 0..sizes.products {
+                        let (span, left) = (index * len..(index + 1) * len, product.matrix(0, left, index));
+                        let epilogue = Epilogue {
+                            residual: epilogue.residual.map(|it| it.range(span.clone())),
+                            ..epilogue
+                        };
+                        gemm::matmul(
+                            cpu,
+                            one,
+                            &|_| left,
+                            Right::Packed(weights),
+                            epilogue,
+                            output.range(span),
+                        );
+                    }
+                }
+                Some(Form::InFile(weights, _)) => {
+                    product.run(cpu, [left, weights.data()], epilogue, output);
+                    weights.release_pages();
+                }
+                Some(Form::Filter(_)) => unreachable!("it was packed for a matrix product"),
+                None => product.run(cpu, [left, io.input(1)], epilogue, output),
+            }
+        },
+    )
+}
+
+fn packed(weights: &Weights) -> Option<Packed> {
+    if let Weights::Packed(packed) = weights { Some(packed.clone()) } else { None }
+}
+
+/// A batch of matrix products, and where its operands lie.
+pub(crate) struct MatrixProduct {
+    pub sizes: Sizes,
+    pub matrices: [Matrices; 2],
+}
+
+impl MatrixProduct {
+    /// The left or the right matrix of one of the products, given all of that operand's elements.
+    pub fn matrix<'a>(&self, side: usize, data: Slice<'a>, product: usize) -> Matrix<'a> {
+        self.matrices[side].matrix(data, product)
+    }
+
+    fn run(&self, cpu: &Cpu, operands: [Slice; 2], epilogue: Epilogue, output: SliceMut) {
+        let [left, right] = [0, 1].map(|side| move |product| self.matrix(side, operands[side], product));
+        gemm::matmul(cpu, self.sizes, &left, Right::Plain(&right), epilogue, output);
+    }
+}
+
+pub(super) fn attention(op: &Attention, lengths: &Lengths) -> Call {
+    let (attention, buffers) = op.bind(lengths);
+    Call::fallible(buffers.into_iter().map(Some), move |io| {
+        let output = io.output(0);
+        attention.run(
+            io.cpu,
+            Inputs { slices: &io.inputs, visible: &|_, _| 0..attention.sizes.keys },
+            output,
+        );
+        Ok(())
+    })
+}
+
+/// Floating-point operations by the plain definition, whatever the algorithm. Zero if not counted.
+pub(crate) fn flops(op: &Op, binding: &Binding) -> u64 {
+    let count = |lens: &[usize]| lens.iter().fold(2, |flops: u64, &len| flops.saturating_mul(len as u64));
+    match op {
+        Op::Convolution(convolution) => {
+            let (window, filter) = (convolution.window.bind(&binding.lengths), convolution.filter);
+            let before = match &convolution.prologue {
+                Some(Prologue::Expansion { filter, .. }) => {
+                    count(&[window.input_pixels(), filter.outputs, filter.depth()])
+                }
+                _ => 0,
+            };
+            count(&[window.output_pixels(), filter.outputs, filter.depth()]).saturating_add(before)
+        }
+        Op::MatMul(product) => {
+            let Sizes { products, rows, depth, columns } = product.sizes(&binding.lengths);
+            count(&[products, rows, depth, columns])
+        }
+        Op::Attention(attention) => attention.bind(&binding.lengths).0.flops(),
+        Op::Opaque { routine, .. } => binding.routines[*routine].flops,
+        _ => 0,
+    }
+}

@@ -1,0 +1,27 @@
+//! What a model computes, as data: steps, each with one [`Op`], and the buffers between them.
+//!
+//! Lengths may be symbols, so one list of steps serves many input shapes.
+
+mod attention;
+mod layout;
+mod len;
+mod op;
+mod print;
+mod product;
+mod step;
+mod symbols;
+mod view;
+mod window;
+
+pub use attention::{Adjustment, Attention, Source};
+pub use layout::Layout;
+pub use len::{Len, Lengths, examples, fixed, volume};
+pub use op::{Op, Operand, Reduce};
+pub use product::{Convolution, Epilogue, MatMul, Packed, Prologue, Weights};
+pub use step::{Buffer, Origin, Step, Steps};
+pub use symbols::{Clause, Symbols};
+pub use view::{Matrices, View, dense_strides};
+pub use window::{Slide, Window};
+
+/// The place of a buffer in [`Steps::buffers`].
+pub type BufferId = usize;

@@ -1,0 +1,4 @@
+//! What classical machine learning does to its features.
+
+pub mod features;
+pub mod ngrams;

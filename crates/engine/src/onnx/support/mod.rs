@@ -1,0 +1,7 @@
+//! What operators of several families share.
+
+pub mod broadcast;
+pub mod eager;
+pub mod lanes;
+pub mod types;
+pub mod window;

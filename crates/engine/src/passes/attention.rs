@@ -1,0 +1,200 @@
+//! Attention written out as two products with a softmax between them, and the transposes around them.
+
+use halfwise_kernels::activation::Activation;
+use halfwise_kernels::attention::Zeroed;
+use halfwise_kernels::binary::Arithmetic;
+use halfwise_kernels::softmax::Form;
+
+use super::flow::{Flow, fused};
+use super::operands::{Binary, Side};
+use crate::ir::{Adjustment, Attention, BufferId, Len, MatMul, Matrices, Op, Source, Step, View};
+
+/// No exporter puts more steps than this between two landmarks, and the limit keeps the search linear.
+const MAX_STEPS: usize = 12;
+
+/// Starts from the product of queries and keys.
+pub(super) fn recognise(flow: Flow, step: &Step) -> Option<Step> {
+    let (first, key) = plain_product(step)?;
+    let MatMul { products: heads, rows: queries, depth, columns: keys, .. } = first;
+    let mut builder = Builder { flow, queries, keys, scale: 1.0, adjustments: Vec::new() };
+    let probabilities = builder.follow_scores(step.output())?;
+    let (weights, zeroed) = match without_nans(flow, probabilities) {
+        Some(weights) => (weights, Zeroed::WhenNan),
+        None => (probabilities, Zeroed::Never),
+    };
+    let last = flow.next(weights)?;
+    let (second, value) = plain_product(last).filter(|(second, _)| second.left == flow.recast(weights))?;
+    let ([query_view, key_view], [weight_view, value_view]) = (first.views(), second.views());
+    let sizes = [(&second.products, heads), (&second.rows, queries), (&second.depth, keys)];
+    (weight_view.is_dense() && sizes.iter().all(|(own, wanted)| flow.equal(own, wanted))).then_some(())?;
+
+    let value_depth = &second.columns;
+    let query = builder.factor(first.left, query_view, [queries, depth], true)?;
+    let key = builder.factor(key, key_view, [depth, keys], true)?;
+    let value = builder.factor(value, value_view, [&second.depth, value_depth], false)?;
+    let (result, output) = destination(flow, last.output(), [&second.rows, value_depth])?;
+    let Builder { scale, adjustments, .. } = builder;
+    let [heads, queries, keys, depth, value_depth] =
+        [heads, queries, keys, depth, value_depth].map(Len::clone);
+    let attention = Attention {
+        heads,
+        queries,
+        keys,
+        depth,
+        value_depth,
+        query,
+        key,
+        value,
+        output,
+        scale,
+        adjustments,
+        zeroed,
+    };
+    Some(fused(step, "Attention", Op::Attention(attention.into()), result))
+}
+
+/// A product that is nothing more, and its right operand.
+fn plain_product(step: &Step) -> Option<(&MatMul, BufferId)> {
+    let Op::MatMul(product) = &step.op else { return None };
+    let right = product.right.buffer()?;
+    (product.epilogue.is_empty() && product.products != 0 && product.rows != 0).then_some((product, right))
+}
+
+struct Builder<'a> {
+    flow: Flow<'a>,
+    queries: &'a Len,
+    keys: &'a Len,
+    scale: f64,
+    adjustments: Vec<Adjustment>,
+}
+
+impl Builder<'_> {
+    /// Takes in the steps up to the softmax, and returns its output.
+    fn follow_scores(&mut self, mut scores: BufferId) -> Option<BufferId> {
+        for _ in 0..MAX_STEPS {
+            let (step, own) = (self.flow.next(scores)?, self.flow.recast(scores));
+            let adjustment = match &step.op {
+                Op::Softmax { form: Form::Probability, len, inner, .. } => {
+                    return (*inner == 1 && self.flow.equal(len, self.keys)).then(|| step.output());
+                }
+                Op::Activation { function: Activation::Tanh, .. } => Adjustment::Tanh,
+                Op::Select { condition, yes, no, shape } if self.flow.equally_long(step.output(), own) => {
+                    let when = no.buffer == own;
+                    let fill = self.flow.scalar(if when { yes } else { no }.buffer)? as f32;
+                    Adjustment::Replace { mask: self.mask(Side::new(condition, shape))?, when, fill }
+                }
+                _ => self.arithmetic(Binary::of(step, own).filter(|binary| binary.own.is_whole())?)?,
+            };
+            match adjustment {
+                Adjustment::Scale(factor) if self.adjustments.is_empty() => self.scale *= factor,
+                _ => self.adjustments.push(adjustment),
+            }
+            scores = step.output();
+        }
+        None
+    }
+
+    fn arithmetic(&mut self, binary: Binary) -> Option<Adjustment> {
+        Some(match (constant_factor(self.flow, binary), binary.op) {
+            (Some(factor), _) => Adjustment::Scale(factor),
+            (None, Arithmetic::Add) => Adjustment::Add(self.mask(binary.other)?),
+            (None, Arithmetic::Mul) => Adjustment::Multiply(self.mask(binary.other)?),
+            _ => return None,
+        })
+    }
+
+    fn mask(&mut self, operand: Side) -> Option<Source> {
+        let start = Trail { id: operand.id, view: operand.view(), scale: 1.0 };
+        self.source(start, [self.queries, self.keys], false, |it| {
+            it.column_stride == 0 || it.column_stride == 1
+        })
+    }
+
+    fn factor(&mut self, id: BufferId, view: View, size: [&Len; 2], may_scale: bool) -> Option<Source> {
+        self.source(Trail { id, view, scale: 1.0 }, size, may_scale, Matrices::has_unit_stride)
+    }
+
+    /// The earliest buffer in which the kernel can read an operand.
+    fn source(
+        &mut self,
+        start: Trail,
+        size: [&Len; 2],
+        may_scale: bool,
+        is_readable: fn(&Matrices) -> bool,
+    ) -> Option<Source> {
+        let trails = std::iter::successors(Some(start), |trail| trail.back(self.flow, may_scale));
+        let readable = |trail: Trail| {
+            Some((trail.view.matrices(size, self.flow.context.symbols).filter(is_readable)?, trail))
+        };
+        let (matrices, trail) = trails.take(MAX_STEPS).filter_map(readable).last()?;
+        self.scale *= trail.scale;
+        Some(Source { buffer: trail.id, matrices })
+    }
+}
+
+/// An operand as a multiple of a view of some buffer.
+struct Trail {
+    id: BufferId,
+    view: View,
+    scale: f64,
+}
+
+impl Trail {
+    /// The same in terms of the buffer one step earlier.
+    fn back(&self, flow: Flow, may_scale: bool) -> Option<Self> {
+        let (step, view, scale) = (flow.writer(self.id)?, self.view.clone(), self.scale);
+        match step.op {
+            Op::Views { input, ref views } => {
+                let output = step.outputs.iter().position(|&id| id == Some(self.id))?;
+                Some(Self { id: input, view: view.through(&views[output], flow.context.symbols)?, scale })
+            }
+            Op::Cast { input } if flow.unwidened(self.id) == input => Some(Self { id: input, view, scale }),
+            _ => Binary::both(step).filter(|_| may_scale).find_map(|binary| {
+                Some(Self {
+                    id: binary.own.id,
+                    view: view.clone(),
+                    scale: scale * constant_factor(flow, binary)?,
+                })
+            }),
+        }
+    }
+}
+
+/// What a step multiplies its operand by, if that is all it does, and the factor is moderate
+/// enough to be applied at any other point.
+fn constant_factor(flow: Flow, binary: Binary) -> Option<f64> {
+    let [factor, 0.0] = binary.affine(flow.scalar(binary.other.id)?)? else { return None };
+    (1e-6..=1e6).contains(&factor.abs()).then_some(factor)
+}
+
+/// The result of `Where(IsNaN(probabilities), 0, probabilities)`, if nothing else reads them.
+fn without_nans(flow: Flow, probabilities: BufferId) -> Option<BufferId> {
+    let probabilities = flow.recast(probabilities);
+    let [test, choice] = flow.readers(probabilities)?;
+    let (Op::IsNan { .. }, Op::Select { condition, yes, no, shape }) = (&test.op, &choice.op) else {
+        return None;
+    };
+    let is_guard = condition.buffer == test.output()
+        && flow.readers::<1>(condition.buffer).is_some()
+        && flow.scalar(yes.buffer) == Some(0.0)
+        && no.buffer == probabilities
+        && [condition, no].iter().all(|operand| Side::new(operand, shape).is_whole());
+    is_guard.then(|| choice.output())
+}
+
+/// The last buffer, among the rearrangements of `result`, that the kernel can write.
+fn destination(flow: Flow, result: BufferId, size: [&Len; 2]) -> Option<(BufferId, Matrices)> {
+    let symbols = flow.context.symbols;
+    let places = std::iter::successors(Some((result, View::dense(flow.len(result)))), |(id, place)| {
+        let step = flow.next(*id)?;
+        let (Op::Views { views, .. }, &[Some(output)]) = (&step.op, &step.outputs[..]) else { return None };
+        Some((
+            output,
+            place.through(&views[0].inverse().filter(|_| flow.equally_long(output, result))?, symbols)?,
+        ))
+    });
+    let writable = |(id, place): (BufferId, View)| {
+        Some((id, place.matrices(size, symbols).filter(|it| it.column_stride == 1)?))
+    };
+    places.take(MAX_STEPS).filter_map(writable).last()
+}

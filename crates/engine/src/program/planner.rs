@@ -1,0 +1,130 @@
+//! From a stage's instructions to a plan for the inputs at hand, by the least work that will do.
+
+use std::sync::Arc;
+
+use halfwise_graph::TensorView;
+
+use super::instruction::{Instruction, Register};
+use super::recent::Recent;
+use super::tracing::Tracing;
+use crate::backend::Prepared;
+use crate::cpu::{Binding, Fact};
+use crate::ir::{Steps, Symbols};
+use crate::passes::{Context, PASSES, Pass};
+use crate::plan::{Blueprint, Plan, Prelude};
+use crate::trace::Trace;
+use crate::{Options, Result};
+
+/// A register that earlier stages fill.
+pub(super) struct StageInput {
+    pub register: Register,
+    /// Whether settings depend on its contents.
+    pub has_settings: bool,
+    /// The length that the model declares for each axis, if any.
+    pub declared: Vec<Option<usize>>,
+}
+
+pub(super) struct Planner {
+    pub instructions: Vec<Instruction>,
+    pub inputs: Vec<StageInput>,
+    pub outputs: Vec<Register>,
+    /// Most stages need one. Another is made where an axis is 1 long, say, or two lengths happen to be equal.
+    templates: Recent<Template>,
+    /// Each with the inputs that it is for.
+    plans: Recent<(Vec<Fact>, Arc<Prepared>)>,
+}
+
+/// Optimised steps, for all the inputs that their prelude accepts.
+struct Template {
+    prelude: Prelude,
+    blueprint: Arc<Blueprint>,
+}
+
+impl Planner {
+    pub fn new(instructions: Vec<Instruction>, inputs: Vec<StageInput>, outputs: Vec<Register>) -> Self {
+        Self { instructions, inputs, outputs, templates: Recent::default(), plans: Recent::default() }
+    }
+
+    pub fn plan(&self, options: &Options, inputs: &[TensorView]) -> Result<Arc<Prepared>> {
+        let is_like = |(fact, input): (&Fact, &TensorView)| {
+            fact.shape == input.shape()
+                && fact.contents.as_ref().is_none_or(|it| it.data().bytes() == input.data().bytes())
+        };
+        self.cached(options, |facts| facts.iter().zip(inputs).all(is_like), || self.facts(inputs))
+    }
+
+    /// Like [`plan`](Self::plan), if no input's contents matter.
+    pub fn plan_for_shapes(&self, options: &Options, inputs: Vec<Fact>) -> Result<Arc<Prepared>> {
+        let shapes = || inputs.iter().map(|input| &input.shape);
+        self.cached(options, |facts| facts.iter().map(|fact| &fact.shape).eq(shapes()), || inputs.clone())
+    }
+
+    /// The steps for inputs like these, after only the given passes.
+    pub fn steps(&self, options: &Options, inputs: &[TensorView], passes: &[(&str, Pass)]) -> Result<Steps> {
+        Ok(self.optimise(options, &self.facts(inputs), passes)?.0)
+    }
+
+    /// How often it has had to optimise, among those times that it remembers.
+    pub fn template_count(&self) -> usize {
+        self.templates.len()
+    }
+
+    fn facts(&self, inputs: &[TensorView]) -> Vec<Fact> {
+        let fact = |(input, tensor): (&StageInput, &TensorView)| Fact {
+            contents: input.has_settings.then(|| tensor.to_tensor()),
+            ..Fact::new(tensor.dtype(), tensor.shape())
+        };
+        self.inputs.iter().zip(inputs).map(fact).collect()
+    }
+
+    fn cached(
+        &self,
+        options: &Options,
+        serves: impl Fn(&[Fact]) -> bool,
+        facts: impl FnOnce() -> Vec<Fact>,
+    ) -> Result<Arc<Prepared>> {
+        if let Some(known) = self.plans.find(|known| serves(&known.0)) {
+            return Ok(known.1.clone());
+        }
+        let facts = facts();
+        let (blueprint, binding) = self.bind(options, &facts)?;
+        let plan = Plan::new(&options.cpu, blueprint, binding)?;
+        let prepared = Prepared { executable: options.backend.prepare(&plan)?, plan };
+        Ok(self.plans.insert((facts, prepared.into())).1.clone())
+    }
+
+    fn bind(&self, options: &Options, inputs: &[Fact]) -> Result<(Arc<Blueprint>, Binding)> {
+        let bind = |it: &Template| {
+            it.prelude.bind(&options.cpu, inputs).map(|binding| (it.blueprint.clone(), binding))
+        };
+        if let Some(bound) = self.templates.find_map(bind) {
+            return Ok(bound);
+        }
+        let (steps, prelude, binding) =
+            self.optimise(options, inputs, if options.fuse { PASSES } else { &[] })?;
+        let template = Template { prelude, blueprint: Blueprint::new(steps, &binding).into() };
+        Ok((self.templates.insert(template).blueprint.clone(), binding))
+    }
+
+    fn optimise(
+        &self,
+        options: &Options,
+        inputs: &[Fact],
+        passes: &[(&str, Pass)],
+    ) -> Result<(Steps, Prelude, Binding)> {
+        let (cpu, symbols) = (&options.cpu, &Symbols::default());
+        let declared = |input: usize, axis: usize| *self.inputs[input].declared.get(axis)?;
+        let mut tracing = Tracing::new(
+            Trace::new(cpu, symbols, inputs, declared),
+            self.inputs.iter().map(|it| it.register),
+        );
+        self.instructions.iter().try_for_each(|instruction| tracing.add(instruction))?;
+        let (mut steps, example) = tracing.finish(&self.outputs)?;
+        passes
+            .iter()
+            .for_each(|(_, pass)| pass(Context { cpu, symbols, backend: &*options.backend }, &mut steps));
+        steps.prune();
+        let (prelude, binding) = example.finish();
+        Ok((steps, prelude, binding))
+    }
+}
