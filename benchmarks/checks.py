@@ -69,7 +69,8 @@ def measure(model: Path, runs: int) -> None:
     extra = [own - bare for own, bare in pairs if own > 1.8 * bare]
     total = sum(bare for _, bare in pairs)
     figures = [len(extra), f"{statistics.median(extra) * runs / total:.1f}", f"{sum(extra) / total:.1%}"]
-    print("", model.name, *figures, f"{ordinary - 1:.1%}", len(default.promoted), "", sep=" | ", flush=True)
+    cells = [model.name, *figures, f"{ordinary - 1:.1%}", len(default.promoted)]
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def main() -> None:

@@ -1,14 +1,16 @@
 """Time what a session spends outside its kernels, and how it uses threads.
 
-    python benchmarks/overheads.py MODELS_DIR
+    python benchmarks/overheads.py MODELS_DIR [DECODER.onnx]
 
-MODELS_DIR is what real_models.py wrote. Sessions that are compared take turns, run by run.
+MODELS_DIR is what real_models.py wrote. DECODER.onnx is a language model with its cache, as
+`optimum-cli export onnx --task text-generation-with-past` writes it. Sessions that are compared take turns,
+run by run.
 """
 
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -69,10 +71,49 @@ def chain(nodes: int) -> bytes:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
 
 
-def planning(session: halfwise.Session, shapes: list[dict[str, np.ndarray]]) -> float:
-    """How much longer the first run with new shapes takes than the second."""
-    runs = [partial(session.run, None, feeds) for feeds in shapes]
-    return statistics.median(milliseconds(run) - milliseconds(run) for run in runs)
+def first_and_second(
+    session: halfwise.Session, shapes: Iterable[dict[str, np.ndarray]]
+) -> list[tuple[float, float]]:
+    """The time of the first run with each of some new shapes, and that of the second."""
+    runs = (partial(session.run, None, feeds) for feeds in shapes)
+    return [(milliseconds(run), milliseconds(run)) for run in runs]
+
+
+def planning(times: list[tuple[float, float]]) -> float:
+    return statistics.median(first - second for first, second in times)
+
+
+def new_lengths(model: Path) -> None:
+    """A session keeps 32 plans, so each round of 48 shapes finds none of its own."""
+    session, tokens = halfwise.Session(model / "model.onnx"), first_row(model)
+    shapes = [
+        {name: np.resize(value, (1, length)) for name, value in tokens.items()} for length in range(7, 55)
+    ]
+    rounds = [first_and_second(session, shapes) for _ in range(16)]
+    for lengths in (range(7, 13), range(13, 31)):
+        times = [each[length - 7] for each in rounds[1:] for length in lengths]
+        ratio = statistics.median(first / second for first, second in times)
+        print(
+            f"{model.name}, a new length of {lengths[0]} to {lengths[-1]}: {planning(times):.3f} ms, ratio {ratio:.3f}"
+        )
+
+
+def new_tokens(decoder: Path) -> None:
+    session = halfwise.Session(decoder, guard="off")
+
+    def feeds(past: int) -> dict[str, np.ndarray]:
+        known = {"input_ids": [[42]], "attention_mask": [[1] * (past + 1)], "position_ids": [[past]]}
+        return {
+            it.name: np.array(known[it.name])
+            if it.name in known
+            else np.ones((1, it.shape[1], past, it.shape[3]), np.float32)
+            for it in session.get_inputs()
+        }
+
+    times = first_and_second(session, map(feeds, range(32, 232)))
+    print(
+        f"decoder: {statistics.median(it[1] for it in times):.1f} ms a token, planning {planning(times):.2f} ms"
+    )
 
 
 def main() -> None:
@@ -81,13 +122,15 @@ def main() -> None:
     for nodes in (1_000, 10_000):
         model = chain(nodes)
         load = min(milliseconds(partial(halfwise.Session, model)) for _ in range(3))
-        plan = planning(
-            halfwise.Session(model), [{"x0": np.ones((rows, 16), np.float32)} for rows in range(1, 10)]
+        shapes = [{"x0": np.ones((rows, 16), np.float32)} for rows in range(2, 12)]
+        first, *later = first_and_second(halfwise.Session(model, guard="off"), shapes)
+        print(
+            f"{nodes} nodes: loading {load:.1f} ms, first shape {planning([first]):.1f} ms, later ones {planning(later):.1f} ms"
         )
-        print(f"{nodes} nodes: loading {load:.1f} ms, planning {plan:.1f} ms")
-    tokens = first_row(models / "minilm")
-    lengths = [{name: value[:, :length] for name, value in tokens.items()} for length in range(8, 24)]
-    print(f"minilm, a new length: {planning(halfwise.Session(models / 'minilm/model.onnx'), lengths):.1f} ms")
+    for name in ("minilm", "flan_t5_encoder"):
+        new_lengths(models / name)
+    for decoder in sys.argv[2:]:
+        new_tokens(Path(decoder))
 
 
 if __name__ == "__main__":
