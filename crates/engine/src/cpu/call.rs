@@ -29,7 +29,11 @@ impl Call {
         inputs: impl IntoIterator<Item = Option<BufferId>>,
         run: impl Fn(&mut Io) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self { inputs: inputs.into_iter().collect(), outputs: SmallVec::new(), run: Box::new(run) }
+        Self::boxed(&mut inputs.into_iter(), Box::new(run))
+    }
+
+    fn boxed(inputs: &mut dyn Iterator<Item = Option<BufferId>>, run: Box<RunFn>) -> Self {
+        Self { inputs: inputs.collect(), outputs: SmallVec::new(), run }
     }
 
     /// A product. It is given `epilogue` with the residual filled in, and does not see that among its inputs.

@@ -53,7 +53,7 @@ impl Routine {
         shapes: impl IntoIterator<Item = impl AsRef<[usize]>>,
         run: impl Fn(&mut Io) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self::of(shapes.into_iter().map(|shape| shape.as_ref().to_vec()).collect(), Body::Run(Box::new(run)))
+        Self::of(owned(shapes), Body::Run(Box::new(run)))
     }
 
     /// The first input's elements under another shape.
@@ -133,4 +133,10 @@ impl Routine {
             }),
         }
     }
+}
+
+/// Apart from `Routine::new`, so that it is not compiled again for each operator's closure.
+#[inline(never)]
+fn owned(shapes: impl IntoIterator<Item = impl AsRef<[usize]>>) -> Vec<Vec<usize>> {
+    shapes.into_iter().map(|shape| shape.as_ref().to_vec()).collect()
 }

@@ -113,6 +113,7 @@ impl Len {
         Self { example, terms: varies.then(|| terms.into()) }
     }
 
+    #[inline(never)]
     fn plus(&self, other: &Self) -> Self {
         let example = self.example.wrapping_add(other.example);
         match (self.fixed(), other.fixed()) {
@@ -122,10 +123,12 @@ impl Len {
         }
     }
 
+    #[inline(never)]
     fn minus(&self, other: &Self) -> Self {
         self.plus(&other.times(&Self::from(-1)))
     }
 
+    #[inline(never)]
     fn times(&self, other: &Self) -> Self {
         let example = self.example.wrapping_mul(other.example);
         match (self.fixed(), other.fixed()) {

@@ -265,6 +265,7 @@ macro_rules! operands {
 
 impl Op {
     /// The buffers that it reads, with their names.
+    #[inline(never)]
     pub fn operands(&self) -> impl Iterator<Item = (&'static str, BufferId)> {
         operands!(self,).into_iter().map(|(name, &buffer)| (name, buffer))
     }

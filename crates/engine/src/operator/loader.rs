@@ -112,17 +112,18 @@ impl<'a> Loader<'a> {
 
     /// What the string attribute `name` chooses among `choices`. The first is the default.
     pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
-        let chosen = self.string(name)?.filter(|text| !text.is_empty());
-        match choices.iter().find(|(text, _)| chosen.as_ref().is_none_or(|chosen| chosen == text)) {
-            Some(&(_, value)) => Ok(value),
-            None => {
-                let known: Vec<&str> = choices.iter().map(|(text, _)| *text).collect();
-                bail!(
-                    "{name} \"{}\" is not supported; it may be {}",
-                    chosen.unwrap_or_default(),
-                    known.join(", ")
-                )
-            }
+        self.chosen(name, &mut choices.iter().map(|choice| choice.0)).map(|index| choices[index].1)
+    }
+
+    fn chosen(&mut self, name: &str, choices: &mut dyn Iterator<Item = &str>) -> Result<usize> {
+        let (Some(chosen), known) =
+            (self.string(name)?.filter(|text| !text.is_empty()), Vec::from_iter(choices))
+        else {
+            return Ok(0);
+        };
+        match known.iter().position(|&text| text == chosen) {
+            Some(index) => Ok(index),
+            None => bail!("{name} \"{chosen}\" is not supported; it may be {}", known.join(", ")),
         }
     }
 

@@ -64,6 +64,12 @@ pub fn broadcasting(
     site: &Site,
     run: impl Fn(&mut Io, &Broadcast) -> Result<()> + Send + Sync + 'static,
 ) -> Result<Routine> {
+    let (shape, layout, walk) = walk(site)?;
+    Ok(Routine::new([shape], move |io| run(io, &walk)).in_layout(layout, 0..site.inputs.len()))
+}
+
+/// The output's shape and layout, and where each of its elements finds its inputs.
+fn walk(site: &Site) -> Result<(Vec<usize>, Layout, Broadcast)> {
     let inputs =
         Vec::from_iter(site.inputs.iter().flatten().map(|input| (fixed(&input.shape), input.layout)));
     let inputs = Vec::from_iter(inputs.iter().map(|(shape, layout)| (&shape[..], *layout)));
@@ -72,7 +78,7 @@ pub fn broadcasting(
     let Some(walk) = Broadcast::new(&Vec::from_iter(stored.iter().map(Vec::as_slice))) else {
         bail!("a result of the shape {shape:?} does not fit in memory")
     };
-    Ok(Routine::new([examples(&shape)], move |io| run(io, &walk)).in_layout(layout, 0..stored.len()))
+    Ok((examples(&shape), layout, walk))
 }
 
 /// An operator whose inputs are all broadcast together.
