@@ -38,7 +38,7 @@ fn run(cpu: &Cpu, dtype: DType) -> Vec<f64> {
     let features = net.convolutions("image");
     let output = net.attention(&features);
     net.graph.outputs.push(ValueInfo::new(output, None));
-    let options = Options::new(&cpu);
+    let options = Options::new(cpu);
     let outputs = Program::new(Model::new(net.graph, 17), options).unwrap().run(&[image.view()]).unwrap();
     let [Value::Tensor(output)] = &outputs[..] else { panic!("there is one output") };
     converted(cpu, output, DType::F64).to_vec().unwrap()

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use halfwise_kernels::activation::{self, Activation};
 use halfwise_kernels::binary::{self, Arithmetic, Broadcast, Comparison};
 use halfwise_kernels::{Bool, DType, Slice, with_bits};
+use smallvec::SmallVec;
 
 use super::call::{Call, Io};
 use super::loops::{fold, map, update, zip};
@@ -66,8 +67,9 @@ pub(super) fn select(operands: [&Operand; 3], lengths: &Lengths) -> Call {
 }
 
 fn walk<const N: usize>(operands: [&Operand; N], lengths: &Lengths) -> Broadcast {
-    let shapes = operands.map(|operand| lengths.of(&operand.shape));
-    Broadcast::new(&shapes.each_ref().map(Vec::as_slice)).expect("the output is within the limits")
+    let shapes =
+        operands.map(|it| SmallVec::<[usize; 6]>::from_iter(it.shape.iter().map(|len| len.bind(lengths))));
+    Broadcast::new(&shapes.each_ref().map(SmallVec::as_slice)).expect("the output is within the limits")
 }
 
 /// Arithmetic on any number of inputs, in float64 or on integers.

@@ -74,12 +74,14 @@ impl Plan {
 
     /// Runs a step that depends on shapes alone, as the making of a causal mask does, unless it is large.
     fn fold(&mut self, cpu: &Cpu, step: &Step) -> Result<bool> {
-        let inputs: Option<Vec<_>> = step.reads().map(|id| Some((id, self.known(id)?.clone()))).collect();
         let bytes = step.writes().map(|id| self.bytes(id)).fold(0, usize::saturating_add);
-        let Some(inputs) = inputs.filter(|_| bytes <= MAX_FOLDED_BYTES) else { return Ok(false) };
-        let outputs = self.evaluate(cpu, step, &inputs)?;
+        if bytes > MAX_FOLDED_BYTES || step.reads().any(|id| self.known(id).is_none()) {
+            return Ok(false);
+        }
+        let known = |id| self.known(id).map(Tensor::data);
+        let outputs = self.evaluate(cpu, step, |id| known(id).expect("it is known"))?;
         // An overflow is left to happen at run time, where a hook can see it.
-        if self.ran(cpu, step, |id| find(id, &inputs, &outputs)).has_overflowed() {
+        if self.ran(cpu, step, |id| known(id).unwrap_or_else(|| find(id, &[], &outputs))).has_overflowed() {
             return Ok(false);
         }
         self.folded.extend(outputs);
@@ -155,7 +157,8 @@ impl Plan {
         step: &Step,
         inputs: &[(BufferId, Tensor)],
     ) -> Result<Vec<(BufferId, Tensor)>> {
-        let outputs = self.evaluate(cpu, step, inputs).map_err(|error| step.blame(error))?;
+        let outputs =
+            self.evaluate(cpu, step, |id| find(id, inputs, &[])).map_err(|error| step.blame(error))?;
         self.ran(cpu, step, |id| find(id, inputs, &outputs)).inspect();
         Ok(outputs)
     }
@@ -184,14 +187,14 @@ impl Plan {
         Ran { cpu, step, binding: &self.binding, read }
     }
 
-    fn evaluate(
+    fn evaluate<'a>(
         &self,
         cpu: &Cpu,
         step: &Step,
-        inputs: &[(BufferId, Tensor)],
+        read: impl Fn(BufferId) -> Slice<'a>,
     ) -> Result<Vec<(BufferId, Tensor)>> {
         let room = |id| Ok(Tensor::zeros(self.dtype(id), &self.shape(id))?);
-        self.prepare(step)?.evaluate(cpu, |id| find(id, inputs, &[]), room)
+        self.prepare(step)?.evaluate(cpu, read, room)
     }
 }
 

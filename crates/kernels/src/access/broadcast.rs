@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
+use smallvec::{SmallVec, smallvec};
 
 use crate::access::operand::Stage;
 use crate::{Slice, SliceMut, with_bits};
@@ -10,9 +11,9 @@ use crate::{Slice, SliceMut, with_bits};
 /// Where each element of a row-major output finds its operands, which are row-major too.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Broadcast {
-    shape: Vec<usize>,
+    shape: SmallVec<[usize; 4]>,
     len: usize,
-    operands: Vec<Repetition>,
+    operands: SmallVec<[Repetition; 2]>,
 }
 
 /// Consecutive output elements along which every operand either advances by one or stays.
@@ -32,7 +33,7 @@ pub struct Run<const N: usize> {
 struct Repetition {
     len: usize,
     /// Outermost first, and never empty.
-    axes: Vec<MergedAxis>,
+    axes: SmallVec<[MergedAxis; 3]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +48,7 @@ struct MergedAxis {
 impl Broadcast {
     /// Plans for operands of these shapes, unless they do not fit or their product overflows.
     pub fn new(shapes: &[&[usize]]) -> Option<Self> {
-        let mut shape = vec![1; shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
+        let mut shape: SmallVec<_> = smallvec![1; shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
         for operand in shapes {
             for (common, &extent) in shape.iter_mut().rev().zip(operand.iter().rev()) {
                 if *common == 1 {
@@ -149,7 +150,7 @@ fn product(shape: &[usize]) -> Option<usize> {
 
 impl Repetition {
     fn new(shape: &[usize], output: &[usize]) -> Option<Self> {
-        let mut axes: Vec<MergedAxis> = Vec::new();
+        let mut axes: SmallVec<[MergedAxis; 3]> = SmallVec::new();
         if !output.contains(&0) {
             let (mut span, mut stride) = (1, 1);
             let own = shape.iter().rev().chain(std::iter::repeat(&1));

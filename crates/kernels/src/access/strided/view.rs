@@ -1,6 +1,7 @@
 //! A strided view, and copying it into a dense array.
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
 use crate::runtime::split::tasks_wanted;
 use crate::{Cpu, Slice, SliceMut, with_bits};
@@ -19,14 +20,14 @@ pub(super) struct ViewAxis {
 pub struct View {
     pub(super) offset: usize,
     /// Outermost first and at least two, with neighbours merged wherever they can be.
-    pub(super) axes: Vec<ViewAxis>,
+    pub(super) axes: SmallVec<[ViewAxis; 3]>,
 }
 
 impl View {
     /// Takes the first element's index, and the length and input stride of each output axis.
     /// A stride may be zero or negative.
     pub fn new(offset: usize, axes: impl IntoIterator<Item = (usize, isize)>) -> Self {
-        let mut merged: Vec<ViewAxis> = Vec::new();
+        let mut merged: SmallVec<[ViewAxis; 3]> = SmallVec::new();
         for (len, stride) in axes.into_iter().filter(|&(len, _)| len != 1) {
             match merged.last_mut() {
                 Some(outer) if outer.stride == stride.wrapping_mul(len as isize) => {
