@@ -51,14 +51,17 @@ impl Formula {
     }
 }
 
-/// An activation's place in the kernels' `Function`, if they have a formula for it.
+/// The names in the kernels' `Function`, without underscores.
+fn functions() -> impl Iterator<Item = String> {
+    let (_, rest) =
+        include_str!("../../kernels/activations.cuh").split_once("enum Function {").expect("it is there");
+    rest.split('}').take(1).flat_map(|list| list.split(',')).map(|name| name.trim().replace('_', ""))
+}
+
+/// An activation's place in that list, if the kernels have a formula for it.
 pub(crate) fn function_number(activation: Activation) -> Option<usize> {
-    let (_, rest) = include_str!("../../kernels/activations.cuh").split_once("enum Function {")?;
     let name = activation.name().replace('_', "");
-    rest.split_once('}')?
-        .0
-        .split(',')
-        .position(|known| known.trim().replace('_', "").eq_ignore_ascii_case(&name))
+    functions().position(|known| known.eq_ignore_ascii_case(&name))
 }
 
 impl Kernel {
@@ -93,7 +96,7 @@ impl Recorder<'_> {
     pub fn map(&mut self, formula: Formula, operands: &[Operand], output: &Array) -> Result<()> {
         let (number, activation) = formula.parts();
         if let Some(missing) = activation.filter(|&it| function_number(it).is_none()) {
-            return Err(Error::new(format!("the GPU has no kernel for {}", missing.name())));
+            return Err(Error::unsupported(format!("the GPU has no kernel for {}", missing.name())));
         }
         let is_aligned = output.dtype != DType::Bool && output.start().is_multiple_of(16);
         let mut kernel = Kernel::new(source!("map.cu")).set("FORMULA", number).set("IS_ALIGNED", is_aligned);
@@ -156,5 +159,19 @@ impl Recorder<'_> {
             self.launches.last_mut().expect("it was just recorded").is_scan = true;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_formula_is_found_by_one_activation() {
+        let mut numbers = Vec::from_iter(Activation::DEFAULTS.iter().copied().filter_map(function_number));
+        numbers.sort_unstable();
+        assert!(
+            numbers.into_iter().eq(0..functions().take_while(|name| !name.starts_with("IDENTITY")).count())
+        );
     }
 }

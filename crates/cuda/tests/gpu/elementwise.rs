@@ -23,9 +23,13 @@ fn judge_activations(rig: &Rig, inputs: &Tensor, judge: impl Fn(Activation, f64,
     for (&activation, order) in
         Activation::DEFAULTS.iter().chain(OTHER_PARAMETERS).flat_map(|it| [(it, 0), (it, 1)])
     {
-        match order {
-            0 => ops::activation(STREAM, activation, &x.tensor, &y.tensor).unwrap(),
-            _ => ops::gradient(STREAM, activation, [&ones.tensor, &x.tensor], &y.tensor).unwrap(),
+        let launched = match order {
+            0 => ops::activation(STREAM, activation, &x.tensor, &y.tensor),
+            _ => ops::gradient(STREAM, activation, [&ones.tensor, &x.tensor], &y.tensor),
+        };
+        if let Err(error) = launched {
+            assert!(error.is_unsupported(), "{error}");
+            continue;
         }
         let is_right = |&(&x, got): &(&f64, f64)| match x.is_nan() {
             true => got.is_nan() || (activation, order, got) == (Activation::Pow { exponent: 0.0 }, 0, 1.0),
