@@ -3,14 +3,15 @@
     python benchmarks/checks.py MODELS_DIR [NAME ...] [--runs 1500]
 
 MODELS_DIR is what real_models.py wrote. An image model gets random crops of the example photos, with their
-brightness and contrast changed. A text model gets passages of the manual, of 8 to 128 tokens. Each input goes
-to a default session and to one with the guard off. A run counts as checked if it takes 1.8 times as long
-as in the other.
+brightness and contrast changed. A text model gets passages of the manual, of 8 to 128 tokens.
+The session has one thread, and a run counts as checked if it takes 1.8 times the processor time of the
+median run with its shapes.
 """
 
 import argparse
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -54,23 +55,21 @@ def inputs(name: str) -> Iterator[Feeds]:
 
 
 def seconds(session: halfwise.Session, feeds: Feeds) -> float:
-    start = time.perf_counter()
+    start = time.thread_time()
     session.run(None, feeds)
-    return time.perf_counter() - start
+    return time.thread_time() - start
 
 
 def measure(model: Path, runs: int) -> None:
-    default, unguarded = (halfwise.Session(model / "model.onnx", guard=guard) for guard in ("repair", "off"))
-    pairs = [
-        (seconds(default, feeds), seconds(unguarded, feeds)) for feeds in islice(inputs(model.name), runs)
-    ]
-    ordinary = statistics.median(own / bare for own, bare in pairs)
+    session, by_shapes = halfwise.Session(model / "model.onnx", threads=1), defaultdict(list)
+    for feeds in islice(inputs(model.name), runs):
+        by_shapes[tuple(array.shape for array in feeds.values())].append(seconds(session, feeds))
+    pairs = [(own, statistics.median(times)) for times in by_shapes.values() for own in times]
     # The host's hiccups count as checks too, so the figures are upper bounds.
-    extra = [own - bare for own, bare in pairs if own > 1.8 * bare]
-    total = sum(bare for _, bare in pairs)
-    figures = [len(extra), f"{statistics.median(extra) * runs / total:.1f}", f"{sum(extra) / total:.1%}"]
-    cells = [model.name, *figures, f"{ordinary - 1:.1%}", len(default.promoted)]
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+    extra = [(own - usual, own / usual - 1) for own, usual in pairs if own > 1.8 * usual]
+    share = sum(added for added, _ in extra) / sum(usual for _, usual in pairs)
+    each = statistics.median(in_runs for _, in_runs in extra)
+    print(f"| {model.name} | {len(extra)} | {each:.1f} | {share:.1%} | {len(session.promoted)} |", flush=True)
 
 
 def main() -> None:
@@ -79,8 +78,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--runs", type=int, default=1500)
     args = parser.parse_args()
-    print("| Model | Checks | One check, in runs | All checks | Watching | Nodes promoted |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    print("| Model | Checks | One check, in runs | All checks | Nodes promoted |")
+    print("| --- | ---: | ---: | ---: | ---: |")
     for model in [args.folder / name for name in args.names] or sorted(args.folder.iterdir()):
         measure(model, args.runs)
 

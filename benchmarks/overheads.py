@@ -93,9 +93,8 @@ def new_lengths(model: Path) -> None:
     for lengths in (range(7, 13), range(13, 31)):
         times = [each[length - 7] for each in rounds[1:] for length in lengths]
         ratio = statistics.median(first / second for first, second in times)
-        print(
-            f"{model.name}, a new length of {lengths[0]} to {lengths[-1]}: {planning(times):.3f} ms, ratio {ratio:.3f}"
-        )
+        span = f"{lengths[0]} to {lengths[-1]} tokens"
+        print(f"{model.name}, a new length of {span}: {planning(times):.3f} ms, ratio {ratio:.3f}")
 
 
 def new_tokens(decoder: Path) -> None:
@@ -111,9 +110,8 @@ def new_tokens(decoder: Path) -> None:
         }
 
     times = first_and_second(session, map(feeds, range(32, 232)))
-    print(
-        f"decoder: {statistics.median(it[1] for it in times):.1f} ms a token, planning {planning(times):.2f} ms"
-    )
+    token = statistics.median(second for _, second in times)
+    print(f"decoder: {token:.1f} ms a token, planning {planning(times):.2f} ms")
 
 
 def main() -> None:
@@ -124,9 +122,8 @@ def main() -> None:
         load = min(milliseconds(partial(halfwise.Session, model)) for _ in range(3))
         shapes = [{"x0": np.ones((rows, 16), np.float32)} for rows in range(2, 12)]
         first, *later = first_and_second(halfwise.Session(model, guard="off"), shapes)
-        print(
-            f"{nodes} nodes: loading {load:.1f} ms, first shape {planning([first]):.1f} ms, later ones {planning(later):.1f} ms"
-        )
+        shapes_cost = f"first shape {planning([first]):.1f} ms, later ones {planning(later):.1f} ms"
+        print(f"{nodes} nodes: loading {load:.1f} ms, {shapes_cost}")
     for name in ("minilm", "flan_t5_encoder"):
         new_lengths(models / name)
     for decoder in sys.argv[2:]:

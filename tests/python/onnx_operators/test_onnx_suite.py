@@ -94,7 +94,7 @@ def with_free_axes(model):
 
 
 def varied(feeds, rng):
-    """The feeds with one length changed wherever it occurs, in their shapes and in their short lists of integers."""
+    """The feeds with one length changed wherever it occurs, in shapes and in short lists of integers."""
     old = rng.choice([length for array in feeds.values() for length in array.shape] or [1])
     new = rng.choice([0, 1, old + 1, old + 2, 2 * old])
 
