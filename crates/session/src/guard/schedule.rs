@@ -8,7 +8,7 @@ use super::footprint::Footprint;
 
 /// However long a session lives, one run in this many is checked.
 const LONGEST_GAP: u64 = 2048;
-/// While the next error could pass the tolerance, every run is checked, up to this many checks.
+/// After a miss, and while the next error could pass the tolerance, every run is checked, up to this many checks.
 const UNBROKEN_CHECKS: u64 = 24;
 /// A verified file starts as if it had had this many runs.
 const HEAD_START: u64 = 4;
@@ -136,8 +136,9 @@ impl Schedule {
         let caution = (worst / least).min(CAUTION[0]).max(CAUTION[self.risks.len().saturating_sub(1)]);
         let gap = match !self.risks.is_empty() && worst * caution <= 1.0 {
             true if self.misses == 0 => 3 * self.runs,
+            // After a miss, a few small errors prove little: one input in ten may lose ten times as much.
+            _ if self.checks < UNBROKEN_CHECKS => 1,
             true => self.runs / 2,
-            false if self.checks < UNBROKEN_CHECKS => 1,
             false => self.runs / 4,
         };
         self.next = self.runs + gap.clamp(1, LONGEST_GAP);
@@ -163,6 +164,15 @@ mod tests {
     fn checks_thin_out_but_never_end() {
         assert_eq!(checked(7200, &[0.1]), [1, 4, 16, 64, 256, 1024, 3072, 5120, 7168]);
         assert_eq!(checked(1000, &[0.6]), [1, 2, 3, 12, 48, 192, 768]);
+    }
+
+    #[test]
+    fn every_run_is_checked_for_a_while_after_a_miss() {
+        let (mut schedule, run) = (Schedule::default(), Footprint::default());
+        schedule.repaired(&run, 0.1, true);
+        let is_checked =
+            |_: &u64| (schedule.count_run(&run) != Due::No).then(|| schedule.passed(&run, 0.1)).is_some();
+        assert_eq!(Vec::from_iter((2..=60).filter(is_checked)), Vec::from_iter((2..=24).chain([36, 54])));
     }
 
     #[test]
