@@ -35,7 +35,7 @@ fn time<P>(
 ) {
     let cpu = Cpu::new(Some(2)).expect("HALFWISE_ISA is valid");
     let (scale, bias) = (vec![1.0; channels], vec![0.0; channels]);
-    let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation: None };
+    let epilogue = Epilogue::affine(&scale, &bias);
     let mut group = criterion.benchmark_group(name);
     group.throughput(Throughput::Elements((2 * output * weights / channels) as u64));
     for (dtype, zeros) in CASES {

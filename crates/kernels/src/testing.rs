@@ -130,6 +130,12 @@ impl Array {
         SliceMut::from_bytes(self.dtype, &mut self.bytes[Self::GUARD..end])
     }
 
+    /// The same values in rows of `width`, with NaN in a `gap` after each row but the last.
+    pub fn with_gaps(&self, width: usize, gap: usize) -> Self {
+        let values = Vec::from_iter(self.to_f64().into_iter().map(|value| value as f32));
+        Self::new(self.dtype, &Vec::from_iter(values.chunks(width)).join(&vec![f32::NAN; gap][..]))
+    }
+
     /// The stored values, after checking the guards.
     pub fn to_f64(&self) -> Vec<f64> {
         let guards = self.bytes[..Self::GUARD].iter().chain(&self.bytes[self.bytes.len() - Self::GUARD..]);
@@ -180,7 +186,7 @@ impl TestEpilogue {
 
     pub fn borrow(&self) -> Epilogue<'_> {
         let residual = self.residual.as_ref().map(Array::slice);
-        Epilogue { scale: &self.scale, bias: &self.bias, residual, activation: self.activation }
+        Epilogue { residual, activation: self.activation, ..Epilogue::affine(&self.scale, &self.bias) }
     }
 
     /// Takes each sum with its terms' total magnitude, of which summing may lose the share `loss`.

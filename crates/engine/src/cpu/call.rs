@@ -45,7 +45,7 @@ impl Call {
         Self::fallible(inputs.into_iter().chain([epilogue.residual]), move |io| {
             let (ir::Epilogue { scale, bias, activation, .. }, residual) =
                 (&epilogue, io.inputs.pop().flatten());
-            multiply(io, Epilogue { scale, bias, residual, activation: *activation });
+            multiply(io, Epilogue { residual, activation: *activation, ..Epilogue::affine(scale, bias) });
             Ok(())
         })
     }

@@ -35,25 +35,27 @@ pub(super) fn convolution(op: &Convolution, lengths: &Lengths) -> Call {
             None => None,
             Some(Prologue::Gate(_)) => Some(conv::Prologue::Gate(io.input(2))),
             Some(Prologue::NormRelu(affine)) => Some(conv::Prologue::NormRelu(affine)),
-            Some(Prologue::Expansion { weights, epilogue: own, dtype, .. }) => {
+            Some(Prologue::Expansion { weights, filter: first, epilogue: own, dtype }) => {
                 let Form::Filter(pointwise) = Form::of(weights) else { unreachable!("it can expand") };
-                let own = Epilogue {
-                    scale: &own.scale,
-                    bias: &own.bias,
-                    residual: None,
-                    activation: own.activation,
-                };
+                let own = Epilogue { activation: own.activation, ..Epilogue::affine(&own.scale, &own.bias) };
                 return convolution.run_expanded(
                     cpu,
                     &window,
-                    input,
+                    Matrix::row_major(input, first.inputs),
                     pointwise.expansion(own, *dtype),
                     epilogue,
                     output,
                 );
             }
         };
-        convolution.run_after(cpu, &window, input, prologue, epilogue, output);
+        convolution.run_after(
+            cpu,
+            &window,
+            Matrix::row_major(input, filter.inputs),
+            prologue,
+            epilogue,
+            output,
+        );
     })
 }
 

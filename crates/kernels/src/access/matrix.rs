@@ -154,6 +154,12 @@ pub(crate) fn span(rows: usize, stride: usize, len: usize) -> usize {
     (rows - 1).saturating_mul(stride).saturating_add(len)
 }
 
+/// The elements from the first to the last of `rows` rows of `len`, which have a `gap` between them.
+#[inline]
+pub(crate) fn extent(rows: usize, len: usize, gap: usize) -> usize {
+    (rows * (len + gap)).saturating_sub(gap)
+}
+
 /// A row stride of at least `len` floats that spreads successive rows over the cache's sets.
 pub(crate) fn padded_stride(len: usize) -> usize {
     len.next_multiple_of(16) | 16

@@ -6,6 +6,7 @@ use super::filter::{Call, Filter};
 use super::merged;
 use super::prologue::Prologue;
 use super::winograd::{self, TileSize, Winograd};
+use crate::access::matrix::{Matrix, extent};
 use crate::access::window::Window;
 use crate::product::epilogue::Epilogue;
 use crate::{Cpu, DType, Slice, SliceMut};
@@ -94,16 +95,16 @@ impl Convolution {
 
     /// Convolves `input` into `output`. Their types may differ from each other and the weights'.
     pub fn run(&self, cpu: &Cpu, window: &Window, input: Slice, epilogue: Epilogue, output: SliceMut) {
-        self.run_after(cpu, window, input, None, epilogue, output);
+        self.run_after(cpu, window, Matrix::row_major(input, self.filter.inputs), None, epilogue, output);
     }
 
     /// Like [`run`](Self::run), on what `prologue` makes of the input, if it
-    /// [takes one](Filter::takes_prologue).
+    /// [takes one](Filter::takes_prologue). The input has a row for each pixel.
     pub fn run_after(
         &self,
         cpu: &Cpu,
         window: &Window,
-        input: Slice,
+        input: Matrix,
         prologue: Option<Prologue>,
         epilogue: Epilogue,
         output: SliceMut,
@@ -114,7 +115,7 @@ impl Convolution {
         if output.is_empty() {
             return;
         }
-        let call = Call { cpu, filter, window, input };
+        let call = Call { cpu, filter, window, input: input.data, pixel_stride: input.row_stride };
         match &self.weights {
             PackedFilter::Direct(weights) => weights.run(call, prologue, epilogue, output),
             PackedFilter::Depthwise(weights) => weights.run(call, None, epilogue, output),
@@ -145,7 +146,7 @@ impl Convolution {
         &self,
         cpu: &Cpu,
         window: &Window,
-        input: Slice,
+        input: Matrix,
         expansion: Expansion,
         epilogue: Epilogue,
         output: SliceMut,
@@ -153,13 +154,15 @@ impl Convolution {
         let PackedFilter::Depthwise(weights) = &self.weights else { unreachable!("it has an expansion") };
         self.check(window, expansion.weights.depth(), input, &epilogue, &output);
         if !output.is_empty() {
-            weights.run(Call { cpu, filter: &self.filter, window, input }, Some(expansion), epilogue, output);
+            let call =
+                Call { cpu, filter: &self.filter, window, input: input.data, pixel_stride: input.row_stride };
+            weights.run(call, Some(expansion), epilogue, output);
         }
     }
 
-    fn check(&self, window: &Window, channels: usize, input: Slice, epilogue: &Epilogue, output: &SliceMut) {
+    fn check(&self, window: &Window, channels: usize, input: Matrix, epilogue: &Epilogue, output: &SliceMut) {
         assert_eq!((window.taps(), epilogue.scale.len()), (self.filter.taps, self.filter.outputs));
-        assert_eq!(input.len(), window.input_pixels() * channels);
-        assert_eq!(output.len(), window.output_pixels() * self.filter.outputs);
+        assert_eq!(input.data.len(), extent(window.input_pixels(), channels, input.row_stride - channels));
+        assert_eq!(output.len(), epilogue.output_len(window.output_pixels()));
     }
 }

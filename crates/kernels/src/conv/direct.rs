@@ -33,7 +33,7 @@ impl Direct {
         let Self(packed) = self;
         let (products, rows) = (call.filter.groups, call.window.output_pixels());
         let sizes = Sizes { products, rows, depth: packed.depth(), columns: packed.columns() };
-        let pointwise = |group| Matrix::row_major(call.input, call.filter.inputs).offset(group * sizes.depth);
+        let pointwise = |group| Matrix::row_major(call.input, call.pixel_stride).offset(group * sizes.depth);
         let left = |group: usize, pixels: Range<usize>, depth: Range<usize>, target: &mut [f32], stride| {
             if !call.window.is_pointwise() {
                 return gather(call, group, pixels, depth, target, stride);
@@ -81,7 +81,7 @@ pub(super) fn read_panel(isa: Isa, filter: &Filter, weights: Slice, panel: &Pane
 /// Widens part of the patches of `pixels` into rows `stride` apart, and says whether any of it can
 /// be other than padding.
 fn gather(
-    Call { cpu, filter, window, input }: Call,
+    Call { cpu, filter, window, input, pixel_stride }: Call,
     group: usize,
     pixels: Range<usize>,
     part: Range<usize>,
@@ -93,9 +93,9 @@ fn gather(
     }
     let mut meets_input = false;
     let (isa, [depth, height, width]) = (cpu.isa(), &window.axes);
-    let (channels, group_channels) = (filter.inputs, filter.inputs / filter.groups);
+    let group_channels = filter.inputs / filter.groups;
     // A run is a stretch of a patch that is contiguous in the input too.
-    let run_taps = if filter.groups == 1 && width.dilation == 1 { width.kernel } else { 1 };
+    let run_taps = if group_channels == pixel_stride && width.dilation == 1 { width.kernel } else { 1 };
     let run_len = run_taps * group_channels;
     for run in part.start / run_len..part.end.div_ceil(run_len) {
         let within = part.start.max(run * run_len)..part.end.min((run + 1) * run_len);
@@ -105,13 +105,13 @@ fn gather(
         for line in window.lines(pixels.clone()) {
             let source = match depth.source(line.z, tap_z).zip(height.source(line.y, tap_y)) {
                 Some((z, y)) => {
-                    window.line_start(line.image, z, y) * channels
-                        ..window.line_start(line.image, z, y + 1) * channels
+                    window.line_start(line.image, z, y) * pixel_stride
+                        ..input.len().min(window.line_start(line.image, z, y + 1) * pixel_stride)
                 }
                 None => 0..0,
             };
             meets_input |= !source.is_empty();
-            let start = |x: usize| width.position(x, tap_x) * channels as isize + offset;
+            let start = |x: usize| width.position(x, tap_x) * pixel_stride as isize + offset;
             let row = |x: usize| (line.first + x - line.xs.start) * stride + within.start - part.start;
             // Only the pixels at a line's two ends can reach into the padding.
             let is_inside = |x: &usize| start(*x) >= 0 && start(*x) as usize + within.len() <= source.len();
@@ -127,7 +127,7 @@ fn gather(
             }
             if !inside.is_empty() {
                 let runs = input.range(source.start + start(first) as usize..source.end);
-                let runs = Matrix::row_major(runs, width.stride * channels);
+                let runs = Matrix::row_major(runs, width.stride * pixel_stride);
                 runs.read_rows(isa, [inside.len(), within.len()], &mut target[row(first)..], stride);
             }
         }

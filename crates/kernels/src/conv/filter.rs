@@ -31,4 +31,6 @@ pub(super) struct Call<'a> {
     pub filter: &'a Filter,
     pub window: &'a Window,
     pub input: Slice<'a>,
+    /// The input's elements from one pixel to the next. It may be some channels of a wider tensor.
+    pub pixel_stride: usize,
 }

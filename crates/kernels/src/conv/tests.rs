@@ -1,4 +1,5 @@
 use super::*;
+use crate::access::matrix::Matrix;
 use crate::access::window::{Axis, Window};
 use crate::product::epilogue::Epilogue;
 use crate::testing::{Array, FLOATS, Random, TestEpilogue, affordable, cpus, window_sources, windows};
@@ -132,8 +133,38 @@ fn an_expansion_gives_the_bits_of_two_steps_in_float32() {
             );
             depthwise.run(&cpu, &window, between.slice(), second, apart.slice_mut());
             let expansion = pointwise.expansion(first, dtype);
-            depthwise.run_expanded(&cpu, &window, input.slice(), expansion, second, together.slice_mut());
+            let wide = input.with_gaps(inputs, 3);
+            let pixels = Matrix::row_major(wide.slice(), inputs + 3);
+            depthwise.run_expanded(&cpu, &window, pixels, expansion, second, together.slice_mut());
             assert!(together.to_f64() == apart.to_f64(), "{} {dtype} {filters:?} {window:?}", cpu.isa());
+        }
+    }
+}
+
+#[test]
+fn every_algorithm_reads_and_writes_channels_of_wider_tensors() {
+    let (mut random, winograd) = (Random(14), Algorithm::Winograd(TileSize::Four));
+    let direct = windows().into_iter().chain([square(5, 1, 1)]).map(|window| (Algorithm::Direct, 1, window));
+    let others = [(Algorithm::Direct, 2), (Algorithm::Merged, 6), (Algorithm::Depthwise, 12), (winograd, 1)];
+    for (algorithm, groups, window) in direct.chain(others.map(|(it, groups)| (it, groups, square(6, 3, 1))))
+    {
+        let filter = Filter { inputs: 12, outputs: 12, groups, taps: window.taps() };
+        let [input, residual] = [window.input_pixels(), window.output_pixels()]
+            .map(|pixels| random.array(DType::F16, pixels * 12));
+        let (wide_input, wide_residual) = (input.with_gaps(12, 5), residual.with_gaps(12, 1));
+        let (weights, bias) = (random.values(12 * filter.depth()), random.values(12));
+        let dense = Epilogue { residual: Some(residual.slice()), ..Epilogue::affine(&[0.5; 12], &bias) };
+        let gapped =
+            Epilogue { residual: Some(wide_residual.slice()), residual_gap: 1, output_gap: 7, ..dense };
+        for cpu in cpus() {
+            let convolution = Convolution::new(&cpu, algorithm, filter, weights[..].into(), DType::F16);
+            let [mut output, mut wide] =
+                [dense, gapped].map(|it| Array::unwritten(DType::F16, it.output_len(window.output_pixels())));
+            convolution.run(&cpu, &window, input.slice(), dense, output.slice_mut());
+            let pixels = Matrix::row_major(wide_input.slice(), 17);
+            convolution.run_after(&cpu, &window, pixels, None, gapped, wide.slice_mut());
+            let expected = output.with_gaps(12, 7).bits_but_for_nan();
+            assert_eq!(wide.bits_but_for_nan(), expected, "{} {algorithm:?} {window:?}", cpu.isa());
         }
     }
 }
@@ -174,7 +205,7 @@ fn winograd_error(
     let (scale, bias) = (vec![1.0; filter.outputs], vec![0.0; filter.outputs]);
     let errors = cpus().into_iter().map(|cpu| {
         let mut output = Array::unwritten(DType::F32, exact.len());
-        let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation: None };
+        let epilogue = Epilogue::affine(&scale, &bias);
         Convolution::new(&cpu, Algorithm::Winograd(size), filter, weights[..].into(), dtype).run(
             &cpu,
             window,

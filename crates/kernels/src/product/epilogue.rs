@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
+use crate::access::matrix::extent;
 use crate::access::staging;
 use crate::elementwise::activation::Activation;
 use crate::runtime::aligned::CACHE_LINE;
@@ -19,6 +20,28 @@ pub struct Epilogue<'a> {
     /// Of the output's type and shape.
     pub residual: Option<Slice<'a>>,
     pub activation: Option<Activation>,
+    /// The elements between the end of one row and the start of the next, where the output or the residual
+    /// is some columns of a wider tensor. They are not touched.
+    pub output_gap: usize,
+    pub residual_gap: usize,
+}
+
+impl<'a> Epilogue<'a> {
+    /// `sum * scale + bias`, into rows that lie together.
+    pub fn affine(scale: &'a [f32], bias: &'a [f32]) -> Self {
+        Self { scale, bias, residual: None, activation: None, output_gap: 0, residual_gap: 0 }
+    }
+
+    /// The elements from the first of an output of `rows` rows to its last.
+    pub fn output_len(&self, rows: usize) -> usize {
+        extent(rows, self.scale.len(), self.output_gap)
+    }
+
+    /// The epilogue of some `channels` alone, into rows that are `stride` apart. There must be no residual.
+    pub(crate) fn of_channels(self, channels: Range<usize>, stride: usize) -> Self {
+        let (scale, bias) = (&self.scale[channels.clone()], &self.bias[channels]);
+        Self { scale, bias, output_gap: stride - scale.len(), ..self }
+    }
 }
 
 /// A row-major output with a column for each channel, which tasks finish block by block.
@@ -40,7 +63,6 @@ pub(crate) struct Region {
 impl<'a> Destination<'a> {
     pub fn new(isa: Isa, epilogue: Epilogue<'a>, output: SliceMut<'a>) -> Self {
         assert_eq!(epilogue.scale.len(), epilogue.bias.len());
-        assert!(epilogue.residual.is_none_or(|residual| residual.len() == output.len()));
         Self { isa, epilogue, precision: output.dtype(), output: Disjoint::new(output) }
     }
 
@@ -52,8 +74,9 @@ impl<'a> Destination<'a> {
     /// Starts fetching the residual that [`finish`](Self::finish) will add, while the sums are made.
     pub fn prefetch(&self, Region { rows, columns }: &Region) {
         let Some(residual) = self.epilogue.residual else { return };
-        let first = residual.range(self.span(rows.start, columns)).bytes();
-        let stride = self.epilogue.scale.len() * residual.dtype().size();
+        let stride = self.epilogue.scale.len() + self.epilogue.residual_gap;
+        let first = residual.range(span(rows.start..rows.start + 1, columns, stride)).bytes();
+        let stride = stride * residual.dtype().size();
         with_simd!(self.isa, simd => for line in first.chunks(CACHE_LINE) {
             for row in 0..rows.len() {
                 simd.prefetch(line.as_ptr().wrapping_add(row * stride));
@@ -73,19 +96,13 @@ impl<'a> Destination<'a> {
         }));
     }
 
-    #[inline(always)]
-    fn span(&self, row: usize, columns: &Range<usize>) -> Range<usize> {
-        let start = row * self.epilogue.scale.len() + columns.start;
-        start..start + columns.len()
-    }
-
     /// # Safety
     /// As for [`finish`](Self::finish).
     #[inline(always)]
     unsafe fn finish_as<S: Simd, T: Float>(&self, simd: S, sums: &mut [f32], stride: usize, region: &Region) {
-        let Epilogue { scale, bias, residual, activation } = self.epilogue;
+        let Epilogue { scale, bias, residual, activation, output_gap, residual_gap } = self.epilogue;
         let (Region { rows, columns }, width) = (region, region.columns.len());
-        let extent = self.span(rows.start, columns).start..self.span(rows.end - 1, columns).end;
+        let (output_stride, residual_stride) = (scale.len() + output_gap, scale.len() + residual_gap);
         let sums = &mut sums[..(rows.len() - 1) * stride + width.next_multiple_of(S::LANES)];
         let block = SumRows {
             simd,
@@ -94,10 +111,11 @@ impl<'a> Destination<'a> {
             bias: &bias[columns.clone()],
             sums: sums.as_mut_ptr(),
             stride,
-            residual: residual.map(|residual| residual.typed::<T>()[extent.clone()].as_ptr()),
-            channels: scale.len(),
+            residual: residual
+                .map(|residual| residual.typed::<T>()[span(rows.clone(), columns, residual_stride)].as_ptr()),
+            residual_stride,
         };
-        let output = (self.output.pointer::<T>(extent), scale.len());
+        let output = (self.output.pointer::<T>(span(rows.clone(), columns, output_stride)), output_stride);
         let clamp = match activation {
             None => Some(Clamp::NONE),
             Some(Activation::Relu) => Some(Clamp { min: 0.0, ..Clamp::NONE }),
@@ -123,12 +141,22 @@ impl<'a> Destination<'a> {
                     block.store(Clamp::NONE, (block.sums, stride));
                     activation.iter().for_each(|activation| activation.apply(self.isa, sums));
                     for (sums, row) in sums.chunks(stride).zip(rows.clone()) {
-                        staging::copy(simd, &sums[..width], self.output.claim::<T>(self.span(row, columns)));
+                        staging::copy(
+                            simd,
+                            &sums[..width],
+                            self.output.claim::<T>(span(row..row + 1, columns, output_stride)),
+                        );
                     }
                 }
             }
         }
     }
+}
+
+/// From the first to the last element of some rows and columns, in rows that are `stride` apart.
+#[inline(always)]
+fn span(rows: Range<usize>, columns: &Range<usize>, stride: usize) -> Range<usize> {
+    rows.start * stride + columns.start..(rows.end - 1) * stride + columns.end
 }
 
 /// An activation that is applied in registers.
@@ -176,9 +204,8 @@ struct SumRows<'a, S, T> {
     bias: &'a [f32],
     sums: *mut f32,
     stride: usize,
-    /// Its rows are `channels` apart.
     residual: Option<*const T>,
-    channels: usize,
+    residual_stride: usize,
 }
 
 impl<S: Simd, T: Float> SumRows<'_, S, T> {
@@ -234,7 +261,8 @@ impl<S: Simd, T: Float> SumRows<'_, S, T> {
                         .read(self.sums.add(row * self.stride + column))
                         .mul_add(scale[index], bias[index]);
                     if let Some(residual) = self.residual {
-                        let residual = from_raw_parts(residual.add(row * self.channels + column), lanes);
+                        let residual =
+                            from_raw_parts(residual.add(row * self.residual_stride + column), lanes);
                         values[index] = values[index] + simd.load_or(residual, 0.0);
                     }
                 }
@@ -267,12 +295,8 @@ mod tests {
                 activation.apply(isa, &mut precise);
                 let slack = |y: f64| (y.abs() * 2f64.powi(-11)).max(2f64.powi(-25)) / 50.0;
                 let expected: Vec<_> = precise.into_iter().map(f64::from).map(|y| (y, slack(y))).collect();
-                let epilogue = Epilogue {
-                    scale: &[1.0; 64],
-                    bias: &[0.0; 64],
-                    residual: None,
-                    activation: Some(activation),
-                };
+                let epilogue =
+                    Epilogue { activation: Some(activation), ..Epilogue::affine(&[1.0; 64], &[0.0; 64]) };
                 let mut output = Array::unwritten(DType::F16, sums.len());
                 let region = Region { rows: 0..sums.len() / 64, columns: 0..64 };
                 let destination = Destination::new(isa, epilogue, output.slice_mut());

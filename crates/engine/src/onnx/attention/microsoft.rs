@@ -81,8 +81,8 @@ pub fn attention(node: &mut Loader) -> Result<Operator> {
         let routine = Routine::new(shapes, move |io| {
             let mut projected = Tensor::zeros(DType::F32, &[batch, tokens, total])?;
             let bias = io.optional_input(2).map_or(vec![0.0; total].into(), |bias| read(io.cpu, bias));
-            let epilogue =
-                Epilogue { scale: &vec![1.0; total], bias: &bias, residual: None, activation: None };
+            let scale = vec![1.0; total];
+            let epilogue = Epilogue::affine(&scale, &bias);
             let left = Matrix::row_major(io.input(0), depth);
             gemm::matmul(
                 io.cpu,

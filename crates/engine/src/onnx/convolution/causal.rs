@@ -44,7 +44,7 @@ pub fn causal_conv_with_state(node: &mut Loader) -> Result<Operator> {
             let mut stream = Tensor::zeros(DType::F32, &[batch, history + len, channels])?;
             let lens = [history * channels, len * channels];
             join(io.cpu, lens, io.optional_input(PAST), io.input(0), stream.data_mut().typed(), io.output(1));
-            let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation };
+            let epilogue = Epilogue { activation, ..Epilogue::affine(&scale, &bias) };
             packed(io).run(io.cpu, &window, stream.data(), epilogue, io.output(0));
             Ok(())
         });

@@ -134,7 +134,7 @@ fn convolve(cpu: &Cpu, layers: &[Convolution], window: &Window, input: Slice, ze
     centred.iter_mut().for_each(|value| *value -= zero);
     let [scale, bias] = [1.0, 0.0].map(|value| vec![value; sums.len() / window.output_pixels()]);
     for layer in layers {
-        let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation: None };
+        let epilogue = Epilogue::affine(&scale, &bias);
         layer.run(cpu, window, centred[..].into(), epilogue, (&mut partial[..]).into());
         sums.iter_mut().zip(&*partial).for_each(|(sum, &part)| *sum = sum.wrapping_add(part as i32));
     }

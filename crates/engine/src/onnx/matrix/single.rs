@@ -24,7 +24,7 @@ pub fn multiply(
     } else {
         let bias = bias.map_or_else(|| halt::filled(0.0, columns).into(), |bias| read(cpu, bias));
         let scale = halt::filled(1.0, columns);
-        let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation: None };
+        let epilogue = Epilogue::affine(&scale, &bias);
         let sizes = Sizes { products: 1, rows, depth, columns };
         gemm::matmul(cpu, sizes, &|_| left, Right::Plain(&|_| right), epilogue, output);
     }

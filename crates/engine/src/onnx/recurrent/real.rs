@@ -60,7 +60,7 @@ impl Real for f32 {
     fn multiply(cpu: &Cpu, layer: &Linear<Self>, input: Slice, output: &mut [Self]) {
         let (depth, columns) = (layer.depth, layer.outputs());
         let sizes = Sizes { products: 1, rows: output.len() / columns, depth, columns };
-        let epilogue = Epilogue { scale: &layer.ones, bias: &layer.bias, residual: None, activation: None };
+        let epilogue = Epilogue::affine(&layer.ones, &layer.bias);
         let left = |_| Matrix::row_major(input, depth);
         gemm::matmul(cpu, sizes, &left, Right::Packed(&layer.weights), epilogue, output.into());
     }

@@ -49,8 +49,6 @@ struct Expanding<'a> {
     /// The lines whose sums are at hand, and those sums.
     ready: Range<usize>,
     sums: Scratch,
-    /// The present block's scale and bias.
-    affine: [[f32; BLOCK]; 2],
     prefetch: Option<Prefetch<'a>>,
 }
 
@@ -64,7 +62,8 @@ impl<'a> LineSource<'a> {
     ) -> Self {
         let (isa, width) = (call.cpu.isa(), call.window.axes[2].input);
         let depth = expansion.map_or(call.filter.inputs, |expansion| expansion.weights.depth());
-        let pixels = Matrix::row_major(call.input, depth).offset(first_pixel * depth);
+        let pixels = Matrix::row_major(call.input, call.pixel_stride)
+            .offset(call.input.len().min(first_pixel * call.pixel_stride));
         let expanding = expansion.filter(|_| !lines.is_empty() && width > 0).map(|expansion| {
             let mut left = Scratch::new(lines.len() * width * depth);
             pixels.read(isa, lines.start * width..lines.end * width, 0..depth, &mut left, depth);
@@ -74,16 +73,7 @@ impl<'a> LineSource<'a> {
                 depth,
             ));
             let sums = Scratch::new(CHUNK_PIXELS.max(width) * BLOCK);
-            Expanding {
-                expansion,
-                lines,
-                left,
-                prepared,
-                ready: 0..0,
-                sums,
-                affine: [[0.0; BLOCK]; 2],
-                prefetch: None,
-            }
+            Expanding { expansion, lines, left, prepared, ready: 0..0, sums, prefetch: None }
         });
         Self { isa, pixels, width, channels: 0..0, expanding }
     }
@@ -91,10 +81,6 @@ impl<'a> LineSource<'a> {
     /// Moves on to another block of channels, whose lines are then asked for in order.
     pub fn start(&mut self, channels: Range<usize>) {
         if let Some(expanding) = &mut self.expanding {
-            let Epilogue { scale, bias, .. } = expanding.expansion.epilogue;
-            for (own, all) in expanding.affine.iter_mut().zip([scale, bias]) {
-                own[..channels.len()].copy_from_slice(&all[channels.clone()]);
-            }
             (expanding.ready, expanding.prefetch) = (0..0, None);
         }
         self.channels = channels;
@@ -115,9 +101,9 @@ impl<'a> LineSource<'a> {
         if !expanding.ready.contains(&y) {
             expanding.multiply(y, width, self.channels.clone());
         }
-        let (Expansion { epilogue, dtype, .. }, [scale, bias]) = (expanding.expansion, &expanding.affine);
-        let destination =
-            Destination::new(isa, Epilogue { scale, bias, ..epilogue }, target.into()).standing_in_for(dtype);
+        let Expansion { epilogue, dtype, .. } = expanding.expansion;
+        let epilogue = epilogue.of_channels(self.channels.clone(), BLOCK);
+        let destination = Destination::new(isa, epilogue, target.into()).standing_in_for(dtype);
         let sums = &mut expanding.sums[(y - expanding.ready.start) * width * BLOCK..];
         // SAFETY: no other task has this destination.
         unsafe {

@@ -227,7 +227,7 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
             };
             for (tap_x, pixel) in row.iter_mut().enumerate() {
                 if let Some(x) = width.source(left, tap_x) {
-                    *pixel = input[(line + x) * channels..][..channels].as_ptr();
+                    *pixel = input[(line + x) * self.call.pixel_stride..][..channels].as_ptr();
                 }
             }
         }

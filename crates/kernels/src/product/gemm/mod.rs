@@ -48,7 +48,7 @@ pub fn matmul<'a>(
 impl Products<'_, '_, '_> {
     pub(crate) fn run(&self, cpu: &Cpu, epilogue: Epilogue, output: SliceMut) {
         let Sizes { products, rows, depth, columns } = self.sizes;
-        assert_eq!(output.len(), products * rows * columns);
+        assert_eq!(output.len(), epilogue.output_len(if self.side_by_side { rows } else { products * rows }));
         assert_eq!(epilogue.scale.len(), if self.side_by_side { products * columns } else { columns });
         if output.is_empty() {
             return;
@@ -72,7 +72,7 @@ impl Products<'_, '_, '_> {
         // Zeros are skipped only in whole groups.
         let unit = if columns.is_multiple_of(GROUP_COLUMNS) { GROUP_COLUMNS } else { panel_width };
         let column_cut = Cut::new(columns, unit, most_columns);
-        let work = output.len().saturating_mul(depth + 16);
+        let work = (products * rows * columns).saturating_mul(depth + 16);
         let grid = TaskGrid { products, rows: row_cut, columns: column_cut }.refined(
             cpu.threads(),
             work,

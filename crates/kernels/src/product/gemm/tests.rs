@@ -120,7 +120,7 @@ fn products(
     let (depth, columns) = (weights.depth(), weights.columns());
     let sizes = Sizes { products: 1, rows, depth, columns };
     let (scale, bias) = (vec![1.0; columns], vec![0.0; columns]);
-    let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation };
+    let epilogue = Epilogue { activation, ..Epilogue::affine(&scale, &bias) };
     let mut output = Array::unwritten(DType::F32, sizes.rows * columns);
     matmul(cpu, sizes, &|_| left, Right::Packed(weights), epilogue, output.slice_mut());
     output.to_f64().into_iter().map(|sum| sum as f32).collect()

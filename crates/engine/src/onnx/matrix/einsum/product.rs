@@ -71,7 +71,7 @@ impl Product {
     fn tiled(&self, cpu: &Cpu, operands: [Slice; 2], output: SliceMut) {
         let [left, right] = [0, 1].map(|side| move |product| self.matrix(side, operands[side], product));
         let [scale, bias] = [1.0, 0.0].map(|value| halt::filled(value, self.sizes.columns));
-        let epilogue = Epilogue { scale: &scale, bias: &bias, residual: None, activation: None };
+        let epilogue = Epilogue::affine(&scale, &bias);
         gemm::matmul(cpu, self.sizes, &left, Right::Plain(&right), epilogue, output);
     }
 
