@@ -81,7 +81,11 @@ impl Runner {
         let mut model = yielding(pass.model, pass.outputs);
         let inputs = self.open_inputs(&mut model.graph)?;
         let is_exact = pass.mode == RunMode::Exact;
-        let options = Options { fuse: !is_exact, shows_values: is_exact, ..Options::new(&self.cpu) };
+        let options = if is_exact {
+            Options { shows_values: true, ..Options::exact(&self.cpu) }
+        } else {
+            Options::new(&self.cpu)
+        };
         let recording = Recording(RangeRecorder::new(&self.cpu, self.half));
         let (program, mut recording) = hooked(recording, || Program::new(model, options));
         let program = program.map_err(|error| RunFailure::Engine(error, None))?;

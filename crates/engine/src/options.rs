@@ -26,4 +26,9 @@ impl Options {
         let backend = Arc::new(Host::new(cpu.clone()));
         Self { cpu: cpu.clone(), backend, fuse: true, shows_values: false, streams: false }
     }
+
+    /// Each node by itself, with its operands as their types have them and its output rounded to its own.
+    pub fn exact(cpu: &Cpu) -> Self {
+        Self { fuse: false, ..Self::new(&cpu.clone().without_int16()) }
+    }
 }

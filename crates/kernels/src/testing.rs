@@ -39,9 +39,9 @@ pub fn trusted(dtype: DType, bits: u16) -> u16 {
     if dtype == DType::F16 && *MISROUNDS { bits & !1 } else { bits }
 }
 
-/// A CPU for each instruction set, with enough threads to split work unevenly.
+/// A CPU for each instruction set, with enough threads to split work unevenly. Its products are of floats.
 pub fn cpus() -> Vec<Cpu> {
-    isas().into_iter().map(|isa| Cpu::with_isa(isa, 3)).collect()
+    isas().into_iter().map(|isa| Cpu::with_isa(isa, 3).without_int16()).collect()
 }
 
 /// Checks that `compute` gives on each instruction set what it gives in portable code.

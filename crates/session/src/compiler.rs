@@ -96,10 +96,13 @@ impl Compiler {
     }
 
     fn program(&self, typed: graph::Model) -> Result<Program> {
-        let on_cpu = Options::new(&self.cpu);
+        let on_cpu = if self.precision == Precision::Exact {
+            Options::exact(&self.cpu)
+        } else {
+            Options::new(&self.cpu)
+        };
         let backend = self.backend.clone().unwrap_or(on_cpu.backend);
-        let options = Options { backend, fuse: self.precision != Precision::Exact, ..on_cpu };
-        Ok(Program::new(typed, options)?)
+        Ok(Program::new(typed, Options { backend, ..on_cpu })?)
     }
 }
 

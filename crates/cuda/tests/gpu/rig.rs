@@ -206,7 +206,7 @@ impl Loaded<'_> {
         for target in model.graph.nodes.iter_mut().filter_map(|node| node.attributes.get_mut("to")) {
             *target = Attribute::Int(11);
         }
-        let program = Program::new(model, Options { fuse: false, ..Options::new(cpu) }).unwrap();
+        let program = Program::new(model, Options::exact(cpu)).unwrap();
         let feeds: Vec<Value> = feeds.into_iter().map(Value::from).collect();
         tensors(&program.run(&feeds.iter().map(Value::view).collect::<Vec<_>>()).unwrap())
     }

@@ -86,11 +86,7 @@ pub(super) fn scores(cpu: &Cpu, attention: &Attention, inputs: Inputs, stage: Sc
 }
 
 fn microkernel(cpu: &Cpu, attention: &Attention, inputs: Inputs) -> AnyMicrokernel {
-    AnyMicrokernel::fastest(Job {
-        isa: cpu.isa(),
-        dtype: inputs.of(&attention.key).dtype(),
-        is_constant: false,
-    })
+    AnyMicrokernel::fastest(Job::computed(cpu, [inputs.of(&attention.key).dtype(); 3], [0; 3]))
 }
 
 struct Head<'a> {

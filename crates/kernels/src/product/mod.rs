@@ -1,5 +1,6 @@
 //! Matrix multiplication, and the parts of it that convolution and attention share.
 
+mod balance;
 pub mod epilogue;
 pub mod gemm;
 pub mod microkernel;

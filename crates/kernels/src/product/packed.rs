@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::microkernel::{AnyMicrokernel, Job, Microkernel, Panels};
+use super::balance;
+use super::microkernel::{AnyMicrokernel, Job, Microkernel, PanelSource, Panels};
 use crate::access::matrix::Matrix;
 use crate::runtime::disjoint::Disjoint;
+use crate::runtime::halt;
 use crate::{AlignedVec, Cpu, DType, Isa, Scratch};
 
 /// How a product's depth is cut into blocks. It depends on the depth and the microkernel alone, since
@@ -37,6 +39,8 @@ pub struct PackedMatrices {
     isa: Isa,
     places: PanelPlaces,
     bytes: AlignedVec<u8>,
+    /// For each matrix and step of the depth, if the microkernel wants it.
+    balance: Option<Vec<f32>>,
     is_finite: bool,
 }
 
@@ -88,17 +92,19 @@ impl PackedMatrices {
         [count, depth, columns]: [usize; 3],
         fill: &(dyn Fn(&mut PanelWriter) + Sync),
     ) -> Self {
-        let kernel = AnyMicrokernel::fastest(Job { isa: cpu.isa(), dtype, is_constant: true });
+        let kernel = AnyMicrokernel::fastest(Job::constant(cpu, dtype, [depth, columns]));
         let places = PanelPlaces::new(kernel, depth, columns);
         let mut bytes = AlignedVec::zeroed(count * places.matrix_bytes());
-        let is_finite = AtomicBool::new(true);
+        let (balance, is_finite) =
+            (kernel.wants_balance().then(|| sample_balance(cpu, places, count, fill)), AtomicBool::new(true));
         if depth > 0 {
             let output = Disjoint::new((&mut bytes[..]).into());
+            let purpose = Purpose::Pack { balance: balance.as_deref(), is_finite: &is_finite };
             cpu.for_each(places.panels, |panel| {
-                fill(&mut PanelWriter { places, output: &output, is_finite: &is_finite, panel })
+                fill(&mut PanelWriter { places, panel, purpose, output: &output })
             });
         }
-        Self { isa: cpu.isa(), places, bytes, is_finite: is_finite.into_inner() }
+        Self { isa: cpu.isa(), places, bytes, balance, is_finite: is_finite.into_inner() }
     }
 
     pub fn depth(&self) -> usize {
@@ -127,6 +133,11 @@ impl PackedMatrices {
         self.isa
     }
 
+    /// What the rows that meet one block of one matrix must [come with](super::microkernel::Rows::balance).
+    pub(crate) fn balance(&self, matrix: usize, block: usize) -> Option<&[f32]> {
+        Some(&self.balance.as_ref()?[matrix * self.depth()..][self.blocks().range(block)])
+    }
+
     /// The panels that hold `columns`, which start at a panel's edge, in one block of one matrix.
     pub(crate) fn panels(&self, matrix: usize, block: usize, columns: Range<usize>) -> Panels<'_> {
         let PanelPlaces { width, blocks, .. } = self.places;
@@ -142,12 +153,53 @@ impl PackedMatrices {
     }
 }
 
-/// The same panel of each matrix being packed.
+/// The balance of each matrix, judged by a few of its panels.
+fn sample_balance(
+    cpu: &Cpu,
+    places: PanelPlaces,
+    count: usize,
+    fill: &(dyn Fn(&mut PanelWriter) + Sync),
+) -> Vec<f32> {
+    let PanelPlaces { blocks, columns, width, .. } = places;
+    // Each sample is read twice, and a narrow last panel would be a poor one.
+    let (whole, len) = ((columns / width).max(1), count * blocks.depth);
+    let samples = ((columns / 4).clamp(32, 64) / width).clamp(1, whole);
+    let mut sizes = halt::filled(0.0f32, samples * len);
+    let output = Disjoint::new((&mut sizes[..]).into());
+    cpu.for_each(samples, |sample| {
+        let purpose = Purpose::Measure { isa: cpu.isa(), start: sample * len };
+        fill(&mut PanelWriter { places, panel: sample * whole / samples, purpose, output: &output });
+    });
+    let (mut balance, others) = (sizes[..len].to_vec(), &sizes[len..]);
+    for others in others.chunks(len) {
+        balance.iter_mut().zip(others).for_each(|(size, other)| *size += other);
+    }
+    balance
+        .chunks_mut(blocks.depth)
+        .flat_map(|matrix| matrix.chunks_mut(blocks.size))
+        .for_each(balance::normalise);
+    balance
+}
+
+/// The same panel of each matrix being packed. It may be asked for twice.
 pub(crate) struct PanelWriter<'a> {
     places: PanelPlaces,
-    output: &'a Disjoint<'a>,
-    is_finite: &'a AtomicBool,
     panel: usize,
+    purpose: Purpose<'a>,
+    output: &'a Disjoint<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Purpose<'a> {
+    /// The sizes of its rows are wanted, from `start` on.
+    Measure {
+        isa: Isa,
+        start: usize,
+    },
+    Pack {
+        balance: Option<&'a [f32]>,
+        is_finite: &'a AtomicBool,
+    },
 }
 
 impl PanelWriter<'_> {
@@ -165,15 +217,31 @@ impl PanelWriter<'_> {
         self.pack(matrix, Matrix::row_major(values.into(), self.width()), 0..self.width());
     }
 
-    fn pack(&mut self, matrix: usize, source: Matrix, columns: Range<usize>) {
-        let PanelPlaces { kernel, blocks, .. } = self.places;
-        for block in 0..blocks.count {
-            // SAFETY: each panel has one writer.
-            let panel =
-                unsafe { self.output.claim(self.places.span(matrix, block, self.panel..self.panel + 1)) };
-            kernel.pack(source, blocks.range(block), columns.clone(), panel);
-            if !kernel.is_finite(panel) {
-                self.is_finite.store(false, Relaxed);
+    fn pack(&mut self, matrix: usize, weights: Matrix, columns: Range<usize>) {
+        let PanelPlaces { kernel, blocks, width, .. } = self.places;
+        for (block, steps) in (0..blocks.count).map(|block| (block, blocks.range(block))) {
+            let place = matrix * blocks.depth + steps.start..matrix * blocks.depth + steps.end;
+            let source = PanelSource { weights, steps, columns: columns.clone(), balance: None };
+            match self.purpose {
+                Purpose::Measure { isa, start } => {
+                    let mut floats = Scratch::new(place.len() * width);
+                    floats.fill(0.0);
+                    source.read(isa, &mut floats, width);
+                    // SAFETY: each sample has one writer.
+                    balance::measure(isa, &floats, unsafe {
+                        self.output.claim(start + place.start..start + place.end)
+                    });
+                }
+                Purpose::Pack { balance, is_finite } => {
+                    // SAFETY: each panel has one writer.
+                    let panel = unsafe {
+                        self.output.claim(self.places.span(matrix, block, self.panel..self.panel + 1))
+                    };
+                    kernel.pack(&PanelSource { balance: balance.map(|all| &all[place]), ..source }, panel);
+                    if !kernel.is_finite(panel) {
+                        is_finite.store(false, Relaxed);
+                    }
+                }
             }
         }
     }
@@ -193,13 +261,14 @@ impl PackingRoom {
     }
 
     /// Packs a block. The sums of its padding are computed too, so that whole vectors can be read.
-    pub fn pack(&mut self, source: Matrix, steps: Range<usize>, columns: Range<usize>) -> Panels<'_> {
+    pub fn pack(&mut self, weights: Matrix, steps: Range<usize>, columns: Range<usize>) -> Panels<'_> {
         let (width, stride) = (self.kernel.geometry().panel_width, self.kernel.panel_bytes(steps.len()));
         let count = columns.len().div_ceil(width);
         let bytes: &mut [u8] = &mut bytemuck::cast_slice_mut(&mut self.room)[..count * stride];
         for (index, first) in columns.clone().step_by(width).enumerate() {
             let panel = &mut bytes[index * stride..][..stride];
-            self.kernel.pack(source, steps.clone(), first..columns.end.min(first + width), panel);
+            let columns = first..columns.end.min(first + width);
+            self.kernel.pack(&PanelSource { weights, steps: steps.clone(), columns, balance: None }, panel);
         }
         Panels { bytes, count, stride, first_step: 0, depth: steps.len(), unread_columns: 0 }
     }

@@ -4,7 +4,7 @@
 //! `Σ (a − p)(b − q) = Σ ab − p Σ b − q Σ (a − p)`.
 
 use crate::access::matrix::Matrix;
-use crate::product::microkernel::{Int8, Microkernel, Panels, Prefetch, Rows, Strip};
+use crate::product::microkernel::{Int8, Microkernel, PanelSource, Panels, Prefetch, Rows, Strip};
 use crate::runtime::disjoint::Disjoint;
 use crate::runtime::halt;
 use crate::runtime::split::tasks_wanted;
@@ -43,7 +43,15 @@ impl PackedBytes {
         let (width, panel_bytes) = (kernel.geometry().panel_width, kernel.panel_bytes(depth));
         let mut panels = halt::filled(0, columns.div_ceil(width) * panel_bytes);
         for (panel, first) in panels.chunks_mut(panel_bytes.max(1)).zip((0..columns).step_by(width)) {
-            kernel.pack(weights, 0..depth, first..columns.min(first + width), panel);
+            kernel.pack(
+                &PanelSource {
+                    weights,
+                    steps: 0..depth,
+                    columns: first..columns.min(first + width),
+                    balance: None,
+                },
+                panel,
+            );
         }
         Self { depth, offset: offset.into(), column_totals, panels }
     }
@@ -76,7 +84,7 @@ pub fn matmul(
         let zeros = &row_zeros[first_row..rows.min(first_row + BAND_ROWS)];
         let values = left.range(first_row * depth..left.len());
         let origin = left.dtype();
-        let band = Rows { values, count: zeros.len(), depth, stride: depth, origin, may_skip_zeros: false };
+        let band = Rows { values, count: zeros.len(), depth, stride: depth, origin, may_skip_zeros: false, balance: None };
         let (prepared, totals) = (kernel.prepare(&band), centred_totals(cpu.isa(), &band, zeros));
         let mut room = Scratch::new(zeros.len() * width);
         let sums: &mut [i32] = bytemuck::cast_slice_mut(&mut room);

@@ -42,6 +42,7 @@ pub struct Cpu {
     isa: Isa,
     threads: usize,
     allowed: usize,
+    allows_int16: bool,
     pool: Arc<Pool>,
 }
 
@@ -60,12 +61,22 @@ impl Cpu {
 
     /// Uses the given instruction set. Threads start when they are first needed.
     pub fn with_isa(isa: Isa, threads: usize) -> Self {
-        Self { isa, threads, allowed: threads, pool: Arc::default() }
+        Self { isa, threads, allowed: threads, allows_int16: true, pool: Arc::default() }
     }
 
     /// The same threads, with [float16 sums](Isa::with_half_sums) where the instruction set has them.
     pub fn with_half_sums(self) -> Self {
         Self { isa: self.isa.with_half_sums(), ..self }
+    }
+
+    /// The same threads, with products that round their operands no further than their types do.
+    pub fn without_int16(self) -> Self {
+        Self { allows_int16: false, ..self }
+    }
+
+    /// Whether products of half values may be made in block-scaled int16.
+    pub(crate) fn allows_int16(&self) -> bool {
+        self.allows_int16
     }
 
     pub fn isa(&self) -> Isa {

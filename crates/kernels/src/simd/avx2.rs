@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 use std::ops::Neg;
+use std::sync::LazyLock;
 
 use super::token::{SET_LANES, STREAM_BYTES, Simd};
 use super::vector::{Mask, Vector, arithmetic, in_registers, mask};
@@ -9,13 +10,15 @@ use crate::{DType, Float};
 
 /// Proof that the CPU has AVX2, FMA and F16C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Avx2(());
+pub struct Avx2 {
+    has_vnni: bool,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct F32x8(pub(crate) __m256);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Mask8(__m256);
+pub struct Mask8(pub(super) __m256);
 
 impl Avx2 {
     pub fn detect() -> Option<Self> {
@@ -23,7 +26,27 @@ impl Avx2 {
             && is_x86_feature_detected!("fma")
             && is_x86_feature_detected!("f16c")
             && is_x86_feature_detected!("popcnt");
-        present.then_some(Self(()))
+        present.then_some(Self { has_vnni: false })
+    }
+
+    /// The same with AVX-VNNI in use, if the CPU has it.
+    pub fn with_vnni(self) -> Option<Self> {
+        is_x86_feature_detected!("avxvnni").then_some(Self { has_vnni: true })
+    }
+
+    pub fn has_vnni(self) -> bool {
+        self.has_vnni
+    }
+
+    /// Whether pairs of int16 are multiplied faster than floats. Before Zen 3, AMD's cores had one pipe for that.
+    pub(crate) fn has_fast_pairs(self) -> bool {
+        const ZEN_3: u32 = 0x19;
+        static IS_FAST: LazyLock<bool> = LazyLock::new(|| {
+            let signature = __cpuid(1).eax;
+            let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+            !(0xf..ZEN_3).contains(&family) || __cpuid(0).ebx.to_le_bytes() == *b"Genu"
+        });
+        *crate::runtime::fork::force(&IS_FAST)
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Avx512(Avx2);
 pub struct F32x16(pub(crate) __m512);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Mask16(__mmask16);
+pub struct Mask16(pub(super) __mmask16);
 
 const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 
@@ -27,6 +27,10 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl");
         Avx2::detect().filter(|_| present).map(Self)
+    }
+
+    pub fn has_vnni(self) -> bool {
+        is_x86_feature_detected!("avx512vnni")
     }
 
     pub fn avx2(self) -> Avx2 {

@@ -26,7 +26,14 @@ impl Isa {
     pub fn available() -> Vec<Self> {
         let sets = [Self::Portable(Portable)].into_iter();
         #[cfg(target_arch = "x86_64")]
-        let sets = sets.chain(Avx2::detect().map(Self::Avx2)).chain(Avx512::detect().map(Self::Avx512));
+        let sets = sets
+            .chain(
+                [Avx2::detect(), Avx2::detect().and_then(Avx2::with_vnni)]
+                    .into_iter()
+                    .flatten()
+                    .map(Self::Avx2),
+            )
+            .chain(Avx512::detect().map(Self::Avx512));
         #[cfg(target_arch = "aarch64")]
         let sets = sets.chain(Neon::detect().map(Self::Neon));
         sets.collect()
@@ -36,6 +43,8 @@ impl Isa {
     pub fn name(self) -> &'static str {
         match self {
             Self::Portable(_) => "scalar",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(simd) if simd.has_vnni() => "avx-vnni",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
             #[cfg(target_arch = "x86_64")]

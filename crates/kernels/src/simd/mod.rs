@@ -20,6 +20,8 @@ pub(crate) mod map;
 pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod pairs;
 pub(crate) mod portable;
 #[cfg(test)]
 mod tests;

@@ -53,8 +53,7 @@ impl Survey {
     fn of(rerun: &Rerun, model: graph::Model, row: Option<OutputRow>) -> Result<Self> {
         let compiler = &rerun.programs.compiler;
         let surveyor = Surveyor { recorder: RangeRecorder::new(&compiler.cpu, compiler.half()), row };
-        let options =
-            Options { fuse: false, shows_values: true, streams: true, ..Options::new(&compiler.cpu) };
+        let options = Options { shows_values: true, streams: true, ..Options::exact(&compiler.cpu) };
         // A run that fails has still shown what led to that.
         let (loaded, Surveyor { mut recorder, .. }) =
             hooked(surveyor, || Program::new(model, options).map(|it| drop(rerun.on(&it))));

@@ -22,10 +22,18 @@ pub struct Expansion<'a> {
     pub(in crate::conv) dtype: DType,
 }
 
-impl Expansion<'_> {
+impl<'a> Expansion<'a> {
     /// Whether a block of channels is whole panels of `weights`, which are one block deep.
     pub(in crate::conv) fn suits(weights: &PackedMatrices) -> bool {
         weights.blocks().count == 1 && BLOCK.is_multiple_of(weights.kernel().geometry().panel_width)
+    }
+
+    fn rows(&self, pixels: &'a [f32]) -> Rows<'a> {
+        let depth = self.weights.depth();
+        Rows {
+            balance: self.weights.balance(0, 0),
+            ..Rows::computed(pixels, [pixels.len() / depth, depth], depth)
+        }
     }
 }
 
@@ -67,11 +75,7 @@ impl<'a> LineSource<'a> {
         let expanding = expansion.filter(|_| !lines.is_empty() && width > 0).map(|expansion| {
             let mut left = Scratch::new(lines.len() * width * depth);
             pixels.read(isa, lines.start * width..lines.end * width, 0..depth, &mut left, depth);
-            let prepared = expansion.weights.kernel().prepare(&Rows::computed(
-                &left,
-                [lines.len() * width, depth],
-                depth,
-            ));
+            let prepared = expansion.weights.kernel().prepare(&expansion.rows(&left));
             let sums = Scratch::new(CHUNK_PIXELS.max(width) * BLOCK);
             Expanding { expansion, lines, left, prepared, ready: 0..0, sums, prefetch: None }
         });
@@ -124,7 +128,7 @@ impl Expanding<'_> {
             let next = weights.panels(0, 0, next..weights.columns().min(next + BLOCK));
             Prefetch::new(next, panels, (rest * width).div_ceil(weights.kernel().geometry().tile_rows))
         });
-        let rows = Rows::computed(&self.left, [self.lines.len() * width, panels.depth], panels.depth);
+        let rows = self.expansion.rows(&self.left);
         let mut strip = Strip {
             rows: (self.ready.start - self.lines.start) * width..(self.ready.end - self.lines.start) * width,
             sums: &mut self.sums,

@@ -258,13 +258,14 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
     }
 
     /// The transformed inputs as the microkernel takes them, by position and then by block of the depth.
-    fn prepare<'i>(&self, packed: &PackedMatrices, inputs: &'i [f32]) -> Vec<(Rows<'i>, AnyPrepared)> {
+    fn prepare<'i>(&self, packed: &'i PackedMatrices, inputs: &'i [f32]) -> Vec<(Rows<'i>, AnyPrepared)> {
         let blocks = packed.blocks();
         let mut prepared = Vec::with_capacity(IN * IN * blocks.count);
         for position in 0..IN * IN {
-            for steps in (0..blocks.count).map(|block| blocks.range(block)) {
+            for (block, steps) in (0..blocks.count).map(|block| (block, blocks.range(block))) {
                 let values = &inputs[position * self.inputs.position + steps.start..];
                 let rows = Rows::computed(values, [self.tiles.len(), steps.len()], self.inputs.tile);
+                let rows = Rows { balance: packed.balance(position, block), ..rows };
                 prepared.push((rows, packed.kernel().prepare(&rows)));
             }
         }

@@ -58,11 +58,10 @@ impl Products<'_, '_, '_> {
                 assert_eq!((packed.isa(), packed.depth(), packed.columns()), (cpu.isa(), depth, columns));
                 packed.kernel()
             }
-            Right::Plain(matrices) => AnyMicrokernel::fastest(Job {
-                isa: cpu.isa(),
-                dtype: matrices(0).data.dtype(),
-                is_constant: false,
-            }),
+            Right::Plain(matrices) => {
+                let dtypes = [self.origin.dtype(), matrices(0).data.dtype(), output.dtype()];
+                AnyMicrokernel::fastest(Job::computed(cpu, dtypes, [rows, depth, columns]))
+            }
         };
         let (blocks, Geometry { tile_rows, panel_width, .. }) =
             (DepthBlocks::new(kernel, depth), kernel.geometry());

@@ -37,6 +37,16 @@ pub enum Origin<'a, 'b> {
     Matrices(&'a (dyn Fn(usize) -> Matrix<'b> + Sync)),
 }
 
+impl Origin<'_, '_> {
+    /// A type that holds every value exactly.
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::Gathered(dtype) => dtype,
+            Self::Matrices(matrices) => matrices(0).data.dtype(),
+        }
+    }
+}
+
 pub struct Products<'a, 'b, 'c> {
     pub sizes: Sizes,
     pub left: &'a Gather<'a>,

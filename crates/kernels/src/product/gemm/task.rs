@@ -43,8 +43,9 @@ impl<'d> Task<'_, '_, '_, 'd> {
         let mut sums = Scratch::new(GROUP_COLUMNS * if kept { groups * count } else { STRIP_ROWS });
         let mut packing_room = None;
         let strips = Cut::new(count, tile_rows, STRIP_ROWS);
+        let packed = if let Right::Packed(packed) = self.products.right { Some(packed) } else { None };
         // Zero times infinity must be NaN however the rows were cut.
-        let is_finite = matches!(self.products.right, Right::Packed(packed) if packed.is_finite());
+        let is_finite = packed.is_some_and(|packed| packed.is_finite());
         let may_skip_zeros = is_finite && self.columns.len() >= GROUP_COLUMNS;
         for block in 0..self.blocks.count {
             let steps = self.blocks.range(block);
@@ -61,7 +62,8 @@ impl<'d> Task<'_, '_, '_, 'd> {
                 continue;
             }
             let values = in_place.map_or(gathered[..].into(), |all| all.range(steps.start..all.len()));
-            let rows = Rows { values, count, depth: steps.len(), stride, origin, may_skip_zeros };
+            let balance = packed.and_then(|packed| packed.balance(self.product, block));
+            let rows = Rows { values, count, depth: steps.len(), stride, origin, may_skip_zeros, balance };
             let prepared = self.kernel.prepare(&rows);
             for group in 0..groups {
                 let (panels, next) = self.panels(block, group, &mut packing_room);

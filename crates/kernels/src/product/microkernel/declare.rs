@@ -45,14 +45,12 @@ macro_rules! microkernels {
                 match self { $($(#[$cfg])* Self::$name(kernel) => kernel.panel_bytes(depth),)* }
             }
 
-            fn pack(
-                self,
-                weights: $crate::access::matrix::Matrix,
-                steps: std::ops::Range<usize>,
-                columns: std::ops::Range<usize>,
-                panel: &mut [u8],
-            ) {
-                match self { $($(#[$cfg])* Self::$name(kernel) => kernel.pack(weights, steps, columns, panel),)* }
+            fn wants_balance(self) -> bool {
+                match self { $($(#[$cfg])* Self::$name(kernel) => kernel.wants_balance(),)* }
+            }
+
+            fn pack(self, source: &PanelSource, panel: &mut [u8]) {
+                match self { $($(#[$cfg])* Self::$name(kernel) => kernel.pack(source, panel),)* }
             }
 
             fn is_finite(self, panel: &[u8]) -> bool {

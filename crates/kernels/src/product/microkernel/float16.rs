@@ -1,12 +1,10 @@
 //! Float16 rows times float16 weights as they are, on ARM CPUs that have instructions for that.
 
-use std::ops::Range;
-
-use super::interface::{Geometry, Job, Microkernel, Rows, Strip};
+use super::interface::{Geometry, Job, Microkernel, PanelSource, Rows, Strip};
 use super::panels::{Panels, Prefetch};
 use super::tile;
 use super::widening::Widening;
-use crate::access::matrix::{Matrix, span};
+use crate::access::matrix::span;
 use crate::access::staging::narrow;
 use crate::simd::fp16::Fp16;
 use crate::simd::neon::Fmlal;
@@ -56,8 +54,8 @@ impl Microkernel for Float16 {
         self.widening.panel_bytes(depth)
     }
 
-    fn pack(self, weights: Matrix, steps: Range<usize>, columns: Range<usize>, panel: &mut [u8]) {
-        self.widening.pack(weights, steps, columns, panel);
+    fn pack(self, source: &PanelSource, panel: &mut [u8]) {
+        self.widening.pack(source, panel);
     }
 
     fn is_finite(self, panel: &[u8]) -> bool {

@@ -2,11 +2,8 @@
 //!
 //! Bytes are widened to 16 bits first: the instructions that multiply bytes directly saturate.
 
-use std::ops::Range;
-
-use super::interface::{Geometry, Job, Microkernel, Rows, Strip};
+use super::interface::{Geometry, Job, Microkernel, PanelSource, Rows, Strip};
 use super::panels::{Panels, Prefetch};
-use crate::access::matrix::Matrix;
 use crate::{DType, Isa, Scratch, vectorized, with_type_among};
 
 const PANEL_WIDTH: usize = 16;
@@ -37,7 +34,7 @@ impl Microkernel for Int8 {
         depth.div_ceil(2) * size_of::<PairedStep>()
     }
 
-    fn pack(self, weights: Matrix, steps: Range<usize>, columns: Range<usize>, panel: &mut [u8]) {
+    fn pack(self, PanelSource { weights, steps, columns, .. }: &PanelSource, panel: &mut [u8]) {
         panel.fill(0);
         let (values, panel) = (weights.data.typed::<i8>(), bytemuck::cast_slice_mut::<_, PairedStep>(panel));
         for (pairs, step) in panel.iter_mut().zip(steps.clone().step_by(2)) {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::panels::{Panels, Prefetch};
 use crate::access::matrix::Matrix;
-use crate::{DType, Element, Isa, Slice};
+use crate::{Cpu, DType, Element, Isa, Slice};
 
 /// The inner loop of a product, together with the forms in which it wants its operands.
 ///
@@ -25,8 +25,13 @@ pub trait Microkernel: Copy {
     /// The size of a panel, with any padding and scales. It does not shrink as the depth grows.
     fn panel_bytes(self, depth: usize) -> usize;
 
-    /// Packs a block of `weights` that is at most a panel wide. Missing columns count as zeros.
-    fn pack(self, weights: Matrix, steps: Range<usize>, columns: Range<usize>, panel: &mut [u8]);
+    /// Whether it is more accurate with the rows of constant weights [balanced](crate::product::balance).
+    fn wants_balance(self) -> bool {
+        false
+    }
+
+    /// Missing columns count as zeros.
+    fn pack(self, source: &PanelSource, panel: &mut [u8]);
 
     /// Whether zero times each weight of a packed panel is zero.
     fn is_finite(self, panel: &[u8]) -> bool;
@@ -66,6 +71,48 @@ pub struct Job {
     pub dtype: DType,
     /// Whether the right operand is packed once for many calls, and so streams from memory.
     pub is_constant: bool,
+    /// The depth and the columns, if the operands may be rounded to block-scaled int16.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only x86 gains from that"))]
+    pub int16_sizes: Option<[usize; 2]>,
+}
+
+impl Job {
+    /// For weights that are packed once.
+    pub fn constant(cpu: &Cpu, dtype: DType, sizes: [usize; 2]) -> Self {
+        Self { isa: cpu.isa(), dtype, is_constant: true, int16_sizes: cpu.allows_int16().then_some(sizes) }
+    }
+
+    /// For a right operand that is packed as it is used. The types are those of the two operands and of the result.
+    pub fn computed(cpu: &Cpu, dtypes: [DType; 3], [rows, depth, columns]: [usize; 3]) -> Self {
+        /// Fewer do not pay for rounding the right operand.
+        const LEAST_ROWS: usize = 64;
+        // Any float32 among them may be there because half precision was not enough.
+        let may_round =
+            cpu.allows_int16() && dtypes.iter().all(|dtype| dtype.is_half()) && rows >= LEAST_ROWS;
+        Self {
+            isa: cpu.isa(),
+            dtype: dtypes[1],
+            is_constant: false,
+            int16_sizes: may_round.then_some([depth, columns]),
+        }
+    }
+}
+
+/// A block of weights that is at most a panel wide.
+pub struct PanelSource<'a> {
+    pub weights: Matrix<'a>,
+    pub steps: Range<usize>,
+    pub columns: Range<usize>,
+    /// What the weights of each step may be divided by, since the [rows](Rows::balance) come with the same.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only int16 wants it"))]
+    pub balance: Option<&'a [f32]>,
+}
+
+impl PanelSource<'_> {
+    /// Widens the block into rows that are `stride` apart.
+    pub fn read(&self, isa: Isa, target: &mut [f32], stride: usize) {
+        self.weights.read(isa, self.steps.clone(), self.columns.clone(), target, stride);
+    }
 }
 
 /// The sizes by which a product is cut for a microkernel.
@@ -95,13 +142,24 @@ pub struct Rows<'a> {
     pub origin: DType,
     /// Whether to look for zeros to skip: the weights are finite, and a whole group of columns or more.
     pub may_skip_zeros: bool,
+    /// What the panels were [packed](PanelSource::balance) with.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only int16 wants it"))]
+    pub balance: Option<&'a [f32]>,
 }
 
 impl<'a> Rows<'a> {
     /// Rows that are the results of float32 arithmetic.
     #[inline]
     pub fn computed(values: &'a [f32], [count, depth]: [usize; 2], stride: usize) -> Self {
-        Self { values: values.into(), count, depth, stride, origin: DType::F32, may_skip_zeros: false }
+        Self {
+            values: values.into(),
+            count,
+            depth,
+            stride,
+            origin: DType::F32,
+            may_skip_zeros: false,
+            balance: None,
+        }
     }
 }
 

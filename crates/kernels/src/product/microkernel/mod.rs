@@ -6,6 +6,8 @@
 mod declare;
 #[cfg(target_arch = "aarch64")]
 mod float16;
+#[cfg(target_arch = "x86_64")]
+mod int16;
 mod int8;
 mod interface;
 mod last_panel;
@@ -17,13 +19,15 @@ mod tile;
 mod widening;
 
 pub use int8::Int8;
-pub use interface::{Geometry, Job, Microkernel, Rows, Strip};
+pub use interface::{Geometry, Job, Microkernel, PanelSource, Rows, Strip};
 pub use panels::{GROUP_COLUMNS, Panels, Prefetch};
 
 declare::microkernels! {
     floats: [
         #[cfg(target_arch = "aarch64")]
         float16::Float16,
+        #[cfg(target_arch = "x86_64")]
+        int16::Int16,
         widening::Widening,
     ],
     integers: [int8::Int8],

@@ -37,6 +37,12 @@ impl<'a> Panels<'a> {
         }
     }
 
+    /// For panels that end in `width` scales: those of the first.
+    #[inline]
+    pub(super) fn scales(&self, width: usize) -> *const f32 {
+        self.bytes.as_ptr().wrapping_add(self.stride).cast::<f32>().wrapping_sub(width)
+    }
+
     /// For panels that are plain rows of `width` weights: all from the first step of the first
     /// panel to the last step of the last.
     #[inline]

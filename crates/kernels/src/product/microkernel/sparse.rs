@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::interface::{Rows, Strip};
 use super::panels::{GROUP_COLUMNS, Panels};
-use super::tile::TILE_VECTORS;
+use super::tile::{Scales, TILE_VECTORS, TileLoop};
 use crate::runtime::aligned::CACHE_LINE;
 use crate::simd::{MAX_LANES, Mask, Simd, Vector, for_each_vector};
 use crate::{DType, Float, Isa, Scratch, vectorized};
@@ -78,8 +78,28 @@ pub struct Nonzeros {
 impl Nonzeros {
     /// Lists a block, if that pays with weights of type `weights`.
     pub(super) fn of(isa: Isa, weights: DType, block: &Rows) -> Option<Self> {
+        let mut listed = Self::room(isa, break_even(isa, weights), weights, block)?;
+        vectorized!(isa, simd => listed.list(simd, block, weights, #[inline(always)] |it| !it.eq(simd.splat(0.0))));
+        Some(listed)
+    }
+
+    /// Lists a block of int16 pairs, if that pays.
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn of_pairs(isa: Isa, block: &Rows) -> Option<Self> {
+        use crate::simd::pairs::{PairSimd, with_pairs};
+
+        let break_even = if matches!(isa, Isa::Avx2(_)) { 0.7 } else { 0.35 };
+        let mut listed = Self::room(isa, break_even, DType::F32, block)?;
+        with_pairs!(isa, simd => simd.vectorize(
+            #[inline(always)]
+            || listed.list(simd, block, DType::F32, #[inline(always)] |it| simd.nonzero_pairs(it))
+        ));
+        Some(listed)
+    }
+
+    /// Empty lists for a block, if a sample of it has less than the share `break_even` of nonzero values.
+    fn room(isa: Isa, break_even: f32, weights: DType, block: &Rows) -> Option<Self> {
         let (left, &Rows { count: rows, depth, stride, .. }) = (block.values.typed::<f32>(), block);
-        let break_even = break_even(isa, weights);
         if rows < LEAST_ROWS || break_even == 0.0 {
             return None;
         }
@@ -92,16 +112,14 @@ impl Nonzeros {
             return None;
         }
         let slabs = depth.div_ceil(SLAB_BYTES / (GROUP_COLUMNS * weights.size()));
-        let mut block = Self {
+        Some(Self {
             rows,
             depth,
             slab_depth: depth.div_ceil(slabs).next_multiple_of(MAX_LANES),
             values: Scratch::new(rows * depth + MAX_LANES),
             offsets: Scratch::new(rows * depth + MAX_LANES),
             starts: Scratch::new(rows * slabs + 1),
-        };
-        vectorized!(isa, simd => block.list(simd, left, stride, weights));
-        Some(block)
+        })
     }
 
     #[inline]
@@ -111,7 +129,14 @@ impl Nonzeros {
     }
 
     #[inline(always)]
-    fn list<S: Simd>(&mut self, simd: S, left: &[f32], stride: usize, weights: DType) {
+    fn list<S: Simd>(
+        &mut self,
+        simd: S,
+        block: &Rows,
+        weights: DType,
+        is_kept: impl Fn(S::Vector) -> <S::Vector as Vector>::Mask,
+    ) {
+        let (left, stride) = (block.values.typed::<f32>(), block.stride);
         let step_bytes = TILE_VECTORS * S::LANES * weights.size();
         // The offsets are only moved about, so they can travel as floats.
         let ramp: [f32; MAX_SLAB_DEPTH] =
@@ -125,7 +150,7 @@ impl Nonzeros {
                 let row = &left[row * stride..][slab.clone()];
                 for_each_vector!(S, row.len(), lanes => {
                     let vector = simd.load_or(&row[lanes.clone()], 0.0);
-                    let kept = !vector.eq(simd.splat(0.0));
+                    let kept = is_kept(vector);
                     // SAFETY: both lists have room for every value and one more vector, and the
                     // ramp is whole vectors long.
                     unsafe {
@@ -142,24 +167,34 @@ impl Nonzeros {
 
     /// Does what tiles would do with a whole group of panels. Meanwhile it fetches the strip's share of
     /// the `next` ones.
-    pub(super) fn multiply<S: Simd, W: Float>(
+    pub(super) fn multiply<W: Float, I: TileLoop<f32, W>>(
         &self,
-        simd: S,
+        inner: I,
+        block: &Rows,
         panels: &Panels,
         strip: &mut Strip<f32>,
         next: &[u8],
     ) {
         let share = |row: usize| next.len() * row / self.rows;
         let ahead = &next[share(strip.rows.start)..share(strip.rows.end)];
-        simd.vectorize(
+        inner.simd().vectorize(
             #[inline(always)]
-            || self.multiply_as::<S, W>(simd, panels, strip, ahead),
+            || self.multiply_as::<I::Simd, W>(inner, block, panels, strip, ahead),
         );
     }
 
     #[inline(always)]
-    fn multiply_as<S: Simd, W: Float>(&self, simd: S, panels: &Panels, strip: &mut Strip<f32>, ahead: &[u8]) {
-        let (first, rows) = (strip.rows.start, strip.rows.len());
+    fn multiply_as<S: Simd, W: Float>(
+        &self,
+        inner: impl TileLoop<f32, W, Simd = S>,
+        block: &Rows,
+        panels: &Panels,
+        strip: &mut Strip<f32>,
+        ahead: &[u8],
+    ) {
+        let (simd, first, rows) = (inner.simd(), strip.rows.start, strip.rows.len());
+        let (row_scales, scales) =
+            (block.values.typed::<f32>()[self.depth..].as_ptr(), panels.scales(TILE_VECTORS * S::LANES));
         let (sums, sums_stride, accumulate) = (&mut *strip.sums, strip.stride, strip.accumulate);
         let (width, vectors) = (TILE_VECTORS * S::LANES, GROUP_COLUMNS / S::LANES);
         assert!(panels.depth == self.depth && panels.count * width == GROUP_COLUMNS);
@@ -189,16 +224,23 @@ impl Nonzeros {
                 }
                 let list = list[0] as usize..list[1] as usize;
                 // SAFETY: each offset is that of a step within the slab, in any of the panels.
-                unsafe { add_terms(simd, totals, &self.values[list.clone()], &offsets[list], &panels) };
-                let target =
-                    if index == last { &mut sums[row * sums_stride..][..GROUP_COLUMNS] } else { unfinished };
-                if index == last && accumulate {
-                    for (vector, total) in totals.iter_mut().enumerate() {
-                        *total = *total + simd.load(&target[vector * S::LANES..]);
+                unsafe { add_terms(inner, totals, &self.values[list.clone()], &offsets[list], &panels) };
+                if index < last {
+                    for (vector, &total) in totals.iter().enumerate() {
+                        simd.store(total, &mut unfinished[vector * S::LANES..]);
                     }
+                    continue;
                 }
+                let target = sums[row * sums_stride..][..GROUP_COLUMNS].as_mut_ptr();
                 for (vector, &total) in totals.iter().enumerate() {
-                    simd.store(total, &mut target[vector * S::LANES..]);
+                    let panel =
+                        scales.wrapping_byte_add(vector / TILE_VECTORS * panel_stride * size_of::<W>());
+                    let scales = Scales {
+                        row: row_scales.wrapping_add((first + row) * block.stride),
+                        columns: panel.wrapping_add(vector % TILE_VECTORS * S::LANES),
+                    };
+                    // SAFETY: `target` was sliced for the group, and a loop that has scales finds them there.
+                    unsafe { inner.store(total, scales, target.add(vector * S::LANES), accumulate) };
                 }
             }
         }
@@ -211,12 +253,13 @@ impl Nonzeros {
 /// A panel's width of weights is readable at each offset from each panel that `totals` spans.
 #[inline(always)]
 unsafe fn add_terms<S: Simd, W: Float>(
-    simd: S,
+    inner: impl TileLoop<f32, W, Simd = S>,
     totals: &mut [S::Vector],
     values: &[f32],
     offsets: &[u32],
     panels: &[*const W],
 ) {
+    let simd = inner.simd();
     macro_rules! add_term {
         ($value:expr, $offset:expr) => {
             for (vector, total) in totals.iter_mut().enumerate() {
@@ -225,7 +268,7 @@ unsafe fn add_terms<S: Simd, W: Float>(
                     let step = panels[vector / TILE_VECTORS].byte_add($offset as usize);
                     simd.read(step.add(vector % TILE_VECTORS * S::LANES))
                 };
-                *total = simd.splat($value).mul_add(weight, *total);
+                *total = inner.add_term(*total, simd.splat($value), weight);
             }
         };
     }

@@ -1,6 +1,6 @@
 //! What every declared microkernel must do.
 
-use super::interface::{Geometry, Job, Microkernel, Rows, Strip};
+use super::interface::{Geometry, Job, Microkernel, PanelSource, Rows, Strip};
 use super::panels::{GROUP_COLUMNS, Panels, Prefetch};
 use crate::access::matrix::Matrix;
 use crate::elementwise::cast::{Number, cast, scalar};
@@ -16,7 +16,12 @@ pub(super) fn check<K: Microkernel<Sum: Number>>() {
     let mut sets: Vec<Isa> = isas().into_iter().flat_map(|isa| [isa, isa.with_half_sums()]).collect();
     sets.dedup();
     for (isa, dtype) in sets.into_iter().flat_map(|isa| TYPES.map(|dtype| (isa, dtype))) {
-        for job in [true, false].map(|is_constant| Job { isa, dtype, is_constant }) {
+        for job in [true, false].map(|is_constant| Job {
+            isa,
+            dtype,
+            is_constant,
+            int16_sizes: Some([usize::MAX; 2]),
+        }) {
             let Some(kernel) = K::for_job(job) else { continue };
             let in_place = TYPES.into_iter().filter(|&dtype| kernel.reads_in_place(dtype));
             let gathered = [DType::F32, DType::F16].into_iter().filter(|_| dtype.is_float());
@@ -148,7 +153,8 @@ impl<K: Microkernel<Sum: Number>> Bench<K> {
         let mut bytes = AlignedVec::zeroed(case.columns.div_ceil(width) * size);
         bytes.fill(0xff);
         for (panel, first) in bytes.chunks_mut(size.max(1)).zip((0..case.columns).step_by(width)) {
-            self.kernel.pack(weights, 0..depth, first..case.columns.min(first + width), panel);
+            let columns = first..case.columns.min(first + width);
+            self.kernel.pack(&PanelSource { weights, steps: 0..depth, columns, balance: None }, panel);
         }
         bytes
     }
@@ -169,8 +175,15 @@ impl<K: Microkernel<Sum: Number>> Bench<K> {
         let spaced = (0..count).flat_map(|row| [&case.left[row * depth..][..depth], &[f64::NAN]].concat());
         let stored = self.store(self.stored, &spaced.collect::<Vec<_>>());
         let values = Slice::from_bytes(self.stored, &stored);
-        let rows =
-            Rows { values, count, depth, stride: depth + 1, origin: self.origin, may_skip_zeros: true };
+        let rows = Rows {
+            values,
+            count,
+            depth,
+            stride: depth + 1,
+            origin: self.origin,
+            may_skip_zeros: true,
+            balance: None,
+        };
         let (prepared, stride) = (kernel.prepare(&rows), padded + 1);
         let mut sums = vec![scalar::<f64, K::Sum>(UNTOUCHED, false); count * stride];
         let [once, twice] = [false, true].map(|accumulate| {

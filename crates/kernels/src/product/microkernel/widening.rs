@@ -1,13 +1,10 @@
 //! Float32 rows times float32, float16 or bfloat16 weights, which are widened in registers.
 
-use std::ops::Range;
-
-use super::interface::{Geometry, Job, Microkernel, Rows, Strip};
+use super::interface::{Geometry, Job, Microkernel, PanelSource, Rows, Strip};
 use super::last_panel;
 use super::panels::{GROUP_COLUMNS, Panels, Prefetch};
 use super::sparse::Nonzeros;
 use super::tile::{self, TILE_VECTORS, TileLoop};
-use crate::access::matrix::Matrix;
 use crate::access::staging::narrow;
 use crate::simd::Simd;
 use crate::summary::finite::are_finite;
@@ -28,7 +25,7 @@ impl Microkernel for Widening {
     /// The rows without their zeros, where skipping those is faster.
     type Prepared = Option<Nonzeros>;
 
-    fn for_job(Job { isa, dtype, is_constant }: Job) -> Option<Self> {
+    fn for_job(Job { isa, dtype, is_constant, .. }: Job) -> Option<Self> {
         // Weights that are packed for one task stay in its cache, where narrow ones save nothing.
         dtype.is_vectorised().then_some(Self { isa, weights: if is_constant { dtype } else { DType::F32 } })
     }
@@ -49,17 +46,18 @@ impl Microkernel for Widening {
         depth * self.geometry().panel_width * self.weights.size()
     }
 
-    fn pack(self, weights: Matrix, steps: Range<usize>, columns: Range<usize>, panel: &mut [u8]) {
+    fn pack(self, source: &PanelSource, panel: &mut [u8]) {
+        let PanelSource { weights, steps, columns, .. } = source;
         let (width, panel) = (self.geometry().panel_width, SliceMut::from_bytes(self.weights, panel));
         let widen_into = |floats: &mut [f32]| {
             if columns.len() < width {
                 floats.fill(0.0);
             }
-            weights.read(self.isa, steps.clone(), columns.clone(), floats, width);
+            source.read(self.isa, floats, width);
         };
         if self.weights == DType::F32 {
             widen_into(panel.typed());
-        } else if let Some(floats) = weights.as_floats(width).filter(|_| columns == (0..width)) {
+        } else if let Some(floats) = weights.as_floats(width).filter(|_| *columns == (0..width)) {
             narrow(self.isa, &floats[steps.start * width..steps.end * width], panel);
         } else {
             let mut floats = Scratch::new(panel.len());
@@ -106,7 +104,7 @@ fn multiply_with<S: Simd + TileLoop<f32, W>, W: Float>(
 ) {
     if const { S::HAS_VARIANTS } {
         if let Some(nonzeros) = nonzeros.filter(|_| panels.count * TILE_VECTORS * S::LANES == GROUP_COLUMNS) {
-            return nonzeros.multiply::<S, W>(simd, panels, strip, prefetch.next);
+            return nonzeros.multiply::<W, S>(simd, rows, panels, strip, prefetch.next);
         }
         if panels.unread_columns >= S::LANES {
             tile::multiply::<f32, W, S>(simd, rows, &panels.only(0..panels.count - 1), strip, prefetch);

@@ -10,24 +10,26 @@ use crate::simd::avx2::{Avx2, F32x8};
 use crate::{DType, Float};
 
 /// One row's part of a step, if the tile has that row.
+#[rustfmt::skip]
 macro_rules! row {
-    ($row:literal, $address:literal, $low:literal, $high:literal) => {
-        concat!(
-            ".if {rows} > ",
-            $row,
-            "\n",
-            "vbroadcastss ymm14, dword ptr [",
-            $address,
-            " + 4 * \\step]\n",
-            "vfmadd231ps ",
-            $low,
-            ", ymm14, ymm12\n",
-            "vfmadd231ps ",
-            $high,
-            ", ymm14, ymm13\n",
-            ".endif",
-        )
-    };
+    ($row:literal, $address:literal, $low:literal, $high:literal) => { concat!(
+        ".if {rows} > ", $row, "\n",
+        "vbroadcastss ymm14, dword ptr [", $address, " + 4 * \\step]\n",
+        ".if {vnni}\n",
+        "{{vex}} vpdpwssd ", $low, ", ymm14, ymm12\n",
+        "{{vex}} vpdpwssd ", $high, ", ymm14, ymm13\n",
+        // Zen 3 spreads these over its four pipes best in this order.
+        ".elseif {pairs}\n",
+        "vpmaddwd ymm15, ymm14, ymm12\n",
+        "vpmaddwd ymm14, ymm14, ymm13\n",
+        "vpaddd ", $low, ", ", $low, ", ymm15\n",
+        "vpaddd ", $high, ", ", $high, ", ymm14\n",
+        ".else\n",
+        "vfmadd231ps ", $low, ", ymm14, ymm12\n",
+        "vfmadd231ps ", $high, ", ymm14, ymm13\n",
+        ".endif\n",
+        ".endif",
+    ) };
 }
 
 impl<W: Float> TileLoop<f32, W> for Avx2 {
@@ -46,15 +48,17 @@ impl<W: Float> TileLoop<f32, W> for Avx2 {
         turns: usize,
     ) -> TileSums<Self, ROWS> {
         // SAFETY: `self` proves the instructions present, and the rest of the contract is the caller's.
-        unsafe { sum_tile(walk, turns) }
+        unsafe { sum_tile::<W, ROWS, false, false>(walk, turns) }
     }
 }
 
+/// With `PAIRS`, the values and the weights are pairs of int16, and the sums int32.
+///
 /// # Safety
 /// As for [`TileLoop::sum`].
 #[inline]
 #[target_feature(enable = "avx2,fma,f16c")]
-unsafe fn sum_tile<W: Float, const ROWS: usize>(
+pub(super) unsafe fn sum_tile<W: Float, const ROWS: usize, const PAIRS: bool, const VNNI: bool>(
     walk: &mut TileWalk<f32, W>,
     turns: usize,
 ) -> TileSums<Avx2, ROWS> {
@@ -70,6 +74,11 @@ unsafe fn sum_tile<W: Float, const ROWS: usize>(
                 ".p2align 5",
                 "2:",
                 "prefetcht1 [{ahead}]",
+                // A turn of pairs goes twice as deep.
+                ".if {pairs}",
+                "add {ahead}, {ahead_step}",
+                "prefetcht1 [{ahead}]",
+                ".endif",
                 ".irp step, 0, 1, 2, 3",
                 $($widen,)*
                 row!(0, "{left}", "ymm0", "ymm1"),
@@ -86,6 +95,8 @@ unsafe fn sum_tile<W: Float, const ROWS: usize>(
                 "dec {turns}",
                 "jnz 2b",
                 rows = const ROWS,
+                pairs = const PAIRS as u8,
+                vnni = const VNNI as u8,
                 turn_bytes = const 64 * size_of::<W>(),
                 turns = inout(reg) turns => _,
                 left = inout(reg) walk.left,
@@ -97,7 +108,7 @@ unsafe fn sum_tile<W: Float, const ROWS: usize>(
                 inout("ymm0") sums[0], inout("ymm1") sums[1], inout("ymm2") sums[2], inout("ymm3") sums[3],
                 inout("ymm4") sums[4], inout("ymm5") sums[5], inout("ymm6") sums[6], inout("ymm7") sums[7],
                 inout("ymm8") sums[8], inout("ymm9") sums[9], inout("ymm10") sums[10], inout("ymm11") sums[11],
-                out("ymm12") _, out("ymm13") _, out("ymm14") _, in("ymm15") spread,
+                out("ymm12") _, out("ymm13") _, out("ymm14") _, inout("ymm15") spread => _,
                 options(nostack, readonly),
             )
         };

@@ -15,8 +15,13 @@ macro_rules! row {
     ($row:literal, $address:literal, $low:literal, $high:literal) => { concat!(
         ".if {rows} > ", $row, "\n",
         "vbroadcastss zmm26, dword ptr [", $address, " + 4 * \\step]\n",
+        ".if {pairs}\n",
+        "vpdpwssd zmm", $low, ", zmm26, zmm24\n",
+        "vpdpwssd zmm", $high, ", zmm26, zmm25\n",
+        ".else\n",
         "vfmadd231ps zmm", $low, ", zmm26, zmm24\n",
         "vfmadd231ps zmm", $high, ", zmm26, zmm25\n",
+        ".endif\n",
         ".endif",
     ) };
 }
@@ -37,15 +42,17 @@ impl<W: Float> TileLoop<f32, W> for Avx512 {
         turns: usize,
     ) -> TileSums<Self, ROWS> {
         // SAFETY: `self` proves the instructions present, and the rest of the contract is the caller's.
-        unsafe { sum_tile(walk, turns) }
+        unsafe { sum_tile::<W, ROWS, false>(walk, turns) }
     }
 }
 
+/// With `PAIRS`, the values and the weights are pairs of int16, and the sums int32.
+///
 /// # Safety
 /// As for [`TileLoop::sum`].
 #[inline]
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,popcnt")]
-unsafe fn sum_tile<W: Float, const ROWS: usize>(
+pub(super) unsafe fn sum_tile<W: Float, const ROWS: usize, const PAIRS: bool>(
     walk: &mut TileWalk<f32, W>,
     turns: usize,
 ) -> TileSums<Avx512, ROWS> {
@@ -57,6 +64,11 @@ unsafe fn sum_tile<W: Float, const ROWS: usize>(
                 ".p2align 5",
                 "2:",
                 "prefetcht1 [{ahead}]",
+                // A turn of pairs goes twice as deep.
+                ".if {pairs}",
+                "add {ahead}, {ahead_step}",
+                "prefetcht1 [{ahead}]",
+                ".endif",
                 ".irp step, 0, 1, 2, 3",
                 $($widen,)*
                 row!(0, "{left}", 0, 1),
@@ -79,6 +91,7 @@ unsafe fn sum_tile<W: Float, const ROWS: usize>(
                 "dec {turns}",
                 "jnz 2b",
                 rows = const ROWS,
+                pairs = const PAIRS as u8,
                 turn_bytes = const 128 * size_of::<W>(),
                 turns = inout(reg) turns => _,
                 left = inout(reg) walk.left,

@@ -1,4 +1,4 @@
-//! Tiles: a few rows times one panel of float weights, with the sums held in registers.
+//! Tiles: a few rows times one panel of weights, with the sums held in registers.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -6,9 +6,13 @@ mod avx2;
 mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 mod portable;
 mod strip;
 mod walk;
 
+#[cfg(target_arch = "x86_64")]
+pub(super) use pairs::PairLoop;
 pub(super) use strip::multiply;
-pub(super) use walk::{TILE_VECTORS, TileLoop};
+pub(super) use walk::{Scales, TILE_VECTORS, TileLoop, width};

@@ -1,6 +1,6 @@
 //! Covering a strip of rows with tiles.
 
-use super::walk::{TILE_VECTORS, TileLoop, TileSums, TileWalk};
+use super::walk::{Scales, TILE_VECTORS, TileLoop, TileSums, TileWalk};
 use crate::Float;
 use crate::access::matrix::span;
 use crate::product::microkernel::interface::{Rows, Strip};
@@ -24,7 +24,7 @@ pub fn multiply<L: Float, W: Float, I: TileLoop<L, W>>(
     let weights = panels.weights::<W>(width);
     let mut tiles = Tiles {
         walk: TileWalk {
-            left: left[..span(count, rows.stride, panels.depth)].as_ptr(),
+            left: left[..span(count, rows.stride, panels.depth + usize::from(I::IS_SCALED))].as_ptr(),
             left_stride: rows.stride,
             weights: weights.as_ptr(),
             ahead: prefetch.address,
@@ -34,6 +34,7 @@ pub fn multiply<L: Float, W: Float, I: TileLoop<L, W>>(
         last_steps: panels.depth % TURN_STEPS,
         panels: panels.count,
         panel_stride: panels.stride / size_of::<W>(),
+        scales: panels.scales(width),
         sums: strip.sums[..span(count, strip.stride, panels.count * width)].as_mut_ptr(),
         sums_stride: strip.stride,
         accumulate: strip.accumulate,
@@ -68,6 +69,8 @@ struct Tiles<L, W> {
     last_steps: usize,
     panels: usize,
     panel_stride: usize,
+    /// Those of the first panel, if the loop has any.
+    scales: *const f32,
     sums: *mut f32,
     sums_stride: usize,
     accumulate: bool,
@@ -90,6 +93,7 @@ impl<L: Float, W: Float> Tiles<L, W> {
                     last_steps,
                     panels,
                     panel_stride,
+                    scales,
                     mut sums,
                     sums_stride,
                     accumulate,
@@ -101,11 +105,21 @@ impl<L: Float, W: Float> Tiles<L, W> {
                         unsafe {
                             (walk.left, walk.weights) = (left, weights.add(panel * panel_stride));
                             let mut tile = inner.sum::<ROWS>(&mut walk, turns);
-                            for _ in 0..last_steps {
-                                walk.step(simd, &mut tile);
+                            if const { !I::IS_SCALED } {
+                                for _ in 0..last_steps {
+                                    walk.step(simd, &mut tile);
+                                }
                             }
+                            let columns = scales.wrapping_byte_add(panel * panel_stride * size_of::<W>());
+                            let scales = Scales { row: walk.left.cast(), columns };
                             let target = sums.add(panel * TILE_VECTORS * I::Simd::LANES);
-                            store_tile(simd, tile, target, sums_stride, accumulate);
+                            store_tile(
+                                inner,
+                                tile,
+                                (scales, walk.left_stride),
+                                (target, sums_stride),
+                                accumulate,
+                            );
                         }
                     }
                     left = left.wrapping_add(ROWS * walk.left_stride);
@@ -117,23 +131,32 @@ impl<L: Float, W: Float> Tiles<L, W> {
     }
 }
 
+/// The first row's scales and target each come with their stride.
+///
 /// # Safety
-/// `target` is valid for `ROWS` rows of one panel's width.
+/// `target` is valid for `ROWS` rows of one panel's width, and so are `scales` if the loop has any.
 #[inline(always)]
-unsafe fn store_tile<S: Simd, const ROWS: usize>(
-    simd: S,
-    tile: TileSums<S, ROWS>,
-    target: *mut f32,
-    stride: usize,
+unsafe fn store_tile<L, W, I: TileLoop<L, W>, const ROWS: usize>(
+    inner: I,
+    tile: TileSums<I::Simd, ROWS>,
+    (scales, scales_stride): (Scales, usize),
+    (target, stride): (*mut f32, usize),
     accumulate: bool,
 ) {
-    for (row, sums) in tile.iter().enumerate() {
-        for (index, &sum) in sums.iter().enumerate() {
-            // SAFETY: the contract is the caller's.
-            unsafe {
-                let target = target.add(row * stride + index * S::LANES);
-                simd.write(if accumulate { sum + simd.read(target) } else { sum }, target);
+    macro_rules! store {
+        ($accumulate:literal) => {
+            for (row, sums) in tile.iter().enumerate() {
+                for (index, &sum) in sums.iter().enumerate() {
+                    let column = index * I::Simd::LANES;
+                    let scales = Scales {
+                        row: scales.row.wrapping_add(row * scales_stride),
+                        columns: scales.columns.wrapping_add(column),
+                    };
+                    // SAFETY: the contract is the caller's.
+                    unsafe { inner.store(sum, scales, target.add(row * stride + column), $accumulate) };
+                }
             }
-        }
+        };
     }
+    if accumulate { store!(true) } else { store!(false) }
 }

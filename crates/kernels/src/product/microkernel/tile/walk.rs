@@ -6,7 +6,13 @@ use crate::simd::{Simd, Vector};
 /// Vectors in each row of a tile.
 pub const TILE_VECTORS: usize = 2;
 
-pub type TileSums<S, const ROWS: usize> = [[<S as Simd>::Vector; TILE_VECTORS]; ROWS];
+/// The columns of a tile, and so of a panel.
+pub const fn width<S: Simd>() -> usize {
+    TILE_VECTORS * S::LANES
+}
+
+type VectorOf<S> = <S as Simd>::Vector;
+pub type TileSums<S, const ROWS: usize> = [[VectorOf<S>; TILE_VECTORS]; ROWS];
 
 /// A loop that multiplies rows of `L` by a panel of `W`.
 pub trait TileLoop<L, W>: Copy {
@@ -15,7 +21,47 @@ pub trait TileLoop<L, W>: Copy {
     /// The most rows in a tile, whose sums take three quarters of the registers.
     const MOST_ROWS: usize;
 
+    /// Whether the sums are integers. The depth is then whole turns, and the operands come with [`Scales`].
+    const IS_SCALED: bool = false;
+
     fn simd(self) -> Self::Simd;
+
+    /// What [`sum`](Self::sum) does for each value and vector of weights.
+    #[inline(always)]
+    fn add_term(
+        self,
+        total: VectorOf<Self::Simd>,
+        value: VectorOf<Self::Simd>,
+        weights: VectorOf<Self::Simd>,
+    ) -> VectorOf<Self::Simd> {
+        value.mul_add(weights, total)
+    }
+
+    #[inline(always)]
+    fn to_floats(self, sums: VectorOf<Self::Simd>) -> VectorOf<Self::Simd> {
+        sums
+    }
+
+    /// Stores a finished sum, or adds it to what is there.
+    ///
+    /// # Safety
+    /// `target` is valid for a vector, and so are `scales` if the loop has any.
+    #[inline(always)]
+    unsafe fn store(self, sum: VectorOf<Self::Simd>, scales: Scales, target: *mut f32, accumulate: bool) {
+        let simd = self.simd();
+        // SAFETY: the contract is the caller's.
+        unsafe {
+            let total = if const { Self::IS_SCALED } {
+                let before = if accumulate { simd.read(target) } else { simd.splat(0.0) };
+                (self.to_floats(sum) * simd.read(scales.columns)).mul_add(simd.splat(*scales.row), before)
+            } else if accumulate {
+                sum + simd.read(target)
+            } else {
+                sum
+            };
+            simd.write(total, target);
+        }
+    }
 
     /// Sums `turns` turns of a tile, starting from zero.
     ///
@@ -26,6 +72,13 @@ pub trait TileLoop<L, W>: Copy {
         walk: &mut TileWalk<L, W>,
         turns: usize,
     ) -> TileSums<Self::Simd, ROWS>;
+}
+
+/// The factors of integer sums. A row's follows its last value, and a panel's are its last row.
+#[derive(Clone, Copy)]
+pub struct Scales {
+    pub row: *const f32,
+    pub columns: *const f32,
 }
 
 /// A tile's place along the depth of a product.

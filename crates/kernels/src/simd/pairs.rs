@@ -1,0 +1,137 @@
+//! Vectors whose lanes each hold two int16 values, or one int32, in the place of a float.
+
+use std::arch::x86_64::*;
+
+use super::avx2::{Avx2, F32x8, Mask8};
+use super::avx512::{Avx512, F32x16, Mask16};
+use super::token::Simd;
+use super::vector::{Vector, in_registers};
+
+/// Rounding is to nearest, and is for values that fit.
+pub trait PairSimd: Simd {
+    /// The lanes of `first` and then those of `second`, rounded, with neighbours paired.
+    fn round_in_order(self, first: Self::Vector, second: Self::Vector) -> Self::Vector;
+
+    /// Each lane of `low` paired with that of `high`, rounded.
+    fn round_across(self, low: Self::Vector, high: Self::Vector) -> Self::Vector;
+
+    /// Undoes [`round_across`](Self::round_across).
+    fn split(self, pairs: Self::Vector) -> [Self::Vector; 2];
+
+    /// How many of the int16 values are further from zero than `bound`.
+    fn count_beyond(self, pairs: Self::Vector, bound: i16) -> usize;
+
+    /// The lanes with any bit set. Comparing them as floats would miss some, if subnormals are flushed.
+    fn nonzero_pairs(self, pairs: Self::Vector) -> <Self::Vector as Vector>::Mask;
+
+    /// Int32 values as floats.
+    fn convert(self, integers: Self::Vector) -> Self::Vector;
+}
+
+/// Evaluates `$body` with `$simd` bound to the token of `$isa`, which is one of those with pairs.
+macro_rules! with_pairs {
+    ($isa:expr, $simd:ident => $body:expr) => {
+        match $isa {
+            $crate::Isa::Avx2($simd) => $body,
+            $crate::Isa::Avx512($simd) => $body,
+            $crate::Isa::Portable(_) => unreachable!("portable code has no pairs"),
+        }
+    };
+}
+pub(crate) use with_pairs;
+
+impl PairSimd for Avx2 {
+    #[inline(always)]
+    fn round_in_order(self, first: F32x8, second: F32x8) -> F32x8 {
+        in_registers!({
+            let by_halves = _mm256_packs_epi32(_mm256_cvtps_epi32(first.0), _mm256_cvtps_epi32(second.0));
+            F32x8(_mm256_castsi256_ps(_mm256_permute4x64_epi64::<0b11_01_10_00>(by_halves)))
+        })
+    }
+
+    #[inline(always)]
+    fn round_across(self, low: F32x8, high: F32x8) -> F32x8 {
+        in_registers!({
+            let high = _mm256_slli_epi32::<16>(_mm256_cvtps_epi32(high.0));
+            F32x8(_mm256_castsi256_ps(_mm256_blend_epi16::<0xaa>(_mm256_cvtps_epi32(low.0), high)))
+        })
+    }
+
+    #[inline(always)]
+    fn split(self, pairs: F32x8) -> [F32x8; 2] {
+        in_registers!({
+            let pairs = _mm256_castps_si256(pairs.0);
+            let low = _mm256_madd_epi16(pairs, _mm256_set1_epi32(1));
+            [F32x8(_mm256_cvtepi32_ps(low)), F32x8(_mm256_cvtepi32_ps(_mm256_srai_epi32::<16>(pairs)))]
+        })
+    }
+
+    #[inline(always)]
+    fn count_beyond(self, pairs: F32x8, bound: i16) -> usize {
+        in_registers!({
+            let sizes = _mm256_abs_epi16(_mm256_castps_si256(pairs.0));
+            _mm256_movemask_epi8(_mm256_cmpgt_epi16(sizes, _mm256_set1_epi16(bound))).count_ones() as usize
+                / 2
+        })
+    }
+
+    #[inline(always)]
+    fn nonzero_pairs(self, pairs: F32x8) -> Mask8 {
+        let is_zero = in_registers!(_mm256_cmpeq_epi32(_mm256_castps_si256(pairs.0), _mm256_setzero_si256()));
+        !Mask8(bytemuck::cast(is_zero))
+    }
+
+    #[inline(always)]
+    fn convert(self, integers: F32x8) -> F32x8 {
+        F32x8(in_registers!(_mm256_cvtepi32_ps(_mm256_castps_si256(integers.0))))
+    }
+}
+
+impl PairSimd for Avx512 {
+    #[inline(always)]
+    fn round_in_order(self, first: F32x16, second: F32x16) -> F32x16 {
+        in_registers!({
+            let by_quarters = _mm512_packs_epi32(_mm512_cvtps_epi32(first.0), _mm512_cvtps_epi32(second.0));
+            let order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
+            F32x16(_mm512_castsi512_ps(_mm512_permutexvar_epi64(order, by_quarters)))
+        })
+    }
+
+    #[inline(always)]
+    fn round_across(self, low: F32x16, high: F32x16) -> F32x16 {
+        in_registers!({
+            let high = _mm512_slli_epi32::<16>(_mm512_cvtps_epi32(high.0));
+            F32x16(_mm512_castsi512_ps(_mm512_mask_blend_epi16(0xaaaa_aaaa, _mm512_cvtps_epi32(low.0), high)))
+        })
+    }
+
+    #[inline(always)]
+    fn split(self, pairs: F32x16) -> [F32x16; 2] {
+        in_registers!({
+            let pairs = _mm512_castps_si512(pairs.0);
+            let low = _mm512_madd_epi16(pairs, _mm512_set1_epi32(1));
+            [F32x16(_mm512_cvtepi32_ps(low)), F32x16(_mm512_cvtepi32_ps(_mm512_srai_epi32::<16>(pairs)))]
+        })
+    }
+
+    #[inline(always)]
+    fn count_beyond(self, pairs: F32x16, bound: i16) -> usize {
+        in_registers!({
+            let sizes = _mm512_abs_epi16(_mm512_castps_si512(pairs.0));
+            _mm512_cmpgt_epi16_mask(sizes, _mm512_set1_epi16(bound)).count_ones() as usize
+        })
+    }
+
+    #[inline(always)]
+    fn nonzero_pairs(self, pairs: F32x16) -> Mask16 {
+        in_registers!({
+            let pairs = _mm512_castps_si512(pairs.0);
+            Mask16(_mm512_test_epi32_mask(pairs, pairs))
+        })
+    }
+
+    #[inline(always)]
+    fn convert(self, integers: F32x16) -> F32x16 {
+        F32x16(in_registers!(_mm512_cvtepi32_ps(_mm512_castps_si512(integers.0))))
+    }
+}
