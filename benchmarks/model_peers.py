@@ -7,6 +7,8 @@ of its own, the engines take turns for --rounds rounds, and the best round's med
 Prints one JSON object: per engine, the latency, the time from file to first answer, the
 resident memory the model added, and the relative L2 error from ONNX Runtime's float32 result.
 `halfwise` runs the file that halfwise converted; `halfwise-direct` is given the float32 file.
+The other engines compute in float32 unless their names say otherwise. `openvino-bf16` is what OpenVINO
+does by default on a CPU with bfloat16 instructions (Zen 4, Sapphire Rapids and later).
 Needs: numpy psutil onnxruntime, plus openvino, ncnn and pnnx, onnx or halfwise for those engines.
 """
 
@@ -20,6 +22,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -41,10 +44,11 @@ def ort(path: Path, threads: int) -> Runner:
     return lambda feeds: session.run(None, feeds)[0]
 
 
-def openvino(path: Path, threads: int) -> Runner:
+def openvino(path: Path, threads: int, precision: str = "f32") -> Runner:
     import openvino as ov
 
     config = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    config["INFERENCE_PRECISION_HINT"] = precision
     core = ov.Core()
 
     def run(feeds: Feeds) -> np.ndarray:
@@ -58,12 +62,13 @@ def openvino(path: Path, threads: int) -> Runner:
     return run
 
 
-def ncnn(path: Path, threads: int) -> Runner:
+def ncnn(path: Path, threads: int, bfloat16: bool = False) -> Runner:
     """Image classifiers at batch 1 only."""
     import ncnn as nc
 
     net = nc.Net()
     net.opt.num_threads, net.opt.use_vulkan_compute = threads, False
+    net.opt.use_bf16_storage = bfloat16
     net.load_param(str(path.with_suffix(".param")))
     net.load_model(str(path.with_suffix(".bin")))
 
@@ -76,10 +81,10 @@ def ncnn(path: Path, threads: int) -> Runner:
     return run
 
 
-def halfwise(path: Path, threads: int) -> Runner:
+def halfwise(path: Path, threads: int, **options: str) -> Runner:
     import halfwise as hw
 
-    session = hw.Session(path, threads=threads)
+    session = hw.Session(path, threads=threads, **options)
     return lambda feeds: session.run(None, feeds)[0]
 
 
@@ -88,21 +93,24 @@ ENGINES = {
     "ort": ("onnxruntime", ort, "float32"),
     "ort-f16": ("onnxruntime", ort, "ort-converted"),
     "openvino": ("openvino", openvino, "float32"),
+    "openvino-bf16": ("openvino", partial(openvino, precision="bf16"), "float32"),
     "ncnn": ("ncnn", ncnn, "pnnx-converted"),
+    "ncnn-bf16": ("ncnn", partial(ncnn, bfloat16=True), "pnnx-converted"),
     "halfwise": ("halfwise", halfwise, "halfwise-converted"),
     "halfwise-direct": ("halfwise", halfwise, "float32"),
+    "halfwise-f32": ("halfwise", partial(halfwise, precision="f32"), "float32"),
 }
 
 
 def prepare(kind: str, folder: Path, scratch: Path) -> Path:
     source, target = folder / "model.onnx", scratch / f"{kind}.onnx"
-    if kind == "float32":
-        return source
     if kind == "pnnx-converted":
         (scratch / "net.onnx").symlink_to(source.resolve())
         pnnx = Path(importlib.util.find_spec("pnnx").origin).with_name("pnnx")
+        (images,) = np.load(folder / "test.npz").values()
+        shape = ",".join(map(str, images[:1].shape))
         subprocess.run(
-            [pnnx, "net.onnx", "inputshape=[1,3,224,224]"], cwd=scratch, capture_output=True, check=True
+            [pnnx, "net.onnx", f"inputshape=[{shape}]"], cwd=scratch, capture_output=True, check=True
         )
         return scratch / "net.ncnn.param"
     if kind == "ort-converted":
@@ -159,7 +167,9 @@ def main() -> None:
         feeds = {name: value[:, : args.tokens].copy() for name, value in feeds.items()}
     engines = list(dict.fromkeys(["ort", *args.engines.split(",")]))
     with tempfile.TemporaryDirectory() as scratch:
-        paths = {e: isolated(prepare, ENGINES[e][2], args.folder, Path(scratch)) for e in engines}
+        kinds = {ENGINES[e][2] for e in engines} - {"float32"}
+        files = {kind: isolated(prepare, kind, args.folder, Path(scratch)) for kind in kinds}
+        paths = {e: files.get(ENGINES[e][2], args.folder / "model.onnx") for e in engines}
         rounds = [
             {e: isolated(measure, e, paths[e], feeds, args.threads, args.seconds) for e in engines}
             for _ in range(args.rounds)

@@ -118,19 +118,20 @@ def text_detection(path: Path, rng: Random) -> Runs:
         yield {"x": 2 * pixels(image, rng)[None, ::-1] - 1}
 
 
-def text_recognition(path: Path, rng: Random) -> Runs:
-    """Batches of lines, padded with zeros to the longest."""
+def line(text: str, rng: Random) -> np.ndarray:
     from PIL import Image, ImageDraw, ImageFont
 
-    def line(text: str) -> np.ndarray:
-        font = ImageFont.load_default(int(rng.integers(24, 38)))
-        image = Image.new("RGB", (int(font.getlength(text)) + 16, 48), rng.choice(["white", "wheat", "gray"]))
-        ImageDraw.Draw(image).text((8, 24), text, "black", font, anchor="lm")
-        return 2 * pixels(image, rng)[::-1] - 1
+    font = ImageFont.load_default(int(rng.integers(24, 38)))
+    image = Image.new("RGB", (int(font.getlength(text)) + 16, 48), rng.choice(["white", "wheat", "gray"]))
+    ImageDraw.Draw(image).text((8, 24), text, "black", font, anchor="lm")
+    return 2 * pixels(image, rng)[::-1] - 1
 
+
+def text_recognition(path: Path, rng: Random) -> Runs:
+    """Batches of lines, padded with zeros to the longest."""
     copy("rapidocr", "rapidocr/models/PP-OCRv6_rec_small.onnx", path)
     for _ in range(16):
-        lines = [line(text) for text in rng.choice(SENTENCES, rng.integers(1, 4))]
+        lines = [line(text, rng) for text in rng.choice(SENTENCES, rng.integers(1, 4))]
         width = max(320, *(x.shape[2] for x in lines))
         yield {"x": np.stack([np.pad(x, [(0, 0), (0, 0), (0, width - x.shape[2])]) for x in lines])}
 

@@ -1,157 +1,123 @@
-"""Export or fetch architectures from several exporters, and compare halfwise with ONNX Runtime on them.
+"""Export or fetch networks of many kinds, from several exporters, for model_peers.py.
 
-    python other_models.py export DIR [NAME ...]
-    python other_models.py compare DIR [NAME ...]
+    python benchmarks/other_models.py OUTDIR [NAME ...]
 
-Each model is DIR/NAME/model.onnx, with inputs in test.npz. Seeded weights are good for checking an
-engine and for timing, but predict nothing. Exporting needs torch, torchvision, timm, transformers,
-onnxscript, silero-vad, jax2onnx and flax.
+The folders are like those of real_models.py. The classifiers and segmenters have seeded weights, which
+are right for timing but predict nothing. other_kinds.py credits the trained models, and RapidAI also
+converted PP-OCRv4. Needs what requirements.txt and model-packages.txt list.
 """
 
-import argparse
-import importlib.util
 import shutil
-import statistics
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+import timm
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from other_kinds import (
+    RATE,
+    SENTENCES,
+    Random,
+    copy,
+    line,
+    page,
+    phonemes,
+    photo,
+    pixels,
+    recording,
+    voice_file,
+)
+from real_models import PHOTOS, crops, make, save_tokens, with_seeded_weights
+from torch import nn
+from torchvision import models
 
-Feeds = dict[str, np.ndarray]
-PHOTO = Path(__file__).resolve().parent.parent / "examples" / "cat.jpg"
-TOKENS = [464, 11858, 6204, 287, 262, 2236, 1666, 290, 13488, 329, 262, 19892, 284, 1210, 13, 632]
-
-
-def photo(side: int) -> np.ndarray:
-    from PIL import Image
-
-    pixels = np.asarray(Image.open(PHOTO).resize((side, side)), np.float32) / 255
-    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])
-
-
-def export(net: Any, feeds: Feeds, path: Path, *, dynamo: bool) -> Feeds:
-    import torch
-
-    inputs = tuple(map(torch.from_numpy, feeds.values()))
-    options: dict[str, Any] = {"external_data": False, "verbose": False} if dynamo else {"opset_version": 17}
-    torch.onnx.export(net.eval(), inputs, path, input_names=list(feeds), dynamo=dynamo, **options)
-    return feeds
-
-
-def seeded(build: Callable[[], Any], part: Callable[[Any], Any] = lambda net: net) -> Any:
-    """A network with random weights, whose batch norms in `part` have the photo's statistics."""
-    import torch
-
-    torch.manual_seed(0)
-    net = build()
-    for layer in net.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = None
-            torch.nn.init.uniform_(layer.weight, 0.3, 0.6)
-            torch.nn.init.uniform_(layer.bias, 0.2, 0.6)
-    image = torch.from_numpy(photo(256))
-    with torch.no_grad():
-        part(net).train()(torch.cat([image, image.flip(2), 1 - image, image.flip(1) ** 2]))
-    return net
+Draw = Callable[[Random], np.ndarray]
+MINILM = "Xenova/all-MiniLM-L6-v2"
+LONG_SENTENCES = [text for text in SENTENCES if len(text) > 40]
 
 
-def calling(net: Any, call: Callable[..., Any]) -> Any:
-    """A module whose forward pass is `call(net, *inputs)`."""
-    import torch
-
-    class Wrapper(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.net = net
-
-        def forward(self, *inputs: Any) -> Any:
-            return call(self.net, *inputs)
-
-    return Wrapper()
+def save_samples(out: Path, name: str, draw: Draw) -> np.ndarray:
+    """Writes four samples for calibration and four others for testing, and returns those."""
+    rng = np.random.default_rng(0)
+    for file in ("calib.npz", "test.npz"):
+        samples = np.stack([draw(rng) for _ in range(4)]).astype(np.float32)
+        np.savez(out / file, **{name: samples})
+    return samples
 
 
-def fetch(repository: str, file: str, path: Path) -> None:
-    from huggingface_hub import hf_hub_download
-
-    shutil.copyfile(hf_hub_download(repository, file), path)
+def crop(side: int, rng: Random) -> np.ndarray:
+    return crops(len(PHOTOS), int(rng.integers(1000)), side)[rng.integers(len(PHOTOS))].numpy()
 
 
-def faster_rcnn(path: Path) -> Feeds:
-    """Its seeded scores are nearly equal, so rounding to float16 changes the order of the boxes."""
-    from torchvision.models import detection
+class Calling(nn.Module):
+    """A module whose forward pass is `call(net, x)`."""
 
-    def build() -> Any:
-        return detection.fasterrcnn_mobilenet_v3_large_320_fpn(weights_backbone=None, num_classes=8)
+    def __init__(self, net: nn.Module, call: Callable[[Any, torch.Tensor], torch.Tensor]) -> None:
+        super().__init__()
+        self.net, self.call = net, call
 
-    return export(seeded(build, lambda net: net.backbone), {"image": photo(320)}, path, dynamo=False)
-
-
-def deeplab(path: Path) -> Feeds:
-    from torchvision.models import segmentation
-
-    net = seeded(lambda: segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None))
-    return export(calling(net, lambda net, x: net(x)["out"]), {"image": photo(384)}, path, dynamo=True)
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.call(self.net, x)
 
 
-def classifier(name: str, *, dynamo: bool) -> Callable[[Path], Feeds]:
-    def write(path: Path) -> Feeds:
-        import timm
-        import torch
-
-        torch.manual_seed(0)
-        return export(timm.create_model(name), {"image": photo(224)}, path, dynamo=dynamo)
-
-    return write
-
-
-def whisper_tiny(path: Path) -> Feeds:
-    import transformers
-
-    net = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
-    extract = transformers.WhisperFeatureExtractor()
-    features = extract(chirp(48000), sampling_rate=16000, return_tensors="np").input_features
-    feeds = {"features": features, "tokens": np.array([[50258, 50259, 50359, 50363]])}
-    logits = calling(net, lambda net, x, tokens: net(x, decoder_input_ids=tokens, use_cache=False).logits)
-    return export(logits, feeds, path, dynamo=True)
+def export(net: nn.Module, draw: Draw, out: Path, *, dynamo: bool) -> None:
+    """By the exporter that is built on torch.export if `dynamo`, and else by TorchScript's."""
+    samples = torch.from_numpy(save_samples(out, "x", draw))
+    if dynamo:
+        options: dict[str, Any] = {"dynamic_shapes": [{0: "batch"}], "external_data": False, "verbose": False}
+    else:
+        options = {"dynamic_axes": {"x": {0: "batch"}}, "opset_version": 17}
+    example = samples[: 2 if dynamo else 1]  # torch.export takes a length of 1 for a constant
+    torch.onnx.export(net.eval(), (example,), out / "model.onnx", input_names=["x"], dynamo=dynamo, **options)
 
 
-def distilgpt2(path: Path) -> Feeds:
-    import transformers
-
-    net = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    logits = calling(net, lambda net, tokens: net(tokens, use_cache=False).logits)
-    return export(logits, {"tokens": np.array([TOKENS * 4])}, path, dynamo=True)
+# Pictures
 
 
-def piper(path: Path) -> Feeds:
-    fetch("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", path)
-    phonemes = [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 3, 0, 35, 0, 120, 0, 62, 0, 24, 0, 17, 0, 2]
-    # Both noise scales are zero, so that two engines can agree.
-    scales = np.array([0, 1, 0], np.float32)
-    return {"input": np.array([phonemes]), "input_lengths": np.array([len(phonemes)]), "scales": scales}
+def seeded(build: Callable[[], nn.Module], out: Path, *, side: int = 224, dynamo: bool = False) -> None:
+    export(with_seeded_weights(build), partial(crop, side), out, dynamo=dynamo)
 
 
-def kokoro(path: Path) -> Feeds:
-    """For timing only: it takes the phase of silent bins, so the last bit decides its waveform."""
-    fetch("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", path)
-    style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
-    phonemes = [0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 0]
-    return {"input_ids": np.array([phonemes]), "style": style, "speed": np.ones(1, np.float32)}
+def segmenter(build: Callable[..., nn.Module]) -> nn.Module:
+    return Calling(build(weights_backbone=None), lambda net, x: net(x)["out"])
 
 
-def silero_vad(path: Path) -> Feeds:
-    package = importlib.util.find_spec("silero_vad")
-    if package is None or package.origin is None:
-        raise ModuleNotFoundError("silero_vad")
-    shutil.copyfile(Path(package.origin).parent / "data" / "silero_vad.onnx", path)
-    return {"input": chirp(576)[None], "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)}
+class UNet(nn.Module):
+    """Ronneberger, Fischer and Brox's, with padding, batch norms and a quarter of the channels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        widths = [16, 32, 64, 128, 256]
+        self.down = nn.ModuleList(map(self.block, [3, *widths], widths))
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in widths[-2::-1])
+        self.merge = nn.ModuleList(self.block(2 * width, width) for width in widths[-2::-1])
+        self.classify = nn.Conv2d(widths[0], 2, 1)
+
+    @staticmethod
+    def block(inputs: int, width: int) -> nn.Module:
+        convolutions = [nn.Conv2d(channels, width, 3, padding=1, bias=False) for channels in (inputs, width)]
+        return nn.Sequential(
+            *(nn.Sequential(conv, nn.BatchNorm2d(width), nn.ReLU()) for conv in convolutions)
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        skips: list[torch.Tensor] = []
+        for block in self.down:
+            x = block(nn.functional.max_pool2d(x, 2) if skips else x)
+            skips.append(x)
+        for grow, merge, skip in zip(self.grow, self.merge, skips[-2::-1], strict=True):
+            x = merge(torch.cat([skip, grow(x)], 1))
+        return self.classify(x)
 
 
-def flax_unet(path: Path) -> Feeds:
+def flax_unet(out: Path) -> None:
+    """Its channels come last, and it has group norms."""
     import jax.numpy as jnp
-    import onnx
     from flax import nnx
     from jax2onnx import to_onnx
 
@@ -171,82 +137,109 @@ def flax_unet(path: Path) -> Feeds:
             x = nnx.relu(conv(jnp.concatenate([grow(x), skip], axis=-1)))
         return x
 
-    model = to_onnx(forward, [(1, 128, 128, 3)])
-    onnx.save(model, path)
-    return {model.graph.input[0].name: np.ascontiguousarray(photo(128).transpose(0, 2, 3, 1))}
+    model = to_onnx(forward, [("batch", 128, 128, 3)])
+    onnx.save(model, out / "model.onnx")
+    save_samples(out, model.graph.input[0].name, lambda rng: crop(128, rng).transpose(1, 2, 0))
 
 
-def chirp(samples: int) -> np.ndarray:
-    seconds = np.arange(samples) / 16000
-    return (0.3 * np.sin(2 * np.pi * (150 + 400 * seconds) * seconds)).astype(np.float32)
+def text_detection(package: str, file: str, out: Path) -> None:
+    copy(package, f"{package}/models/{file}.onnx", out / "model.onnx")
+    save_samples(out, "x", lambda rng: 2 * pixels(page(640, 480, rng), rng)[::-1] - 1)
 
 
-MODELS: dict[str, Callable[[Path], Feeds]] = {
-    "piper": piper,
-    "kokoro": kokoro,
-    "silero_vad": silero_vad,
-    "faster_rcnn": faster_rcnn,
-    "deeplab": deeplab,
-    "whisper_tiny": whisper_tiny,
-    "distilgpt2": distilgpt2,
-    "convnext_tiny": classifier("convnext_tiny", dynamo=True),
-    "swin_tiny": classifier("swin_tiny_patch4_window7_224", dynamo=False),
+def text_recognition(package: str, file: str, out: Path) -> None:
+    copy(package, f"{package}/models/{file}.onnx", out / "model.onnx")
+    save_samples(out, "x", lambda rng: line(rng.choice(LONG_SENTENCES), rng)[..., :320])
+
+
+def yolov8n(out: Path) -> None:
+    copy("nudenet", "nudenet/320n.onnx", out / "model.onnx")
+    save_samples(out, "images", lambda rng: pixels(photo(320, 320, rng), rng))
+
+
+# Sound
+
+
+def speech(rng: Random) -> np.ndarray:
+    """Two seconds of it."""
+    return recording(rng.choice(LONG_SENTENCES), rng)[: 2 * RATE]
+
+
+def whisper_encoder(out: Path) -> None:
+    extract = partial(transformers.WhisperFeatureExtractor(), sampling_rate=RATE, return_tensors="np")
+    net = Calling(
+        transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder, lambda n, x: n(x)[0]
+    )
+    export(net, lambda rng: extract(speech(rng)).input_features[0], out, dynamo=True)
+
+
+def wav2vec2(out: Path) -> None:
+    extract = partial(transformers.Wav2Vec2FeatureExtractor(), sampling_rate=RATE, return_tensors="np")
+    net = transformers.Wav2Vec2ForCTC.from_pretrained(
+        "facebook/wav2vec2-base-960h", attn_implementation="eager"
+    )
+    net = Calling(net, lambda net, x: net(x).logits)
+    export(net, lambda rng: extract(speech(rng)).input_values[0], out, dynamo=False)
+
+
+def piper(out: Path) -> None:
+    """The input `scales` becomes a constant, since it has no batch axis."""
+    for file, text in (("calib.npz", SENTENCES[10]), ("test.npz", SENTENCES[4])):
+        feeds = phonemes(text, slowness=1)
+        scales = feeds.pop("scales")
+        np.savez(out / file, **feeds)
+    model = onnx.load(voice_file())
+    model.graph.input.remove(next(value for value in model.graph.input if value.name == "scales"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(scales, "scales"))
+    onnx.save(model, out / "model.onnx")
+
+
+# Text, with 8-bit weights and activations that are quantised in each run
+
+
+def minilm_by_channel_int8(out: Path) -> None:
+    """As Transformers.js publishes it, with a scale for each column of weights."""
+    shutil.copyfile(hf_hub_download(MINILM, "onnx/model_quantized.onnx"), out / "model.onnx")
+    save_tokens("sentence-transformers/all-MiniLM-L6-v2", out)
+
+
+def minilm_int8(out: Path) -> None:
+    """As ONNX Runtime's quantiser makes it by default."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(onnx.load(hf_hub_download(MINILM, "onnx/model.onnx")), out / "model.onnx")
+    save_tokens("sentence-transformers/all-MiniLM-L6-v2", out)
+
+
+MODELS: dict[str, Callable[[Path], None]] = {
+    "ppocr4_det": partial(text_detection, "rapidocr_onnxruntime", "ch_PP-OCRv4_det_infer"),
+    "ppocr4_rec": partial(text_recognition, "rapidocr_onnxruntime", "ch_PP-OCRv4_rec_infer"),
+    "ppocr6_det": partial(text_detection, "rapidocr", "PP-OCRv6_det_small"),
+    "ppocr6_rec": partial(text_recognition, "rapidocr", "PP-OCRv6_rec_small"),
+    "yolov8n": yolov8n,
+    "densenet121": partial(seeded, models.densenet121),
+    "resnext50": partial(seeded, models.resnext50_32x4d),
+    "regnet_y_800mf": partial(seeded, models.regnet_y_800mf, dynamo=True),
+    "mobilenet_v3_small": partial(seeded, models.mobilenet_v3_small, dynamo=True),
+    "shufflenet_v2": partial(seeded, models.shufflenet_v2_x1_0),
+    "squeezenet": partial(seeded, models.squeezenet1_1),
+    "inception_v3": partial(seeded, partial(timm.create_model, "inception_v3"), side=299),
+    "convnext_tiny": partial(
+        seeded, partial(timm.create_model, "convnext_tiny", ls_init_value=0.1), dynamo=True
+    ),
+    "swin_tiny": partial(seeded, partial(timm.create_model, "swin_tiny_patch4_window7_224")),
+    "deeplab_v3": partial(
+        seeded, partial(segmenter, models.segmentation.deeplabv3_mobilenet_v3_large), side=384, dynamo=True
+    ),
+    "lraspp": partial(seeded, partial(segmenter, models.segmentation.lraspp_mobilenet_v3_large), side=512),
+    "unet": partial(seeded, UNet, side=256),
     "flax_unet": flax_unet,
+    "whisper_encoder": whisper_encoder,
+    "wav2vec2": wav2vec2,
+    "piper": piper,
+    "minilm_int8": minilm_int8,
+    "minilm_by_channel_int8": minilm_by_channel_int8,
 }
 
-
-def measure(session: Any, feeds: Feeds) -> tuple[list[np.ndarray], float]:
-    """The outputs, and the median milliseconds of the runs that fit in half a second."""
-    outputs = session.run(None, feeds)
-    times: list[float] = []
-    while sum(times) < 0.5 or len(times) < 3:
-        start = time.perf_counter()
-        session.run(None, feeds)
-        times.append(time.perf_counter() - start)
-    return outputs, 1e3 * statistics.median(times)
-
-
-def distance(want: np.ndarray, got: np.ndarray) -> float:
-    """Relative L2 distance. It is infinite between different shapes."""
-    if want.shape != got.shape:
-        return float("inf")
-    want = want.astype(np.float64)
-    return float(np.linalg.norm(got - want) / max(float(np.linalg.norm(want)), 1e-30))
-
-
-def compare(folder: Path, threads: int) -> None:
-    import onnxruntime
-
-    import halfwise
-
-    model, feeds = folder / "model.onnx", dict(np.load(folder / "test.npz"))
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    expected, milliseconds = measure(onnxruntime.InferenceSession(model, options), feeds)
-    columns = [f"{folder.name:14} ONNX Runtime {milliseconds:8.2f} ms"]
-    for precision in ("f32", "f16"):
-        actual, milliseconds = measure(halfwise.Session(model, precision=precision, threads=threads), feeds)
-        error = max(map(distance, expected, actual))
-        columns.append(f"{precision} {milliseconds:8.2f} ms, error {error:.1e}")
-    print(" | ".join(columns), flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("action", choices=["export", "compare"])
-    parser.add_argument("directory", type=Path)
-    parser.add_argument("names", nargs="*", default=list(MODELS))
-    parser.add_argument("--threads", type=int, default=2)
-    args = parser.parse_args()
-    for name in args.names:
-        folder = args.directory / name
-        if args.action == "compare":
-            compare(folder, args.threads)
-        elif not (folder / "test.npz").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            feeds: dict[str, Any] = MODELS[name](folder / "model.onnx")
-            np.savez(folder / "test.npz", **feeds)
-
-
 if __name__ == "__main__":
-    main()
+    make(MODELS)

@@ -38,12 +38,12 @@ SENTENCES = {
 }
 
 
-def crops(count: int, seed: int) -> torch.Tensor:
-    """Random 224x224 crops of the photos, normalised as ImageNet models expect."""
+def crops(count: int, seed: int, side: int = 224) -> torch.Tensor:
+    """Random square crops of the photos, normalised as ImageNet models expect."""
     torch.manual_seed(seed)
     prepare = transforms.Compose(
         [
-            transforms.RandomResizedCrop(224, scale=(0.3, 1.0)),
+            transforms.RandomResizedCrop(side, scale=(0.3, 1.0)),
             transforms.RandomHorizontalFlip(),
             transforms.ToTensor(),
             transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
@@ -76,18 +76,23 @@ def trained(name: str, out: Path) -> None:
     export_classifier(timm.create_model(name, pretrained=True), out)
 
 
-def seeded(name: str, out: Path) -> None:
+def with_seeded_weights(build: Callable[[], torch.nn.Module]) -> torch.nn.Module:
     """Random weights with batch-norm statistics taken from the photos: right for timing only."""
     torch.manual_seed(0)
-    net = timm.create_model(name, pretrained=False).train()
-    for layer in net.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = None
-            torch.nn.init.uniform_(layer.weight, 0.3, 0.6)
-            torch.nn.init.uniform_(layer.bias, 0.2, 0.6)
-    with torch.no_grad():
-        net(crops(16, 3))
-    export_classifier(net, out)
+    net = build().train()
+    norms = [layer for layer in net.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+    for layer in norms:
+        layer.momentum = None
+        torch.nn.init.uniform_(layer.weight, 0.3, 0.6)
+        torch.nn.init.uniform_(layer.bias, 0.2, 0.6)
+    if norms:
+        with torch.no_grad():
+            net(crops(16, 3))
+    return net.eval()
+
+
+def seeded(name: str, out: Path) -> None:
+    export_classifier(with_seeded_weights(partial(timm.create_model, name)), out)
 
 
 class FirstOutput(torch.nn.Module):
@@ -139,14 +144,15 @@ MODELS: dict[str, Callable[[Path], None]] = {
 }
 
 
-def main() -> None:
-    for name in sys.argv[2:] or MODELS:
+def make(models: dict[str, Callable[[Path], None]]) -> None:
+    """Writes the models that the command line names, or else all, unless they are there."""
+    for name in sys.argv[2:] or models:
         out = Path(sys.argv[1]) / name
         if not (out / "test.npz").exists() or not (out / "model.onnx").exists():
             out.mkdir(parents=True, exist_ok=True)
-            MODELS[name](out)
-        print(name, f"{(out / 'model.onnx').stat().st_size / 1e6:.0f} MB")
+            models[name](out)
+        print(name, f"{(out / 'model.onnx').stat().st_size / 1e6:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    make(MODELS)
