@@ -46,7 +46,10 @@ __version__ = _native.VERSION
 
 
 def set_num_threads(n: int) -> None:
-    """Set how many threads `halfwise.ops` uses. The default is every core. Results do not depend on it."""
+    """Set how many threads `halfwise.ops` uses. The default is one for each physical core.
+
+    Results do not depend on it.
+    """
     _native.set_num_threads(n)
 
 

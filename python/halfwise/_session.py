@@ -43,7 +43,7 @@ class Session:
     `model` is an ONNX file, a timm folder, an `hf:` name, the bytes of an ONNX file or an `onnx.ModelProto`.
     With `precision` "f16" or "bf16", a float32 model runs in that type wherever that is safe; "f32" widens
     every half-precision value; "exact" gives every node the type that the model declares. Inputs and
-    outputs always keep their declared types. `threads` is by default every core.
+    outputs always keep their declared types. `threads` is by default one for each physical core.
 
     `device` is "cpu", or an NVIDIA GPU as "cuda" or "cuda:N".
 

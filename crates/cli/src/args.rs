@@ -37,7 +37,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Common {
-    /// The number of threads [default: every core]
+    /// The number of threads [default: one for each physical core]
     #[arg(long, value_name = "N", global = true, display_order = 100)]
     pub threads: Option<usize>,
     /// Print the result as JSON

@@ -23,7 +23,7 @@ pub struct ConvertOptions<'a> {
     /// Whether any status but [`Verified`](crate::Status::Verified) counts as a missed tolerance, so that
     /// nothing is written.
     pub require_verified: bool,
-    /// The number of threads. The default is every core that the process may use.
+    /// The number of threads. The default is one for each physical core that the process may use.
     pub threads: Option<usize>,
     /// Told how the work advances.
     pub progress: Option<ProgressHandler<'a>>,
@@ -51,7 +51,7 @@ impl Default for ConvertOptions<'_> {
 pub struct CompareOptions<'a> {
     /// The largest relative L2 error of an output. The default follows the candidate's half type.
     pub tolerance: Option<f64>,
-    /// The number of threads. The default is every core that the process may use.
+    /// The number of threads. The default is one for each physical core that the process may use.
     pub threads: Option<usize>,
     /// Told how the work advances.
     pub progress: Option<ProgressHandler<'a>>,

@@ -9,7 +9,7 @@ static CPU: Lock<Option<Cpu>> = Lock::new(None);
 
 /// Sets how many threads the operators use, for the whole process. Sessions have their own.
 ///
-/// The default is every core that the process may use. Results do not depend on the count.
+/// The default is one for each physical core that the process may use. Results do not depend on the count.
 pub fn set_num_threads(threads: usize) -> Result<()> {
     let cpu = Cpu::new(Some(threads))?;
     CPU.with(|shared| shared.replace(cpu));

@@ -44,7 +44,7 @@ impl SessionBuilder {
         Self { device, ..self }
     }
 
-    /// Sets the number of threads. The default, `None`, is every core that the process may use.
+    /// Sets the number of threads. The default, `None`, is one for each physical core that the process may use.
     pub fn threads(self, threads: impl Into<Option<usize>>) -> Self {
         Self { threads: threads.into(), ..self }
     }

@@ -1,12 +1,11 @@
 //! Where kernels run: an instruction set and a pool of threads.
 
-use std::num::NonZero;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use crate::runtime::disjoint::Disjoint;
-use crate::runtime::fork;
-use crate::runtime::halt;
+use crate::runtime::fork::{self, Lock};
 use crate::runtime::workers::Workers;
+use crate::runtime::{cores, halt};
 use crate::{Isa, SliceMut};
 
 /// More threads than this are a mistake, and starting them could exhaust the system.
@@ -34,7 +33,7 @@ impl Isa {
     }
 }
 
-/// An instruction set and a pool of threads. Clones share the pool.
+/// An instruction set and a limit on threads. All of a process's share one pool of workers.
 ///
 /// Kernels split their work so that the results do not depend on the number of threads.
 #[derive(Clone, Debug)]
@@ -43,17 +42,17 @@ pub struct Cpu {
     threads: usize,
     allowed: usize,
     allows_int16: bool,
-    pool: Arc<Pool>,
+    /// Absent if there is one thread.
+    pool: Option<Arc<Pool>>,
 }
 
 impl Cpu {
-    /// Uses the [selected](Isa::selected) instruction set, and by default every core that affinity
-    /// and container limits allow. Threads beyond the cores would only take turns, so none start.
+    /// Uses the [selected](Isa::selected) instruction set, and by default a thread for each physical
+    /// core that it may use. Threads beyond the logical cores would only take turns, so none start.
     pub fn new(threads: Option<usize>) -> Result<Self, CpuError> {
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        match threads.unwrap_or(cores.min(MAX_THREADS)) {
+        match threads.unwrap_or_else(|| cores::physical().min(MAX_THREADS)) {
             allowed @ 1..=MAX_THREADS => {
-                Ok(Self { allowed, ..Self::with_isa(Isa::selected()?, allowed.min(cores)) })
+                Ok(Self { allowed, ..Self::with_isa(Isa::selected()?, allowed.min(cores::logical())) })
             }
             threads => Err(CpuError::ThreadCount(threads)),
         }
@@ -61,7 +60,7 @@ impl Cpu {
 
     /// Uses the given instruction set. Threads start when they are first needed.
     pub fn with_isa(isa: Isa, threads: usize) -> Self {
-        Self { isa, threads, allowed: threads, allows_int16: true, pool: Arc::default() }
+        Self { isa, threads, allowed: threads, allows_int16: true, pool: (threads > 1).then(Pool::shared) }
     }
 
     /// The same threads, with [float16 sums](Isa::with_half_sums) where the instruction set has them.
@@ -118,10 +117,9 @@ impl Cpu {
             halt::checkpoint();
             task(index);
         };
-        if count > 1 && self.threads > 1 {
-            self.pool.of_this_process(self.threads).for_each(count, &unless_stopping);
-        } else {
-            (0..count).for_each(unless_stopping);
+        match &self.pool {
+            Some(pool) if count > 1 => pool.of_this_process().for_each(self.threads, count, &unless_stopping),
+            _ => (0..count).for_each(unless_stopping),
         }
     }
 }
@@ -132,22 +130,26 @@ struct Pool(OnceLock<Box<ProcessWorkers>>);
 
 #[derive(Debug)]
 struct ProcessWorkers {
-    process: usize,
     workers: Workers,
     after_fork: Pool,
 }
 
 impl Pool {
-    fn of_this_process(&self, threads: usize) -> &Workers {
-        let process = fork::generation();
+    /// The one pool, which lasts as long as any [`Cpu`] has it.
+    fn shared() -> Arc<Self> {
+        static SHARED: Lock<Weak<Pool>> = Lock::new(Weak::new());
+        SHARED.with(|shared| {
+            let pool = shared.upgrade().unwrap_or_default();
+            *shared = Arc::downgrade(&pool);
+            pool
+        })
+    }
+
+    fn of_this_process(&self) -> &Workers {
         let start = || {
-            Box::new(ProcessWorkers {
-                process,
-                workers: Workers::start(threads),
-                after_fork: Pool::default(),
-            })
+            Box::new(ProcessWorkers { workers: Workers::new(cores::physical()), after_fork: Pool::default() })
         };
         let first = self.0.get().unwrap_or_else(|| fork::postponed(|| self.0.get_or_init(start)));
-        if first.process == process { &first.workers } else { first.after_fork.of_this_process(threads) }
+        if first.workers.are_of_this_process() { &first.workers } else { first.after_fork.of_this_process() }
     }
 }
