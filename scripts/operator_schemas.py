@@ -35,6 +35,7 @@ def microsoft(name: str, inputs: str, outputs: str, floats: Sequence[str]) -> Op
 
     tensors = [f"tensor({element})" for element in floats]
     variables = {"T": tensors, "Q": tensors, "U": ["tensor(float)"], "M": ["tensor(int32)"]}
+    variables |= {variable: ["tensor(int8)", "tensor(uint8)"] for variable in "AB" if variable in inputs}
     return OpSchema(
         name,
         "com.microsoft",
@@ -56,6 +57,8 @@ def schemas() -> Iterator[OpSchema]:
     yield microsoft("SkipLayerNormalization", "T T T T? T?", "T U? U? T?", narrow)
     yield microsoft("Attention", "T T T? M? T? T? M?", "T T?", narrow)
     yield microsoft("MultiHeadAttention", "T T? T? T? M? T? T? T? M? M?", "T T? T? Q?", narrow)
+    yield microsoft("DynamicQuantizeMatMul", "T B T B? T?", "T", ["float"])
+    yield microsoft("MatMulIntegerToFloat", "A B T T A? B? T?", "T", ["float", "float16"])
 
 
 def type_set(types: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ const SIZEABLE_FILTER: usize = 1 << 8;
 const SIZEABLE_MODEL: usize = 1 << 16;
 
 pub fn decide(flat: &FlatGraph, pins: &[Option<Reason>], is_forced: &[bool]) -> Vec<Decision> {
-    let is_sizeable = flat.target == Target::File || !is_small(flat);
+    let is_sizeable = flat.target == Target::File || !(is_small(flat) || multiplies_bytes(flat));
     let member = |id: VertexId| match pins[id] {
         Some(_) => Member::Float32,
         None if is_forced[id] || is_sizeable && gains(flat, &flat.vertices[id]) => Member::Half,
@@ -70,6 +70,13 @@ fn is_small(flat: &FlatGraph) -> bool {
         flat.vertices.iter().filter(|vertex| vertex.class == Class::Product || gains(flat, vertex));
     let weights = vertices.flat_map(Vertex::operands).filter_map(|id| flat.values[id].stored_len());
     weights.reduce(usize::saturating_add).is_some_and(|len| len < SIZEABLE_MODEL)
+}
+
+/// A dynamically quantised model has little left to gain. And wherever rounding moves a value to the next
+/// step, the error is that of 8 bits.
+fn multiplies_bytes(flat: &FlatGraph) -> bool {
+    let quantizers = ["DynamicQuantizeLinear", "DynamicQuantizeMatMul"];
+    flat.vertices.iter().any(|vertex| quantizers.contains(&&*vertex.node.op_type))
 }
 
 /// Those who make and use a value. It takes one cast unless they all have the same type.

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import halfwise
-from support.models import apply, assert_like_onnxruntime, assert_same, model, node, run
+from support.models import apply, assert_like_onnxruntime, assert_same, model, node, normal, run, run_onnxruntime
 
 
 def draw(dtype, *shape):
@@ -72,6 +72,44 @@ def test_integer_products_are_exact(shapes, types, constant):
     feeds = {"a": a, "a_zero": a_zero, "b_zero": b_zero} | ({} if constant else {"b": b})
     proto = model([node("MatMulInteger", "a b a_zero b_zero")], feeds, {"b": b} if constant else {})
     assert_same(run(proto, feeds), [expected])
+
+
+def quantized_layer(scale_shape):
+    """A layer as ONNX Runtime's quantiser writes it, with a residual and an activation after it."""
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "q step zero"),
+        node("Mul", "step scale", "factor"),
+        node("MatMulInteger", "q w zero w_zero", "sums"),
+        node("Cast", "sums", "floats", to=onnx.TensorProto.FLOAT),
+        node("Mul", "floats factor", "scaled"),
+        node("Add", "bias scaled", "biased"),
+        node("Add", "biased x", "sum"),
+        node("Relu", "sum"),
+    ]
+    constants = {"w": draw(np.int8, 70, 70) // 2, "w_zero": np.int8(0), "bias": normal(70)}
+    return nodes, constants | {"scale": steps(*scale_shape)}
+
+
+@pytest.mark.parametrize("scale_shape", [(), (70,), (70, 1), (2, 1, 1)])
+@pytest.mark.parametrize("precision", ["exact", "f32", "f16"])
+def test_a_dynamically_quantized_layer_is_computed_in_float32(scale_shape, precision):
+    nodes, constants = quantized_layer(scale_shape)
+    feeds = {"x": normal(2, 70, 70)}
+    proto = model(nodes, feeds, constants)
+    assert_same(run(proto, feeds, precision), run_onnxruntime(proto, feeds))
+
+
+@pytest.mark.parametrize("columns", [(), (20,)])
+@pytest.mark.parametrize("optional", [False, True])
+def test_onnxruntimes_fused_products(columns, optional):
+    constants = {"b": draw(np.int8, 9, 20) // 2, "bs": steps(*columns), "bz": draw(np.int8, *columns) // 8}
+    constants |= {"as": steps(), "az": np.uint8(100), "bias": normal(20)}
+    for op_type, inputs, rest, a in [
+        ("DynamicQuantizeMatMul", "a b bs", " bz bias", normal(2, 5, 9)),
+        ("MatMulIntegerToFloat", "a b as bs", " az bz bias", draw(np.uint8, 2, 5, 9)),
+    ]:
+        nodes = [node(op_type, inputs + rest * optional, domain="com.microsoft")]
+        assert_like_onnxruntime(nodes, {"a": a}, constants)
 
 
 def test_a_linear_product_with_a_scale_for_each_column():

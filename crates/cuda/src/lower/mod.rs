@@ -117,7 +117,12 @@ impl Lowering<'_> {
                 let inputs = self.arrays(&buffers)?;
                 self.recorder.attention(&attention, &inputs, output)
             }
-            Op::Lengths(_) | Op::Fetch(_) | Op::Show { .. } | Op::IsNan { .. } | Op::Opaque { .. } => {
+            Op::Lengths(_)
+            | Op::Fetch(_)
+            | Op::Show { .. }
+            | Op::IsNan { .. }
+            | Op::ByteProduct(_)
+            | Op::Opaque { .. } => {
                 unreachable!("it is not supported")
             }
         }

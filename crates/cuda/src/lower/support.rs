@@ -16,7 +16,12 @@ pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
     match &step.op {
         Op::Concat { .. } => true,
         _ if !has_function || step.reads().any(|id| buffers[id].shape.contains(&Len::ZERO)) => false,
-        Op::Lengths(_) | Op::Fetch(_) | Op::Show { .. } | Op::IsNan { .. } | Op::Opaque { .. } => false,
+        Op::Lengths(_)
+        | Op::Fetch(_)
+        | Op::Show { .. }
+        | Op::IsNan { .. }
+        | Op::ByteProduct(_)
+        | Op::Opaque { .. } => false,
         Op::Views { views, .. } => views.iter().all(fits),
         Op::Arithmetic { left, right, shape, .. } | Op::Compare { left, right, shape, .. } => {
             is_float(left.buffer) && fit(&[left, right], shape)

@@ -10,6 +10,7 @@ pub(crate) mod norm;
 pub(crate) mod numeric;
 pub(crate) mod overflow;
 mod product;
+mod quantized;
 mod routine;
 mod site;
 pub(crate) mod weights;
@@ -93,6 +94,7 @@ pub(crate) fn prepare(step: &Step, binding: &Binding) -> Result<Call> {
         Op::Convolution(convolution) => product::convolution(convolution, lengths),
         Op::MatMul(product) => product::matmul(product, lengths),
         Op::Attention(attention) => product::attention(attention, lengths),
+        Op::ByteProduct(product) => quantized::product(product, lengths),
         Op::Opaque { routine, inputs, epilogue, .. } => {
             Arc::clone(&binding.routines[*routine]).into_call(inputs, epilogue.clone())
         }

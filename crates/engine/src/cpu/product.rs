@@ -155,6 +155,10 @@ pub(crate) fn flops(op: &Op, binding: &Binding) -> u64 {
             count(&[products, rows, depth, columns])
         }
         Op::Attention(attention) => attention.bind(&binding.lengths).0.flops(),
+        Op::ByteProduct(product) => {
+            let [depth, columns] = product.weights.shape();
+            count(&[product.rows.bind(&binding.lengths), depth, columns])
+        }
         Op::Opaque { routine, .. } => binding.routines[*routine].flops,
         _ => 0,
     }

@@ -17,7 +17,7 @@ pub use attention::{Adjustment, Attention, Source};
 pub use layout::Layout;
 pub use len::{Len, Lengths, examples, fixed, volume};
 pub use op::{Op, Operand, Reduce};
-pub use product::{Convolution, Epilogue, MatMul, Packed, Prologue, Weights};
+pub use product::{ByteProduct, Convolution, Epilogue, MatMul, Packed, Prologue, Weights};
 pub use step::{Buffer, Origin, Step, Steps};
 pub use symbols::{Clause, Symbols};
 pub use view::{Matrices, View, dense_strides};

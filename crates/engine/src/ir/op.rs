@@ -15,7 +15,7 @@ use super::BufferId;
 use super::attention::{Adjustment, Attention};
 use super::layout::Layout;
 use super::len::{Len, volume};
-use super::product::{Convolution, Epilogue, MatMul, Prologue, Weights};
+use super::product::{ByteProduct, Convolution, Epilogue, MatMul, Prologue, Weights};
 use super::view::View;
 use super::window::Window;
 
@@ -129,6 +129,8 @@ pub enum Op {
     Convolution(Box<Convolution>),
     MatMul(Box<MatMul>),
     Attention(Box<Attention>),
+
+    ByteProduct(Box<ByteProduct>),
 
     /// A rare operator, which only the CPU's `routine` of this number knows. If it has an epilogue, it is a product.
     Opaque {
@@ -253,6 +255,15 @@ macro_rules! operands {
                 }
                 None
             }
+            Op::ByteProduct(product) => {
+                let ByteProduct { left, zero, scaled, .. } = &$($mut)? **product;
+                add("left", left);
+                zero.into_iter().for_each(|zero| add("zero", zero));
+                scaled.into_iter().next().map(|(factors, epilogue)| {
+                    add("factors", factors);
+                    &$($mut)? epilogue.residual
+                })
+            }
             Op::Opaque { inputs, epilogue, .. } => {
                 inputs.into_iter().flatten().for_each(|input| add("input", input));
                 epilogue.into_iter().map(|epilogue| &$($mut)? epilogue.residual).next()
@@ -278,6 +289,7 @@ impl Op {
         match self {
             Self::Convolution(convolution) => Some(&convolution.epilogue),
             Self::MatMul(product) => Some(&product.epilogue),
+            Self::ByteProduct(product) => product.scaled.as_ref().map(|it| &it.1),
             Self::Opaque { epilogue, .. } => epilogue.as_ref(),
             _ => None,
         }
@@ -287,6 +299,7 @@ impl Op {
         match self {
             Self::Convolution(convolution) => Some(&mut convolution.epilogue),
             Self::MatMul(product) => Some(&mut product.epilogue),
+            Self::ByteProduct(product) => product.scaled.as_mut().map(|it| &mut it.1),
             Self::Opaque { epilogue, .. } => epilogue.as_mut(),
             _ => None,
         }

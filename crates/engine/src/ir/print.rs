@@ -78,6 +78,7 @@ fn describe(op: &Op, operator: &str) -> (String, Vec<String>) {
             Some(Prologue::Gate(_)) | None => named("Convolution", &[]),
         },
         Op::MatMul(_) => named("MatMul", &[]),
+        Op::ByteProduct(_) => named("ByteProduct", &[]),
         Op::Attention(it) => {
             let sizes = list([&it.heads, &it.queries, &it.keys, &it.depth]);
             let (title, mut details) = named("Attention", &[&sizes, &format!("scale {:.3}", it.scale)]);

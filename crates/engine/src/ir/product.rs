@@ -8,6 +8,7 @@ use halfwise_kernels::activation::Activation;
 use halfwise_kernels::batch_norm::Affine;
 use halfwise_kernels::conv::Filter;
 use halfwise_kernels::gemm::Sizes;
+use halfwise_kernels::quantized::PackedBytes;
 
 use super::BufferId;
 use super::len::{Len, Lengths};
@@ -37,6 +38,20 @@ pub struct MatMul {
     /// Of the left operand and of the right.
     pub matrices: [Matrices; 2],
     pub epilogue: Epilogue,
+}
+
+/// An exact product of `rows` of bytes and constant bytes, each less its zero points.
+#[derive(Clone, Debug)]
+pub struct ByteProduct {
+    pub left: BufferId,
+    /// One for all the rows.
+    pub zero: Option<BufferId>,
+    pub rows: Len,
+    pub weights: Arc<PackedBytes>,
+    /// One for each column, or one for all.
+    pub column_zeros: Arc<[i32]>,
+    /// Float32 factors, as many, if the sums are made floats and multiplied by those before an epilogue.
+    pub scaled: Option<(BufferId, Epilogue)>,
 }
 
 /// The second operand of a product.

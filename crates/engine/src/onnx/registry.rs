@@ -112,8 +112,10 @@ const PREVIEW: Family = &[("FlexAttention", attention::flex::flex_attention)];
 const MICROSOFT: Family = &[
     ("Attention", attention::microsoft::attention),
     ("BiasGelu", gated::bias_gelu),
+    ("DynamicQuantizeMatMul", quantized::product::dynamic_quantize_matmul),
     ("FastGelu", gated::fast_gelu),
     ("Gelu", functions::gelu),
+    ("MatMulIntegerToFloat", quantized::product::matmul_integer_to_float),
     ("MultiHeadAttention", attention::microsoft::multi_head_attention),
     ("SkipLayerNormalization", norm::row::skip_layer_normalization),
 ];

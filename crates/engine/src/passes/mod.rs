@@ -17,6 +17,7 @@ mod operands;
 mod preactivation;
 mod rewrite;
 mod rows;
+mod scaled_sums;
 
 pub(crate) use flow::Context;
 use rewrite::rewrite;
@@ -31,6 +32,7 @@ pub(crate) const PASSES: &[(&str, Pass)] = &[
     ("gate", |context, steps| rewrite(context, steps, gate::recognise)),
     ("attention", |context, steps| rewrite(context, steps, attention::recognise)),
     ("rows", rows::keep_only_what_is_kept),
+    ("scaled sums", |context, steps| rewrite(context, steps, scaled_sums::absorb_following)),
     ("widening", |context, steps| rewrite(context, steps, casts::skip_widening)),
     ("excitation", |context, steps| rewrite(context, steps, excitation::absorb_previous)),
     ("epilogue", |context, steps| rewrite(context, steps, epilogue::absorb_following)),

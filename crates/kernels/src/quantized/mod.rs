@@ -1,10 +1,16 @@
 //! Numbers held as small integers: `value = (integer − zero point) · scale`.
 
+mod fit;
+mod operands;
+mod output;
 mod product;
 #[cfg(test)]
 mod tests;
 
-pub use product::{PackedBytes, matmul};
+pub use fit::quantize_to_fit;
+pub use operands::{Left, PackedBytes};
+pub use output::{Output, Requantization};
+pub use product::Product;
 
 use crate::access::broadcast::Broadcast;
 use crate::access::operand::for_each_block;
@@ -33,11 +39,25 @@ pub fn quantize(cpu: &Cpu, grid: Grid, input: Slice, output: SliceMut) {
         with_type_among!(output.dtype(), [U8: u8, I8: i8, U16: u16, I16: i16], T => vectorized!(cpu.isa(), _simd => {
             let parameters = scales.iter().zip(zeros);
             for ((output, value), (scale, zero)) in output.typed::<T>().iter_mut().zip(values).zip(parameters) {
-                let steps = (*value / scale).max(f32::from(T::MIN) - zero).min(f32::from(T::MAX) - zero);
-                *output = (steps + ROUNDER + zero).to_bits() as T;
+                *output = rounded(*value / scale, *zero, [T::MIN, T::MAX].map(f32::from)) as T;
             }
         }));
     });
+}
+
+/// The integer for a number of steps from the zero point, in the low bits of the result.
+#[inline(always)]
+fn rounded(steps: f32, zero: f32, [lowest, highest]: [f32; 2]) -> u32 {
+    // Unlike `max` and `min`, each of these is one instruction.
+    let steps = if steps > lowest - zero { steps } else { lowest - zero };
+    let steps = if steps < highest - zero { steps } else { highest - zero };
+    (steps + ROUNDER + zero).to_bits()
+}
+
+/// One of some parameters, of which there may be one for all.
+#[inline]
+fn parameter<T: Copy>(values: &[T], index: usize) -> T {
+    values[if values.len() == 1 { 0 } else { index }]
 }
 
 /// Gives the values of integers of up to 32 bits, computed in float32 and rounded once.
@@ -56,5 +76,17 @@ pub fn dequantize(cpu: &Cpu, grid: Grid, input: Slice, output: SliceMut) {
             });
         });
         narrow(cpu.isa(), values, output);
+    });
+}
+
+/// Gives each byte's distance from `zero`.
+pub fn centre(cpu: &Cpu, bytes: Slice, zero: i32, output: &mut [f32]) {
+    for_each_block(cpu, output.into(), |range, output, []| {
+        with_type_among!(bytes.dtype(), [U8: u8, I8: i8], T => {
+            let (bytes, output) = (bytes.range(range).typed::<T>(), output.typed::<f32>());
+            vectorized!(cpu.isa(), _simd => for (output, &byte) in output.iter_mut().zip(bytes) {
+                *output = (i32::from(byte).wrapping_sub(zero)) as f32;
+            });
+        });
     });
 }

@@ -3,124 +3,139 @@
 //! The microkernel multiplies the bytes as they are. The zero points are taken out afterwards:
 //! `Σ (a − p)(b − q) = Σ ab − p Σ b − q Σ (a − p)`.
 
-use crate::access::matrix::Matrix;
-use crate::product::microkernel::{Int8, Microkernel, PanelSource, Panels, Prefetch, Rows, Strip};
-use crate::runtime::disjoint::Disjoint;
-use crate::runtime::halt;
-use crate::runtime::split::tasks_wanted;
-use crate::simd::Portable;
-use crate::{Cpu, DType, Isa, Scratch, Slice, vectorized, with_type_among};
+use std::ops::Range;
+
+use super::operands::{Left, PackedBytes};
+use super::output::{Output, Sink, SumRow, of_columns};
+use super::parameter;
+use crate::product::epilogue::Region;
+use crate::product::microkernel::{GROUP_COLUMNS, Microkernel, Prefetch, Rows, Strip};
+use crate::runtime::split::{Cut, TaskGrid};
+use crate::{Cpu, DType, Isa, Scratch, vectorized};
 
 /// Rows of the left operand that meet a panel while it is in the first-level cache.
-const BAND_ROWS: usize = 64;
+const BAND_ROWS: usize = 72;
+/// The rows and the columns below which a task's share of reading the other operand starts to tell.
+const LEAST_TASK: [usize; 2] = [24, 128];
 
-/// A right operand in panels of signed bytes, padded with zeros.
-#[derive(Debug)]
-pub struct PackedBytes {
-    depth: usize,
-    /// What was subtracted from each element to make it signed.
-    offset: i32,
-    column_totals: Vec<i32>,
-    panels: Vec<u8>,
+/// `(left − its zero points) × (right − its zero points)`
+#[derive(Clone, Copy)]
+pub struct Product<'a> {
+    pub left: Left<'a>,
+    pub right: &'a PackedBytes,
+    /// One for each row of a matrix, or one for all.
+    pub row_zeros: &'a [i32],
+    /// One for each column, or one for all.
+    pub column_zeros: &'a [i32],
 }
 
-impl PackedBytes {
-    /// Packs a row-major matrix of int8 or uint8.
-    pub fn new(source: Slice, depth: usize, columns: usize) -> Self {
-        assert_eq!(source.bytes().len(), depth * columns);
-        let offset = if source.dtype() == DType::U8 { 128 } else { 0 };
-        let signed =
-            halt::collected(source.bytes().iter().map(|byte| byte.wrapping_sub(offset).cast_signed()));
-        let mut column_totals = halt::filled(0i32, columns);
-        for row in signed.chunks(columns.max(1)) {
-            column_totals
-                .iter_mut()
-                .zip(row)
-                .for_each(|(total, &value)| *total = total.wrapping_add(value.into()));
+impl Product<'_> {
+    pub fn run(&self, cpu: &Cpu, output: Output) {
+        let (PackedBytes { kernel, groups, depth, columns, .. }, rows) = (self.right, self.left.rows());
+        if rows == 0 || *columns == 0 {
+            return;
         }
-        let (kernel, weights) =
-            (Int8(Isa::Portable(Portable)), Matrix::row_major(signed[..].into(), columns));
-        let (width, panel_bytes) = (kernel.geometry().panel_width, kernel.panel_bytes(depth));
-        let mut panels = halt::filled(0, columns.div_ceil(width) * panel_bytes);
-        for (panel, first) in panels.chunks_mut(panel_bytes.max(1)).zip((0..columns).step_by(width)) {
-            kernel.pack(
-                &PanelSource {
-                    weights,
-                    steps: 0..depth,
-                    columns: first..columns.min(first + width),
-                    balance: None,
-                },
-                panel,
-            );
-        }
-        Self { depth, offset: offset.into(), column_totals, panels }
+        let (geometry, sink) = (kernel.geometry(), Sink::new(cpu.isa(), output));
+        let grid = TaskGrid {
+            products: *groups,
+            rows: Cut::new(rows, geometry.tile_rows, BAND_ROWS),
+            columns: Cut::new(*columns, geometry.panel_width, usize::MAX),
+        };
+        // Bytes are multiplied about twice as fast as floats.
+        let work = (rows * groups * columns).saturating_mul(depth / 2 + 16);
+        let grid = grid.refined(cpu.threads(), work, LEAST_TASK);
+        cpu.for_each(grid.tasks(), |index| {
+            let (group, rows, columns) = grid.task(index);
+            if let Some(all) = self.left.in_place(self.right) {
+                return self.run_task(
+                    cpu.isa(),
+                    &all[rows.start * depth..rows.end * depth],
+                    group,
+                    [rows, columns],
+                    &sink,
+                );
+            }
+            Scratch::with(DType::U8, rows.len() * depth, |gathered| {
+                let gathered = gathered.typed();
+                self.left.gather(self.right, group, rows.clone(), self.row_zeros[0], gathered);
+                self.run_task(cpu.isa(), gathered, group, [rows, columns], &sink);
+            });
+        });
     }
-}
 
-/// Computes `(left − its zero points) × (right − its zero points)`. The left operand is int8 or uint8,
-/// row-major, with a zero point for each row; the right has one for each column.
-pub fn matmul(
-    cpu: &Cpu,
-    left: Slice,
-    right: &PackedBytes,
-    [row_zeros, column_zeros]: [&[i32]; 2],
-    output: &mut [i32],
-) {
-    let (rows, depth, columns) = (row_zeros.len(), right.depth, right.column_totals.len());
-    assert_eq!((left.len(), column_zeros.len(), output.len()), (rows * depth, columns, rows * columns));
-    if depth == 0 || output.is_empty() {
-        return output.fill(0);
+    fn run_task(
+        &self,
+        isa: Isa,
+        values: &[u8],
+        group: usize,
+        [rows, columns]: [Range<usize>; 2],
+        sink: &Sink,
+    ) {
+        let (&PackedBytes { kernel, depth, .. }, count) = (self.right, rows.len());
+        let band = Rows {
+            values: values.into(),
+            count,
+            depth,
+            stride: depth,
+            origin: DType::U8,
+            may_skip_zeros: false,
+            balance: None,
+        };
+        let (prepared, corrections) = (kernel.prepare(&band), self.corrections(isa, values, rows.clone()));
+        let mut room = Scratch::new(count * GROUP_COLUMNS);
+        for first in columns.clone().step_by(GROUP_COLUMNS) {
+            let own = first..columns.end.min(first + GROUP_COLUMNS);
+            let (panels, sums) = (self.right.panels(group, own.clone()), bytemuck::cast_slice_mut(&mut room));
+            let strip = &mut Strip { rows: 0..count, sums, stride: GROUP_COLUMNS, accumulate: false };
+            kernel.multiply(&band, &prepared, &panels, strip, &mut Prefetch::new(panels, panels, 1));
+
+            let (sums, before) = (bytemuck::cast_slice_mut(&mut room), group * self.right.columns);
+            let region = Region { rows: rows.clone(), columns: before + own.start..before + own.end };
+            self.centre(isa, sums, &corrections, &region);
+            // SAFETY: the grid gives each task a region of its own.
+            unsafe { sink.finish(isa, sums, &region, self.right.shape()[1]) };
+        }
     }
-    let kernel = Int8(cpu.isa());
-    let (width, stride) = (kernel.geometry().panel_width, kernel.panel_bytes(depth));
-    let count = columns.div_ceil(width);
-    let panels = Panels { bytes: &right.panels, count, stride, first_step: 0, depth, unread_columns: 0 };
-    let bands = rows.div_ceil(BAND_ROWS);
-    let tasks = tasks_wanted(cpu.threads(), output.len().saturating_mul(depth.div_ceil(2)));
-    let group = count.div_ceil(tasks.div_ceil(bands));
-    let (groups, output) = (count.div_ceil(group), Disjoint::new(output.into()));
-    cpu.for_each(bands * groups, |task| {
-        let (first_row, first_panel) = (task / groups * BAND_ROWS, task % groups * group);
-        let zeros = &row_zeros[first_row..rows.min(first_row + BAND_ROWS)];
-        let values = left.range(first_row * depth..left.len());
-        let origin = left.dtype();
-        let band = Rows { values, count: zeros.len(), depth, stride: depth, origin, may_skip_zeros: false, balance: None };
-        let (prepared, totals) = (kernel.prepare(&band), centred_totals(cpu.isa(), &band, zeros));
-        let mut room = Scratch::new(zeros.len() * width);
-        let sums: &mut [i32] = bytemuck::cast_slice_mut(&mut room);
-        for index in first_panel..count.min(first_panel + group) {
-            let panel = panels.only(index..index + 1);
-            let strip = &mut Strip { rows: 0..zeros.len(), sums, stride: width, accumulate: false };
-            kernel.multiply(&band, &prepared, &panel, strip, &mut Prefetch::new(panel, panel, 1));
-            let own = index * width..columns.min((index + 1) * width);
-            let (column_zeros, column_totals) = (&column_zeros[own.clone()], &right.column_totals[own.clone()]);
-            vectorized!(cpu.isa(), _simd => for row in 0..zeros.len() {
-                let start = (first_row + row) * columns;
-                // SAFETY: each task has rows and panels of its own.
-                let output = unsafe { output.claim::<i32>(start + own.start..start + own.end) };
-                let (sums, zero, total) = (&sums[row * width..], zeros[row], totals[row]);
-                let by_column = column_zeros.iter().zip(column_totals);
-                for ((output, sum), (column_zero, column_total)) in output.iter_mut().zip(sums).zip(by_column) {
-                    let centred = sum.wrapping_sub(zero.wrapping_mul(*column_total));
-                    *output = centred.wrapping_add(total.wrapping_mul(right.offset - column_zero));
+
+    /// Whether the packed weights have no zero points, as is usual.
+    fn is_symmetric(&self) -> bool {
+        self.column_zeros.iter().all(|&zero| zero == self.right.offset)
+    }
+
+    /// For each row, its zero point and, if that is needed, the sum of its distances from it.
+    fn corrections(&self, isa: Isa, values: &[u8], rows: Range<usize>) -> [[i32; 2]; BAND_ROWS] {
+        let (mut corrections, depth) = ([[0; 2]; BAND_ROWS], self.right.depth);
+        for ([zero, _], row) in corrections.iter_mut().zip(rows) {
+            *zero = parameter(self.row_zeros, row) + i32::from(self.left.offset());
+        }
+        if !self.is_symmetric() {
+            vectorized!(isa, _simd => for ([zero, total], row) in corrections.iter_mut().zip(values.chunks(depth.max(1))) {
+                let mut sum = zero.wrapping_mul(depth as i32).wrapping_neg();
+                for &value in row {
+                    sum = sum.wrapping_add(value.into());
                 }
+                *total = sum;
             });
         }
-    });
-}
+        corrections
+    }
 
-/// The sum of each row's distances from its zero point.
-fn centred_totals(isa: Isa, rows: &Rows, zeros: &[i32]) -> [i32; BAND_ROWS] {
-    let mut totals = [0; BAND_ROWS];
-    with_type_among!(rows.values.dtype(), [U8: u8, I8: i8], T => {
-        let values = rows.values.typed::<T>();
-        vectorized!(isa, _simd => for (row, &zero) in zeros.iter().enumerate() {
-            let mut total = zero.wrapping_mul(rows.depth as i32).wrapping_neg();
-            for &value in &values[row * rows.stride..][..rows.depth] {
-                total = total.wrapping_add(value.into());
+    /// Takes the zero points out of a block of sums.
+    fn centre(&self, isa: Isa, sums: &mut [SumRow], corrections: &[[i32; 2]], region: &Region) {
+        let column_totals = of_columns(&self.right.column_totals, region);
+        let column_zeros = of_columns(self.column_zeros, region).map(|zero| zero - self.right.offset);
+        vectorized!(isa, _simd => {
+            let (mut shifts, mut zero_of_shifts) = ([0; GROUP_COLUMNS], 0);
+            for (sums, &[zero, total]) in sums.iter_mut().zip(corrections) {
+                if zero != zero_of_shifts {
+                    (shifts, zero_of_shifts) = (column_totals, zero);
+                    shifts.iter_mut().for_each(|shift| *shift = shift.wrapping_mul(zero));
+                }
+                sums.iter_mut().zip(&shifts).for_each(|(sum, shift)| *sum = sum.wrapping_sub(*shift));
+                if total != 0 {
+                    sums.iter_mut().zip(&column_zeros).for_each(|(sum, zero)| *sum = sum.wrapping_sub(zero.wrapping_mul(total)));
+                }
             }
-            totals[row] = total;
-        })
-    });
-    totals
+        });
+    }
 }

@@ -1,15 +1,17 @@
-//! Convolution of 8-bit integers, computed exactly by the float kernels.
+//! Convolution of 8-bit integers, whose sums are exact.
 //!
-//! Less their zero points, both operands are integers of at most 255, which float16 holds. Their
-//! sums are exact in float32 while they stay below 2²⁴, so weights that could exceed that are dealt
-//! into layers that cannot, and the layers' results are added as integers.
+//! Most are products of bytes. A depthwise one would waste most of each tile, so the float kernels compute
+//! it: less their zero points, both operands are integers of at most 255, which float16 holds, and the
+//! sums of a few are exact in float32.
 
-use halfwise_graph::{DType, Element, Tensor};
-use halfwise_kernels::activation::Activation;
-use halfwise_kernels::conv::Convolution;
+use std::borrow::Cow;
+
+use halfwise_graph::{DType, Element};
+use halfwise_kernels::conv::{Convolution, Filter};
 use halfwise_kernels::epilogue::Epilogue;
+use halfwise_kernels::quantized::{self, Left, Output, PackedBytes, Product, Requantization};
 use halfwise_kernels::window::Window;
-use halfwise_kernels::{Cpu, Scratch, Slice, SliceMut, cast, halt};
+use halfwise_kernels::{Cpu, Scratch, Slice};
 
 use super::{Geometry, Kernel};
 use crate::Result;
@@ -17,12 +19,8 @@ use crate::cpu::numeric::read;
 use crate::onnx::quantized::{BYTES, check_among, check_zero_point};
 use crate::operator::{Io, Layout, Loader, Operator, Packing, Routine, Unpacked};
 
-/// The most that the magnitudes of one channel's weights may sum to in a layer.
-const LAYER_BUDGET: f32 = ((1 << 24) / 255) as f32;
-/// Each layer is as large as the whole weight, and their number grows with the depth.
-const MAX_DEPTH: usize = 1 << 16;
-/// Sums that are requantized together, while they are in cache.
-const BATCH: usize = 1 << 13;
+/// The most products of bytes whose sum float32 always holds.
+const MAX_FLOAT_DEPTH: usize = (1 << 24) / (255 * 255);
 
 /// Where an operator has its operands.
 #[derive(Clone, Copy)]
@@ -32,21 +30,27 @@ struct Inputs {
     weight_zero: usize,
 }
 
+/// Computes a convolution into an output.
+type Convolve<'a> = dyn Fn(Output) + 'a;
+
 pub fn conv_integer(node: &mut Loader) -> Result<Operator> {
-    load(node, Inputs { input_zero: 2, weight: 1, weight_zero: 3 }, |io, _, sums| {
-        io.output(0).typed().copy_from_slice(sums);
+    load(node, Inputs { input_zero: 2, weight: 1, weight_zero: 3 }, |io, _, convolve| {
+        convolve(Output::Sums(io.output(0).typed()));
         Ok(())
     })
 }
 
 pub fn qlinear_conv(node: &mut Loader) -> Result<Operator> {
     check_among("the output", node.output_dtype(0)?, BYTES)?;
-    load(node, Inputs { input_zero: 2, weight: 3, weight_zero: 5 }, |io, channels, sums| {
-        let [input_scale, output_scale] = [one::<f32>(io, 1, "x_scale")?, one(io, 6, "y_scale")?];
-        let scales = per_channel::<f32>(io, 4, "w_scale", channels)?;
-        let scales: Vec<f32> = scales.iter().map(|scale| input_scale * scale / output_scale).collect();
-        let (bias, zero) = (per_channel(io, 8, "the bias", channels)?, one(io, 7, "y_zero_point")?);
-        requantize(io.cpu, sums, &bias, &scales, zero, io.output(0));
+    load(node, Inputs { input_zero: 2, weight: 3, weight_zero: 5 }, |io, channels, convolve| {
+        let requantization = Requantization {
+            row_scales: &[one(io, 1, "x_scale")?],
+            scale: one(io, 6, "y_scale")?,
+            column_scales: &per_channel(io, 4, "w_scale", channels)?,
+            bias: &per_channel(io, 8, "the bias", channels)?,
+            zero: one(io, 7, "y_zero_point")?,
+        };
+        convolve(Output::Bytes(requantization, io.output(0)));
         Ok(())
     })
 }
@@ -54,7 +58,7 @@ pub fn qlinear_conv(node: &mut Loader) -> Result<Operator> {
 fn load(
     node: &mut Loader,
     inputs: Inputs,
-    finish: fn(&mut Io, usize, &[i32]) -> Result<()>,
+    finish: fn(&mut Io, usize, &Convolve) -> Result<()>,
 ) -> Result<Operator> {
     for (name, value, zero) in [("x", 0, inputs.input_zero), ("w", inputs.weight, inputs.weight_zero)] {
         check_among(name, node.dtype(value)?, BYTES)?;
@@ -64,23 +68,17 @@ fn load(
     let attributes = geometry.clone();
     let measure = move |[shape, zero]: [Option<&[usize]>; 2]| {
         let kernel = attributes.kernel(shape.unwrap_or_default())?;
-        let depth = kernel.filter.depth();
-        ensure_supported!(
-            depth <= MAX_DEPTH,
-            "each output sums {depth} products, but at most {MAX_DEPTH} are supported"
-        );
         check_count("w_zero_point", zero.map_or(1, |zero| zero.iter().product()), kernel.filter.outputs)?;
         Ok(kernel)
     };
-    let weights = Packing::load(node, [inputs.weight, inputs.weight_zero], measure, layers)?;
+    let weights = Packing::load(node, [inputs.weight, inputs.weight_zero], measure, Weights::pack)?;
     Operator::opaque(move |site| {
         let (kernel, packed) = weights.at(site)?;
         let ((window, shape), channels) = (geometry.place(&kernel, site.shape(0))?, kernel.filter.outputs);
         let routine = Routine::new([shape], move |io| {
             let zero = one(io, inputs.input_zero, "x_zero_point")?;
-            let mut sums = Tensor::zeros(DType::I32, &[window.output_pixels(), channels])?;
-            convolve(io.cpu, &packed(io), &window, io.input(0), zero, sums.data_mut().typed());
-            finish(io, channels, sums.data().typed())
+            let (cpu, input, weights) = (io.cpu, io.input(0), packed(io));
+            finish(io, channels, &|output| weights.convolve(cpu, &window, input, zero, output))
         });
         Ok(routine.in_layout(Layout::ChannelsLast, [0]))
     })
@@ -101,55 +99,60 @@ fn one<T: Element>(io: &Io, index: usize, name: &str) -> Result<T> {
     Ok(read(io.cpu, values)[0])
 }
 
-/// An input with a value for each channel or one for all, or zeros if it is left out.
-fn per_channel<T: Element>(io: &Io, index: usize, name: &str, channels: usize) -> Result<Vec<T>> {
-    let Some(values) = io.optional_input(index) else { return Ok(vec![T::default(); channels]) };
+/// An input with a value for each channel or one for all, which is zero if it is left out.
+fn per_channel<'a, T: Element>(
+    io: &Io<'a>,
+    index: usize,
+    name: &str,
+    channels: usize,
+) -> Result<Cow<'a, [T]>> {
+    let Some(values) = io.optional_input(index) else { return Ok(vec![T::default()].into()) };
     check_count(name, values.len(), channels)?;
-    Ok(read(io.cpu, values).iter().copied().cycle().take(channels).collect())
+    Ok(read(io.cpu, values))
 }
 
-fn layers(cpu: &Cpu, kernel: &Kernel, [weights, zeros]: [Option<Unpacked>; 2]) -> Vec<Convolution> {
-    let weights = weights.expect("the weight is required").values::<f32>(cpu);
-    let (zeros, depth) = (zeros.map_or(vec![0.0], |zeros| zeros.values::<f32>(cpu)), kernel.filter.depth());
-    let mut layers: Vec<Vec<f32>> = Vec::new();
-    for (channel, (own, zero)) in weights.chunks(depth.max(1)).zip(zeros.iter().cycle()).enumerate() {
-        let (mut layer, mut spent) = (0, 0.0);
-        for (index, weight) in (channel * depth..).zip(own.iter().map(|weight| weight - zero)) {
-            spent += weight.abs();
-            if spent > LAYER_BUDGET {
-                (layer, spent) = (layer + 1, weight.abs());
+enum Weights {
+    /// With their zero points.
+    Bytes(PackedBytes, Vec<i32>),
+    /// Less their zero points, with a scale of one and a bias of zero for each channel.
+    Floats(Convolution, [Vec<f32>; 2]),
+}
+
+impl Weights {
+    fn pack(cpu: &Cpu, kernel: &Kernel, [weights, zeros]: [Option<Unpacked>; 2]) -> Self {
+        let (weights, filter) = (weights.expect("the weight is required"), kernel.filter);
+        let zeros = zeros.map_or(vec![0], |zeros| zeros.values::<i32>(cpu));
+        let Filter { inputs, outputs, groups, taps } = filter;
+        if !(inputs == groups && outputs == groups && taps <= MAX_FLOAT_DEPTH) {
+            return Self::Bytes(PackedBytes::filter(cpu, weights.data, filter), zeros);
+        }
+        let mut weights = weights.values::<f32>(cpu);
+        for (own, &zero) in weights.chunks_mut(taps).zip(zeros.iter().cycle()) {
+            own.iter_mut().for_each(|weight| *weight -= zero as f32);
+        }
+        let convolution = kernel.pack(&cpu.clone().without_int16(), weights[..].into(), DType::F16);
+        Self::Floats(convolution, [1.0, 0.0].map(|value| vec![value; outputs]))
+    }
+
+    fn convolve(&self, cpu: &Cpu, window: &Window, input: Slice, zero: i32, output: Output) {
+        match self {
+            Self::Bytes(right, column_zeros) => {
+                Product { left: Left::Patches(input, window), right, row_zeros: &[zero], column_zeros }
+                    .run(cpu, output)
             }
-            if layer == layers.len() {
-                layers.push(halt::filled(0.0, weights.len()));
+            Self::Floats(convolution, [scale, bias]) => {
+                let (mut centred, mut sums) =
+                    (Scratch::new(input.len()), Scratch::new(window.output_pixels() * scale.len()));
+                quantized::centre(cpu, input, zero, &mut centred);
+                convolution.run(
+                    cpu,
+                    window,
+                    centred[..].into(),
+                    Epilogue::affine(scale, bias),
+                    (&mut sums[..]).into(),
+                );
+                output.store(cpu, &sums, scale.len());
             }
-            layers[layer][index] = weight;
         }
     }
-    layers.iter().map(|layer| kernel.pack(cpu, layer[..].into(), DType::F16)).collect()
-}
-
-fn convolve(cpu: &Cpu, layers: &[Convolution], window: &Window, input: Slice, zero: f32, sums: &mut [i32]) {
-    let (mut centred, mut partial) = (Scratch::new(input.len()), Scratch::new(sums.len()));
-    cast::cast(cpu, input, (&mut centred[..]).into(), false);
-    centred.iter_mut().for_each(|value| *value -= zero);
-    let [scale, bias] = [1.0, 0.0].map(|value| vec![value; sums.len() / window.output_pixels()]);
-    for layer in layers {
-        let epilogue = Epilogue::affine(&scale, &bias);
-        layer.run(cpu, window, centred[..].into(), epilogue, (&mut partial[..]).into());
-        sums.iter_mut().zip(&*partial).for_each(|(sum, &part)| *sum = sum.wrapping_add(part as i32));
-    }
-}
-
-fn requantize(cpu: &Cpu, sums: &[i32], bias: &[i32], scales: &[f32], zero: f32, output: SliceMut) {
-    cpu.for_each_piece(output, BATCH.next_multiple_of(scales.len()), |start, piece| {
-        let mut values = Scratch::new(piece.len());
-        for (values, sums) in values.chunks_mut(scales.len()).zip(sums[start..].chunks(scales.len())) {
-            for (value, ((sum, &bias), scale)) in values.iter_mut().zip(sums.iter().zip(bias).zip(scales)) {
-                *value = sum.wrapping_add(bias) as f32 * scale;
-            }
-        }
-        Activation::Round.apply(cpu.isa(), &mut values);
-        values.iter_mut().for_each(|value| *value += zero);
-        cast::cast(cpu, values[..].into(), piece, true);
-    });
 }

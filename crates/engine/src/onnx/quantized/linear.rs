@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use halfwise_graph::{DType, ElemType, Tensor};
 use halfwise_kernels::binary::{self, Arithmetic, Broadcast};
 use halfwise_kernels::quantized::{self, Grid};
-use halfwise_kernels::reduce::{Reducer, Reduction};
 use halfwise_kernels::{Cpu, Operand, Slice, SliceMut, cast, halt};
 
 use super::{check_among, check_zero_point};
@@ -13,7 +12,7 @@ use crate::Result;
 use crate::cpu::numeric::read;
 use crate::onnx::movement::spliced;
 use crate::onnx::support::lanes::Lanes;
-use crate::operator::{Io, Layout, Loader, Operator, Routine, Site, axis_index};
+use crate::operator::{Layout, Loader, Operator, Routine, Site, axis_index};
 
 const FLOATS: &[DType] = &[DType::F32, DType::F16, DType::BF16];
 
@@ -152,27 +151,12 @@ pub fn dynamic_quantize(node: &mut Loader) -> Result<Operator> {
     node.vector_dtype(0)?;
     Operator::opaque(|site| {
         let input = site.input(0);
-        let everything = Reduction::new(&[input.len()], &[true]).expect("the input exists");
-        let routine = Routine::new([&input.shape[..], &[], &[]], move |io| {
-            quantize_to_fit(io, &everything);
+        let routine = Routine::new([&input.shape[..], &[], &[]], |io| {
+            let [scale, zero] = quantized::quantize_to_fit(io.cpu, io.input(0), io.output(0).typed());
+            cast::cast(io.cpu, [scale][..].into(), io.output(1), false);
+            io.output(2).typed()[0] = zero as u8;
             Ok(())
         });
         Ok(routine.in_layout(input.layout, [0]))
     })
-}
-
-/// Spreads the integers of uint8 over the input's range, widened to hold zero.
-fn quantize_to_fit(io: &mut Io, everything: &Reduction) {
-    let [least, greatest] = [Reducer::Min, Reducer::Max].map(|reducer| {
-        let mut extreme = [0.0f32];
-        everything.run(io.cpu, reducer, io.input(0), (&mut extreme[..]).into());
-        extreme[0]
-    });
-    let (least, greatest) = (least.clamp(f32::NEG_INFINITY, 0.0), greatest.clamp(0.0, f32::INFINITY));
-    let scale = if least == greatest { 1.0 } else { (greatest - least) / 255.0 };
-    let (scales, zeros) = ([scale], [(-least / scale).clamp(0.0, 255.0).round_ties_even()]);
-    let grid = Grid { plan: everything.spread(), scales: &scales, zeros: &zeros };
-    quantized::quantize(io.cpu, grid, io.input(0), io.output(0));
-    cast::cast(io.cpu, scales[..].into(), io.output(1), false);
-    cast::cast(io.cpu, zeros[..].into(), io.output(2), false);
 }
