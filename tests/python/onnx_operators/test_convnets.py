@@ -165,3 +165,31 @@ def test_a_conv_that_does_not_fit_is_named(shape, attributes, message):
     proto = model([node("Conv", "x w", name="stem", **attributes)], feeds, {"w": normal(6, 3, 3, 3)})
     with pytest.raises(halfwise.Error, match=rf'node "stem" \(Conv\): .*{message}'):
         run(proto, feeds)
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(116, 2), (24, 3), (6, 2)])
+def test_a_channel_shuffle_between_convolutions(channels, groups):
+    nodes = [
+        node("Conv", "x w", "wide"),
+        node("Reshape", "wide grouped", "groups"),
+        node("Transpose", "groups", "swapped", perm=[0, 2, 1, 3, 4]),
+        node("Reshape", "swapped flat", "shuffled"),
+        node("Split", "shuffled", "kept branch", axis=1, num_outputs=2),
+        node("Conv", "branch v", "mixed"),
+        node("Concat", "kept mixed", axis=1),
+    ]
+    constants = {"w": normal(channels, 3, 1, 1), "v": normal(5, channels // 2, 1, 1)}
+    constants |= {"grouped": np.int64([0, groups, -1, 5, 7]), "flat": np.int64([0, -1, 5, 7])}
+    proto = model(nodes, {"x": normal(1, 3, 5, 7)}, constants)
+    for feeds in ({"x": normal(batch, 3, 5, 7)} for batch in (1, 3)):
+        assert_same(run(proto, feeds, "f32"), run_onnxruntime(proto, feeds), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("factor", [2, 8])
+def test_scores_are_enlarged_in_either_layout(mode, factor):
+    nodes = [node("Conv", "x w", "scores"), node("Resize", "scores _ scales", mode=mode)]
+    constants = {"w": normal(21, 3, 1, 1), "scales": np.float32([1, 1, factor, factor])}
+    feeds = {"x": normal(2, 3, 9, 7)}
+    proto = model(nodes, feeds, constants)
+    assert_same(run(proto, feeds, "f32"), run_onnxruntime(proto, feeds), 1e-4, 1e-4)

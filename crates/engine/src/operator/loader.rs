@@ -43,6 +43,8 @@ pub(crate) struct Loader<'a> {
     pub scope: Scope<'a>,
     /// The shapes that the inputs will have if the model's declared ones are fed, where known.
     pub expected_shapes: Vec<Option<Vec<usize>>>,
+    /// Whether a later node is a convolution, which will want its input channels-last.
+    pub precedes_convolution: bool,
     read: BTreeSet<&'a str>,
     /// Inputs that the operator keeps for itself, and is not handed again.
     pub taken: Vec<usize>,
@@ -75,6 +77,7 @@ impl<'a> Loader<'a> {
             index,
             scope,
             expected_shapes,
+            precedes_convolution: false,
             read: BTreeSet::new(),
             taken: Vec::new(),
             settings: Vec::new(),

@@ -18,6 +18,7 @@ mod preactivation;
 mod rewrite;
 mod rows;
 mod scaled_sums;
+mod views;
 
 pub(crate) use flow::Context;
 use rewrite::rewrite;
@@ -32,6 +33,7 @@ pub(crate) const PASSES: &[(&str, Pass)] = &[
     ("gate", |context, steps| rewrite(context, steps, gate::recognise)),
     ("attention", |context, steps| rewrite(context, steps, attention::recognise)),
     ("rows", rows::keep_only_what_is_kept),
+    ("views", |context, steps| rewrite(context, steps, views::absorb_previous)),
     ("scaled sums", |context, steps| rewrite(context, steps, scaled_sums::absorb_following)),
     ("widening", |context, steps| rewrite(context, steps, casts::skip_widening)),
     ("excitation", |context, steps| rewrite(context, steps, excitation::absorb_previous)),

@@ -35,8 +35,15 @@ pub(super) fn load<'a>(graph: &'a Graph, captures: &[&'a str], outer: Scope<'a>)
     let trace =
         Trace::new(&outer.options.cpu, &symbols, &expected, |input, axis| Some(expected[input].shape[axis]));
     let ((nodes, readers), rehearsal) = (live_nodes(graph), Tracing::new(trace, expecting));
-    let mut builder =
-        Builder { outer, constants: HashMap::new(), registers: HashMap::new(), readers, rehearsal };
+    let last_convolution = graph.nodes.iter().rposition(|node| node.op_type.contains("Conv"));
+    let mut builder = Builder {
+        outer,
+        last_convolution,
+        constants: HashMap::new(),
+        registers: HashMap::new(),
+        readers,
+        rehearsal,
+    };
     builder.take_constants(graph)?;
 
     let names = fed.iter().map(|input| &*input.name).chain(captures.iter().copied());
@@ -99,6 +106,8 @@ fn expected_fact(input: &ValueInfo) -> Option<Fact> {
 
 struct Builder<'a, 'r> {
     outer: Scope<'a>,
+    /// Its place in the graph.
+    last_convolution: Option<usize>,
     constants: HashMap<&'a str, Constant>,
     registers: HashMap<&'a str, Register>,
     /// The reads still to come. A constant is dropped after its last.
@@ -211,6 +220,7 @@ impl<'a> Builder<'a, '_> {
         let (op_type, load) = onnx::find(node, scope.opsets)?;
         let expected = node.inputs.iter().map(|name| self.rehearsal.shape(*self.registers.get(&**name)?));
         let mut loader = Loader::new(node, index, scope, expected.collect());
+        loader.precedes_convolution = self.last_convolution > Some(index);
         let operator = load(&mut loader)?;
         loader.check_all_read()?;
 

@@ -4,7 +4,7 @@ use crate::access::staging;
 use crate::runtime::disjoint::Disjoint;
 use crate::runtime::split::tasks_wanted;
 use crate::simd::{Simd, Vector, for_each_vector};
-use crate::{Cpu, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
+use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
 
 /// What normalising an element costs, in multiply-adds of a matrix product.
 const WORK: usize = 24;
@@ -71,8 +71,14 @@ impl RowNorm {
                         );
                     }
                 }
-                staging::widen(isa, input.range(block.clone()), values);
-                let measures = &mut [[0.0; 2]; BLOCK_ROWS][..block.len() / len];
+                let values = match input.range(block.clone()) {
+                    floats if floats.dtype() == DType::F32 => floats.typed(),
+                    halves => {
+                        staging::widen(isa, halves, values);
+                        &*values
+                    }
+                };
+                let measures = &mut [Measure::default(); BLOCK_ROWS][..block.len() / len];
                 vectorized!(isa, simd => self.measure(simd, values, measures));
                 write(isa, values, measures, [&scale, &bias], target);
                 if let Some(copy) = &copy {
@@ -82,60 +88,77 @@ impl RowNorm {
                 if let Some(statistics) = &statistics {
                     // SAFETY: each row belongs to one task.
                     let pairs = unsafe { statistics.claim(block.start / len * 2..block.end / len * 2) };
-                    pairs.copy_from_slice(measures.as_flattened());
+                    for (pair, measure) in pairs.as_chunks_mut().0.iter_mut().zip(measures) {
+                        *pair = [measure.centre + measure.rest, measure.factor];
+                    }
                 }
             }
         });
     }
 
-    /// Centres each row of `values`, and notes what its mean was and what to multiply it by.
     #[inline(always)]
-    fn measure<S: Simd>(self, simd: S, values: &mut [f32], measures: &mut [[f32; 2]]) {
-        let (len, count) = (self.len, self.len as f32);
-        // The second round takes out what rounding left of a mean that dwarfs the deviation.
-        for _ in 0..if self.centres { 2 } else { 0 } {
-            for (row, [_, rest]) in measures.iter_mut().enumerate() {
-                *rest = sum::<S, false>(simd, &values[row * len..][..len]) / count;
-            }
-            for (row, [mean, rest]) in measures.iter_mut().enumerate() {
-                let (row, rest) = (&mut values[row * len..][..len], *rest);
-                for_each_vector!(S, len, lanes => {
-                    simd.store_partial(simd.load_or(&row[lanes.clone()], 0.0) - rest, &mut row[lanes]);
-                });
-                *mean += rest;
+    fn measure<S: Simd>(self, simd: S, values: &[f32], measures: &mut [Measure]) {
+        let (rows, count) = (values.chunks_exact(self.len), self.len as f32);
+        if self.centres {
+            for (row, measure) in rows.clone().zip(&mut *measures) {
+                measure.centre = sums::<S, false>(simd, row, 0.0)[0] / count;
             }
         }
-        for (row, [_, factor]) in measures.iter_mut().enumerate() {
-            *factor =
-                (sum::<S, true>(simd, &values[row * len..][..len]) / count + self.epsilon).sqrt().recip();
+        for (row, measure) in rows.zip(measures) {
+            let [sum, squares] = sums::<S, true>(simd, row, measure.centre);
+            measure.rest = if self.centres { sum / count } else { 0.0 };
+            // The values were centred, so this cancels only where they are all but equal.
+            let mean_square = squares / count;
+            let variance = mean_square - (measure.rest * measure.rest).min(mean_square).min(f32::MAX);
+            measure.factor = (variance + self.epsilon).sqrt().recip();
         }
     }
+}
+
+/// A row is normalised as `(x − centre − rest) · factor`.
+#[derive(Clone, Copy, Default)]
+struct Measure {
+    centre: f32,
+    /// What rounding left of the mean, which matters if that dwarfs the deviation.
+    rest: f32,
+    factor: f32,
+}
+
+/// The sum of the values or, `WITH_SQUARES`, that of their distances from `centre` and that of the squares of those.
+#[inline(always)]
+fn sums<S: Simd, const WITH_SQUARES: bool>(simd: S, values: &[f32], centre: f32) -> [f32; 2] {
+    /// Independent sums, to hide the latency of an addition.
+    const CHAINS: usize = 4;
+    let mut totals = [0.0; 2];
+    for part in values.chunks(PARTIAL_SUM) {
+        let mut chains = [[simd.splat(0.0); 2]; CHAINS];
+        let groups = part.chunks_exact(CHAINS * S::LANES);
+        for lanes in groups.remainder().chunks(S::LANES) {
+            tally::<_, WITH_SQUARES>(&mut chains[0], simd.load_or(lanes, centre), centre);
+        }
+        for group in groups {
+            for (index, chain) in chains.iter_mut().enumerate() {
+                tally::<_, WITH_SQUARES>(chain, simd.load(&group[index * S::LANES..]), centre);
+            }
+        }
+        for which in 0..1 + usize::from(WITH_SQUARES) {
+            totals[which] +=
+                ((chains[0][which] + chains[1][which]) + (chains[2][which] + chains[3][which])).sum();
+        }
+    }
+    totals
 }
 
 #[inline(always)]
-fn sum<S: Simd, const OF_SQUARES: bool>(simd: S, values: &[f32]) -> f32 {
-    /// Independent sums, to hide the latency of an addition.
-    const CHAINS: usize = 4;
-    let mut total = 0.0;
-    for part in values.chunks(PARTIAL_SUM) {
-        let mut sums = [simd.splat(0.0); CHAINS];
-        let groups = part.chunks_exact(CHAINS * S::LANES);
-        for (sum, lanes) in sums.iter_mut().zip(groups.remainder().chunks(S::LANES)) {
-            let value = simd.load_or(lanes, 0.0);
-            *sum = if OF_SQUARES { value * value } else { value };
-        }
-        for group in groups {
-            for (chain, sum) in sums.iter_mut().enumerate() {
-                let value = simd.load(&group[chain * S::LANES..]);
-                *sum = if OF_SQUARES { value.mul_add(value, *sum) } else { value + *sum };
-            }
-        }
-        total += ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum();
+fn tally<V: Vector, const WITH_SQUARES: bool>([sum, squares]: &mut [V; 2], value: V, centre: f32) {
+    let value = if WITH_SQUARES { value - centre } else { value };
+    *sum = *sum + value;
+    if WITH_SQUARES {
+        *squares = value.mul_add(value, *squares);
     }
-    total
 }
 
-fn write(isa: Isa, values: &[f32], measures: &[[f32; 2]], parameters: [&[f32]; 2], target: SliceMut) {
+fn write(isa: Isa, values: &[f32], measures: &[Measure], parameters: [&[f32]; 2], target: SliceMut) {
     with_float!(target.dtype(), T => {
         let target = target.typed::<T>();
         vectorized!(isa, simd => write_as(simd, values, measures, parameters, target));
@@ -146,15 +169,15 @@ fn write(isa: Isa, values: &[f32], measures: &[[f32; 2]], parameters: [&[f32]; 2
 fn write_as<S: Simd, T: Float>(
     simd: S,
     values: &[f32],
-    measures: &[[f32; 2]],
+    measures: &[Measure],
     [scale, bias]: [&[f32]; 2],
     target: &mut [T],
 ) {
     let (len, bias) = (scale.len(), &bias[..scale.len()]);
-    for (row, &[_, factor]) in measures.iter().enumerate() {
+    for (row, &Measure { centre, rest, factor }) in measures.iter().enumerate() {
         let (values, target) = (&values[row * len..][..len], &mut target[row * len..][..len]);
         for_each_vector!(S, len, lanes => {
-            let normal = simd.load_or(&values[lanes.clone()], 0.0) * factor;
+            let normal = (simd.load_or(&values[lanes.clone()], 0.0) - centre - rest) * factor;
             let (scale, bias) = (simd.load_or(&scale[lanes.clone()], 0.0), simd.load_or(&bias[lanes.clone()], 0.0));
             simd.store_partial(normal.mul_add(scale, bias), &mut target[lanes]);
         });
@@ -164,7 +187,6 @@ fn write_as<S: Simd, T: Float>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::DType;
     use crate::testing::{Array, FLOATS, Random, cpus};
 
     /// The outputs and the statistics, each with its slack.

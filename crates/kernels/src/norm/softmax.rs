@@ -1,7 +1,9 @@
 //! Softmax and its logarithm along one axis.
 
+use crate::access::matrix::Matrix;
 use crate::access::staging;
-use crate::runtime::split::tasks_wanted;
+use crate::runtime::disjoint::Disjoint;
+use crate::runtime::split::{Cut, even_part, tasks_wanted};
 use crate::simd::math::exp;
 use crate::simd::{MAX_LANES, Simd, Vector, for_each_vector};
 use crate::{Cpu, Isa, Scratch, Slice, SliceMut, vectorized};
@@ -19,17 +21,44 @@ pub fn softmax(cpu: &Cpu, form: Form, len: usize, inner: usize, input: Slice, ou
     if input.is_empty() {
         return;
     }
-    let (isa, block) = (cpu.isa(), len * inner);
-    let blocks_per_task = (input.len() / block).div_ceil(tasks_wanted(cpu.threads(), input.len() * 32));
-    cpu.for_each_piece(output, blocks_per_task * block, |start, mut piece| {
-        let mut values = Scratch::new(block);
-        for offset in (0..piece.len()).step_by(block) {
-            staging::widen(isa, input.range(start + offset..start + offset + block), &mut values);
-            match inner {
-                1 => vectorized!(isa, simd => along_row(simd, form, &mut values)),
-                _ => along_columns(isa, form, &mut values, inner),
+    let (isa, tasks) = (cpu.isa(), tasks_wanted(cpu.threads(), input.len() * 32));
+    if inner > 1 {
+        return in_bands(cpu, form, [len, inner], tasks, input, output);
+    }
+    cpu.for_each_piece(output, (input.len() / len).div_ceil(tasks) * len, |start, mut piece| {
+        let mut values = Scratch::new(len);
+        for offset in (0..piece.len()).step_by(len) {
+            staging::widen(isa, input.range(start + offset..start + offset + len), &mut values);
+            vectorized!(isa, simd => along_row(simd, form, &mut values));
+            staging::narrow(isa, &values, piece.range(offset..offset + len));
+        }
+    });
+}
+
+/// Takes a few columns at a time, so that they stay in cache and even one block is shared among threads.
+fn in_bands(cpu: &Cpu, form: Form, [len, inner]: [usize; 2], tasks: usize, input: Slice, output: SliceMut) {
+    const BAND_LEN: usize = 1 << 12;
+    let (isa, cut) = (cpu.isa(), Cut::new(inner, 2 * MAX_LANES, BAND_LEN / len));
+    let (bands, output) = (input.len() / (len * inner) * cut.parts, Disjoint::new(output));
+    cpu.for_each(tasks.min(bands), |task| {
+        let mut room = Scratch::new(len * cut.longest());
+        for band in even_part(bands, tasks.min(bands), task) {
+            let (first_row, columns) = (band / cut.parts * len, cut.part(band % cut.parts));
+            let (width, values) = (columns.len(), &mut room[..len * columns.len()]);
+            Matrix::row_major(input, inner).read(
+                isa,
+                first_row..first_row + len,
+                columns.clone(),
+                values,
+                width,
+            );
+            along_columns(isa, form, values, width);
+            let run = if width == inner { values.len() } else { width };
+            for (row, values) in (first_row..).zip(values.chunks(run)) {
+                let start = row * inner + columns.start;
+                // SAFETY: each band has one task.
+                staging::narrow(isa, values, unsafe { output.claim_slice(start..start + run) });
             }
-            staging::narrow(isa, &values, piece.range(offset..offset + block));
         }
     });
 }
@@ -153,8 +182,18 @@ mod tests {
     #[test]
     fn matches_float64() {
         let mut random = Random(8);
-        let sizes =
-            [(1, 1), (7, 1), (8, 1), (9, 1), (17, 1), (affordable(1025, 33), 1), (5, 7), (5, 8), (5, 17)];
+        let sizes = [
+            (1, 1),
+            (7, 1),
+            (8, 1),
+            (9, 1),
+            (17, 1),
+            (affordable(1025, 33), 1),
+            (5, 7),
+            (5, 8),
+            (5, 17),
+            (21, affordable(700, 200)),
+        ];
         for ((len, inner), dtype) in sizes.into_iter().flat_map(|size| FLOATS.map(|dtype| (size, dtype))) {
             let logits: Vec<f32> =
                 random.values(2 * len * inner).iter().map(|value| 8.0 * value + 200.0).collect();

@@ -78,6 +78,11 @@ impl Cpu {
         self.allows_int16
     }
 
+    /// The same on one thread, for kernels that are called inside a task.
+    pub fn alone(&self) -> Self {
+        Self { threads: 1, pool: None, ..*self }
+    }
+
     pub fn isa(&self) -> Isa {
         self.isa
     }

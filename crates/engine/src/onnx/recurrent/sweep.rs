@@ -34,7 +34,7 @@ impl Sweep {
         let progress: Vec<Mutex<Progress<T>>> =
             (0..layers.recurrences.len()).map(start).collect::<Result<_>>()?;
         // Two directions on two threads never wait for each other, as two halves of a step would.
-        let serial = (progress.len() >= cpu.threads()).then(|| Cpu::with_isa(cpu.isa(), 1));
+        let serial = (progress.len() >= cpu.threads()).then(|| cpu.alone());
         cpu.for_each(progress.len(), |direction| {
             let mut progress = progress[direction].lock().expect("each has one task");
             let cell = self.cell(serial.as_ref().unwrap_or(cpu), layers, direction);

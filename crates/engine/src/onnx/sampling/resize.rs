@@ -10,10 +10,12 @@ use super::as_floats;
 use super::coordinates::{Interpolation, Stretch};
 use super::fraction::Fraction;
 use crate::Result;
-use crate::operator::{Loader, Operator, Routine, Setting, Site, distinct_axes};
+use crate::operator::{Layout, Loader, Operator, Routine, Setting, Site, distinct_axes};
 
 /// Each position along a resized axis takes a row in a table, so a mistaken size must not get that far.
 const MAX_LEN: usize = 1 << 24;
+/// A segmenter's scores leave in the plain layout. If they grow this much, they are best changed to it beforehand.
+const MUCH_GROWTH: usize = 16;
 
 /// If the sizes that are asked for become one scale: how that compares with the other axes' scales.
 type AspectPolicy = Option<Ordering>;
@@ -26,6 +28,7 @@ struct Resizing {
     roi: Setting,
     scales: Setting,
     sizes: Setting,
+    precedes_convolution: bool,
 }
 
 pub fn upsample(node: &mut Loader) -> Result<Operator> {
@@ -37,6 +40,7 @@ pub fn upsample(node: &mut Loader) -> Result<Operator> {
         roi: Setting::Absent,
         scales: node.setting_or_attribute(1, "scales")?,
         sizes: Setting::Absent,
+        precedes_convolution: node.precedes_convolution,
     };
     Operator::opaque(move |site| resizing.routine(site))
 }
@@ -55,6 +59,7 @@ pub fn resize(node: &mut Loader) -> Result<Operator> {
         roi: node.setting(1)?,
         scales: node.setting(2)?,
         sizes: node.setting(3)?,
+        precedes_convolution: node.precedes_convolution,
     };
     Operator::opaque(move |site| resizing.routine(site))
 }
@@ -73,7 +78,9 @@ impl Resizing {
         ensure!(fits && input.len() > 0, "the input {:?} cannot be resized to {shape:?}", input.shape);
         limits::tensor_bytes(input.dtype, &shape)?;
 
-        let stored = input.layout.arrange(&stretches);
+        let grows_much = shape.iter().product::<usize>() / input.len() >= MUCH_GROWTH;
+        let layout = if grows_much && !self.precedes_convolution { Layout::Plain } else { input.layout };
+        let stored = layout.arrange(&stretches);
         let tables = stored.iter().map(|it| (it.input, it.changes().then(|| self.interpolation.taps(*it))));
         let separable = Separable::new(tables.collect());
         let outside: Vec<_> = stored.iter().map(|it| (it.output, self.interpolation.outside(*it))).collect();
@@ -89,7 +96,7 @@ impl Resizing {
             extrapolate(&outside, extrapolation.data(), output);
             Ok(())
         });
-        Ok(routine.in_layout(input.layout, [0]))
+        Ok(routine.in_layout(layout, [0]))
     }
 
     /// One for every axis of the input.

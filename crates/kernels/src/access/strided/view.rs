@@ -3,11 +3,10 @@
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
+use super::runs::Runs;
+use super::transposition::Transposition;
 use crate::runtime::split::tasks_wanted;
 use crate::{Cpu, Slice, SliceMut, with_bits};
-
-/// The side of the squares in which a transposition moves, so that it uses whole cache lines.
-const SQUARE: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct ViewAxis {
@@ -71,6 +70,9 @@ impl View {
         if output.is_empty() {
             return;
         }
+        if let Some(transposition) = Transposition::of(self) {
+            return transposition.copy(cpu, input, output);
+        }
         let tasks = tasks_wanted(cpu.threads(), output.len() * if row.stride == 1 { 4 } else { 16 });
         cpu.for_each_piece(output, (self.len() / row.len).div_ceil(tasks) * row.len, |start, piece| {
             with_bits!(input.dtype(), T => {
@@ -117,21 +119,15 @@ fn copy_plane<T: Pod>(input: &[T], origin: isize, row_stride: isize, row: ViewAx
             .enumerate()
             .for_each(|(index, output)| output.fill(input[start_of(index)])),
         1 => {
-            for (index, output) in output.chunks_exact_mut(row.len).enumerate() {
-                output.copy_from_slice(&input[start_of(index)..][..row.len]);
-            }
-        }
-        _ if row_stride == 1 => {
-            for (band, output) in output.chunks_mut(SQUARE * row.len).enumerate() {
-                for column in 0..row.len {
-                    let start = start_of(band * SQUARE).wrapping_add_signed(column as isize * row.stride);
-                    let values = &input[start..][..output.len() / row.len];
-                    output
-                        .chunks_exact_mut(row.len)
-                        .zip(values)
-                        .for_each(|(output, &value)| output[column] = value);
-                }
-            }
+            let runs = Runs {
+                count: output.len() / row.len,
+                len: row.len,
+                source_stride: row_stride,
+                target_stride: row.len,
+            };
+            assert!([0, runs.count - 1].iter().all(|&index| input[start_of(index)..].len() >= row.len));
+            // SAFETY: the first run and the last are in the input, and the others lie between them.
+            unsafe { runs.copy(input.as_ptr().add(start_of(0)), output.as_mut_ptr()) };
         }
         stride => {
             for (index, output) in output.chunks_exact_mut(row.len).enumerate() {
@@ -147,7 +143,8 @@ fn copy_plane<T: Pod>(input: &[T], origin: isize, row_stride: isize, row: ViewAx
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::cpus;
+    use crate::DType;
+    use crate::testing::{Random, cpus};
 
     fn check(offset: usize, axes: &[(usize, isize)]) {
         let expected = axes.iter().fold(vec![offset as i32], |indices, &(len, stride)| {
@@ -156,9 +153,16 @@ mod tests {
                 .flat_map(|index| (0..len as i32).map(move |step| index + step * stride as i32))
                 .collect()
         });
-        let (input, mut output): (Vec<i32>, _) = ((0..100_000).collect(), vec![-1; expected.len()]);
-        View::new(offset, axes.iter().copied()).copy(&cpus()[0], input[..].into(), (&mut output[..]).into());
-        assert_eq!(output, expected, "{axes:?}");
+        let (cpu, mut random) = (&cpus()[0], Random(1));
+        // The input ends with the last element that is read.
+        let len = expected.iter().max().map_or(0, |&last| last as usize + 1);
+        for dtype in [DType::U8, DType::U16, DType::U32, DType::U64] {
+            with_bits!(dtype, T => {
+                let (input, mut output) = (Vec::from_iter((0..len).map(|_| random.bits() as T)), vec![0 as T; expected.len()]);
+                View::new(offset, axes.iter().copied()).copy(cpu, input[..].into(), (&mut output[..]).into());
+                assert!(output.into_iter().eq(expected.iter().map(|&index| input[index as usize])), "{dtype} {axes:?}");
+            });
+        }
     }
 
     #[test]
@@ -169,9 +173,20 @@ mod tests {
         check(0, &[(3, 0), (4, 1), (5, 0)]);
         check(119, &[(4, -30), (3, -12), (2, -2)]);
         check(0, &[(7, 64), (3, 448), (64, 1)]);
-        for side in [31, 32, 33, 170] {
-            check(0, &[(3, side * 170), (side as usize, 1), (170, side)]);
+        (1..=70).for_each(|len| check(400, &[(5, -100), (len, 1)]));
+    }
+
+    #[test]
+    fn transposes_planes_of_every_size() {
+        let sides = [2, 3, 4, 7, 8, 9, 16, 17, 65, 170];
+        for (rows, columns) in sides.into_iter().flat_map(|rows| sides.map(|columns| (rows, columns))) {
+            let [across, plane] = [rows, rows * columns].map(|len| len as isize);
+            check(0, &[(3, plane), (rows, 1), (columns, across)]);
+            check(1 + plane as usize, &[(rows, 1), (2, -plane), (columns, across)]);
         }
+        check(0, &[(3, 1), (30_000, 3)]);
+        check(0, &[(30_000, 1), (3, 30_000)]);
+        check(29, &[(2, 116 * 800), (784, 116), (29, 1), (2, 58)]);
     }
 
     #[test]

@@ -3,12 +3,16 @@
 //! An output position's phase is its remainder by the stride, and only every stride-th tap reaches
 //! one phase. So each phase is an ordinary convolution at stride 1 with its own few taps, and no
 //! zero is ever multiplied. Neighbouring phases that read the same inputs are one convolution with
-//! that many times the output channels, and its results are then dealt out to their positions.
+//! that many times the output channels, and its results are then dealt out to their positions: if they
+//! are many, a band at a time, while that is in cache.
 
+mod placed;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
+
+use placed::Placed;
 
 use super::convolution::{Algorithm, Convolution};
 use super::filter::Filter;
@@ -17,9 +21,10 @@ use crate::access::window::{Axis, Window};
 use crate::product::epilogue::Epilogue;
 use crate::runtime::disjoint::Disjoint;
 use crate::runtime::halt;
-use crate::runtime::split::even_part;
-use crate::runtime::split::tasks_wanted;
-use crate::{Cpu, DType, Scratch, Slice, SliceMut, with_bits};
+use crate::{Cpu, DType, Slice, SliceMut};
+
+/// The lanes of the widest vectors that have no masks.
+const LEAST_VECTOR: usize = 8;
 
 /// Weights packed for one kernel size, stride and dilation.
 ///
@@ -36,6 +41,8 @@ pub struct TransposedConvolution {
 #[derive(Debug)]
 struct Part {
     phases: [Phases; 3],
+    /// The channels of every phase, and then any that only fill a vector.
+    pixel_len: usize,
     convolution: Convolution,
 }
 
@@ -81,22 +88,27 @@ impl TransposedConvolution {
         assert_eq!(window.axes.map(|axis| axis.stride), self.strides);
         let output = Disjoint::new(output);
         for part in &self.parts {
-            let placed = part.place(window, self.outputs);
-            let len = placed.window.output_pixels() * placed.pixel_len();
-            if len == 0 {
+            let placed = Placed::new(part, window, self.outputs);
+            if placed.window.output_pixels() * part.pixel_len == 0 {
                 continue;
             }
             let [scale, bias] = [epilogue.scale, epilogue.bias]
-                .map(|values| halt::collected(values.iter().copied().cycle().take(placed.pixel_len())));
+                .map(|values| halt::collected(values.iter().copied().cycle().take(part.pixel_len)));
+            let epilogue = Epilogue { scale: &scale, bias: &bias, ..epilogue };
             let input = if part.is_unreached() { input.range(0..0) } else { input };
-            Scratch::with(output.dtype(), if epilogue.residual.is_some() { len } else { 0 }, |mut room| {
-                epilogue.residual.inspect(|&residual| placed.collect(cpu, residual, room.reborrow()));
-                let residual = epilogue.residual.map(|_| room.as_slice());
-                Scratch::with(output.dtype(), len, |mut results| {
-                    let epilogue = Epilogue { scale: &scale, bias: &bias, residual, ..epilogue };
-                    part.convolution.run(cpu, &placed.window, input, epilogue, results.reborrow());
-                    placed.deal(cpu, results.as_slice(), &output);
-                });
+            let Some(bands) = placed.bands() else {
+                placed.run(cpu, input, epilogue, &output);
+                continue;
+            };
+            let (alone, channels) = (cpu.alone(), input.len() / placed.window.input_pixels());
+            cpu.for_each(window.batch * bands.cut.parts, |index| {
+                let (band, pixels) = placed.band(bands, index);
+                band.run(
+                    &alone,
+                    input.range(pixels.start * channels..pixels.end * channels),
+                    epilogue,
+                    &output,
+                );
             });
         }
     }
@@ -153,7 +165,8 @@ impl Part {
             taps = taps.iter().flat_map(|outer| phases.taps.iter().map(|own| extend(outer, own))).collect();
         }
         let (group_inputs, group_outputs) = (filter.inputs / filter.groups, filter.outputs / filter.groups);
-        let mut weights = halt::room(taps.len() * taps[0].len() * filter.outputs * group_inputs);
+        let mut weights =
+            halt::room((taps.len() * filter.outputs + LEAST_VECTOR) * taps[0].len() * group_inputs);
         let reached = taps.iter().filter(|taps| !taps.is_empty());
         for (taps, output) in reached.flat_map(|taps| (0..filter.outputs).map(move |output| (taps, output))) {
             for input in (0..group_inputs).map(|input| output / group_outputs * group_inputs + input) {
@@ -166,99 +179,19 @@ impl Part {
         let own = Filter { outputs: taps.len() * filter.outputs, taps: window.taps(), ..filter };
         // Phases that no tap reaches convolve no channels, which leaves the epilogue of zero.
         let own = if taps[0].is_empty() { Filter { inputs: 0, groups: 1, ..own } } else { own };
+        // Partial vectors are slow to store, which tells when a pixel has only a few channels.
+        let outputs = if own.groups == 1 { own.outputs.next_multiple_of(LEAST_VECTOR) } else { own.outputs };
+        let own = Filter { outputs, ..own };
+        weights.resize(outputs * own.depth(), 0.0);
         let algorithm = Algorithm::literal(&own, &window);
-        Self { phases, convolution: Convolution::new(cpu, algorithm, own, weights[..].into(), dtype) }
-    }
-
-    fn count(&self) -> usize {
-        self.phases.iter().map(|phases| phases.range.len()).product()
+        Self {
+            phases,
+            pixel_len: outputs,
+            convolution: Convolution::new(cpu, algorithm, own, weights[..].into(), dtype),
+        }
     }
 
     fn is_unreached(&self) -> bool {
         self.phases.iter().any(|phases| phases.lags.is_empty())
-    }
-
-    fn place<'a>(&'a self, whole: &'a Window, channels: usize) -> Placed<'a> {
-        let placed = [0, 1, 2].map(|axis| self.phases[axis].place(&whole.axes[axis]));
-        let window = Window { batch: whole.batch, axes: placed.map(|(axis, _)| axis) };
-        Placed { part: self, whole, window, first: placed.map(|(_, first)| first), channels }
-    }
-}
-
-/// A part over one size of input. Each of its pixels holds a box of the whole output's pixels.
-struct Placed<'a> {
-    part: &'a Part,
-    whole: &'a Window,
-    window: Window,
-    first: [usize; 3],
-    channels: usize,
-}
-
-impl Placed<'_> {
-    fn pixel_len(&self) -> usize {
-        self.part.count() * self.channels
-    }
-
-    fn tasks(&self, cpu: &Cpu) -> usize {
-        tasks_wanted(cpu.threads(), self.window.output_pixels() * self.pixel_len() * 4)
-    }
-
-    /// Copies the part's share of something shaped like the whole output.
-    fn collect(&self, cpu: &Cpu, whole: Slice, share: SliceMut) {
-        let pixel_len = self.pixel_len();
-        let piece_len = self.window.output_pixels().div_ceil(self.tasks(cpu)) * pixel_len;
-        cpu.for_each_piece(share, piece_len, |start, piece| {
-            let pixels = start / pixel_len..(start + piece.len()) / pixel_len;
-            with_bits!(whole.dtype(), T => {
-                let (whole, piece) = (whole.bits::<T>(), piece.bits::<T>());
-                piece.fill(0);
-                self.for_each_run(pixels, |own, run| piece[own - start..][..run.len()].copy_from_slice(&whole[run]));
-            });
-        });
-    }
-
-    fn deal(&self, cpu: &Cpu, results: Slice, output: &Disjoint) {
-        let tasks = self.tasks(cpu);
-        cpu.for_each(tasks, |task| {
-            with_bits!(results.dtype(), T => {
-                let results = results.bits::<T>();
-                self.for_each_run(even_part(self.window.output_pixels(), tasks, task), |own, run| {
-                    // SAFETY: the boxes of different pixels do not overlap, and each pixel has one task.
-                    let target = unsafe { output.claim::<T>(run) };
-                    target.copy_from_slice(&results[own..][..target.len()]);
-                });
-            });
-        });
-    }
-
-    /// Calls `visit` with the start of each run in some pixels, and its place in the whole output.
-    #[inline(always)]
-    fn for_each_run(&self, pixels: Range<usize>, mut visit: impl FnMut(usize, Range<usize>)) {
-        let [_, rows, columns] = self.part.phases.each_ref().map(|phases| phases.range.len());
-        let (channels, pixel_len) = (self.channels, self.pixel_len());
-        for line in self.window.lines(pixels.clone()) {
-            let ((skipped_z, zs), (skipped_y, ys)) = (self.span(0, line.z), self.span(1, line.y));
-            for (plane, z) in (skipped_z..).zip(zs) {
-                for (row, y) in (skipped_y..).zip(ys.clone()) {
-                    let start = self.whole.line_start(line.image, z, y);
-                    for (pixel, x) in (pixels.start + line.first..).zip(line.xs.clone()) {
-                        let (skipped, xs) = self.span(2, x);
-                        let own = pixel * pixel_len + ((plane * rows + row) * columns + skipped) * channels;
-                        if !xs.is_empty() {
-                            visit(own, (start + xs.start) * channels..(start + xs.end) * channels);
-                        }
-                    }
-                }
-            }
-        }
-    }
-
-    /// How many phases at `step` along `axis` are cropped from the front, and the positions of those kept.
-    #[inline(always)]
-    fn span(&self, axis: usize, step: usize) -> (usize, Range<usize>) {
-        let Axis { input: len, stride, padding: [cropped, _], .. } = self.whole.axes[axis];
-        let (origin, phases) = ((self.first[axis] + step) * stride, &self.part.phases[axis].range);
-        let (start, end) = (origin + phases.start, origin + phases.end);
-        (cropped.saturating_sub(start), start.saturating_sub(cropped)..end.saturating_sub(cropped).min(len))
     }
 }

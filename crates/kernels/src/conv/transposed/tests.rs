@@ -24,8 +24,11 @@ fn matches_float64() {
     let mut random = Random(1);
     let vocoder = Axis { input: 4000, output: 500, kernel: 16, stride: 8, dilation: 1, padding: [4, 4] };
     let cropped = Axis { input: 3, output: 6, kernel: 3, stride: 2, dilation: 1, padding: [7, 3] };
-    let extra = [Window::new(1, &[cropped; 2]), Window::new(2, &[vocoder])];
-    for (case, window) in windows().iter().chain(&extra[..affordable(2, 1)]).enumerate() {
+    // These have enough pixels to be cut into bands.
+    let tall = Axis { input: 140, output: 70, kernel: 3, stride: 2, dilation: 1, padding: [1, 0] };
+    let wide = Axis { input: 120, output: 60, kernel: 2, stride: 2, dilation: 1, padding: [0, 0] };
+    let extra = [Window::new(1, &[cropped; 2]), Window::new(2, &[vocoder]), Window::new(4, &[tall, wide])];
+    for (case, window) in windows().iter().chain(&extra[..affordable(3, 1)]).enumerate() {
         for (inputs, outputs, groups) in [(3, 1, 1), (9, 17, 1), (6, 4, 2), (10, 10, 10)] {
             let (filter, dtype) = (Filter { inputs, outputs, groups, taps: window.taps() }, FLOATS[case % 3]);
             let input = random.array(dtype, window.output_pixels() * inputs);

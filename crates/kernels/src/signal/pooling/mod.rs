@@ -45,7 +45,7 @@ pub fn pool(cpu: &Cpu, pooling: Pooling, window: &Window, channels: usize, input
             starts.clear();
             for z in depth.inner_taps(line.z).map(|tap| depth.position(line.z, tap) as usize) {
                 for y in height.inner_taps(line.y).map(|tap| height.position(line.y, tap) as usize) {
-                    halt::push(&mut starts, window.line_start(line.image, z, y));
+                    halt::push(&mut starts, window.line_start(line.image, z, y) * channels);
                 }
             }
             let line_count = match pooling {
@@ -75,64 +75,91 @@ struct LinePooler<'a, T> {
     /// How many taps are summed apart. Two short chains of additions round far less than one long one.
     chain: usize,
     input: &'a [T],
-    /// The first pixel of each input line that the windows span.
+    /// The first element of each input line that the windows span.
     starts: &'a [usize],
     /// How many lines an average counts.
     line_count: f32,
 }
 
-/// The pixels of each line that one window takes, and what their sum is divided by.
+/// Neighbouring windows that take as many pixels of each line.
 struct Reach {
+    windows: usize,
+    /// The first window's first pixel.
     first: usize,
     taps: usize,
+    /// What a sum is divided by.
     divisor: f32,
 }
 
 impl<T: Float> LinePooler<'_, T> {
-    #[inline]
-    fn reach(&self, x: usize) -> Reach {
-        let taps = self.width.inner_taps(x);
+    /// The first of the windows at `xs`, and the following ones if all lie wholly on the input.
+    fn reach(&self, xs: Range<usize>) -> Reach {
+        let (width, taps) = (self.width, self.width.inner_taps(xs.start));
         let counted = match self.pooling {
-            Pooling::Average { count_padding: true } => self.width.padded_taps(x),
+            Pooling::Average { count_padding: true } => width.padded_taps(xs.start),
             _ => taps.len(),
         };
-        let first = self.width.position(x, taps.start).max(0) as usize;
-        Reach { first, taps: taps.len(), divisor: self.line_count * counted as f32 }
+        let first = width.position(xs.start, taps.start).max(0) as usize;
+        let windows = match taps.len() == width.kernel {
+            true => xs.len().min((width.input - first - width.extent()) / width.stride + 1),
+            false => 1,
+        };
+        Reach { windows, first, taps: taps.len(), divisor: self.line_count * counted as f32 }
     }
 
     #[inline(always)]
-    fn run<S: Simd, const IS_MAX: bool>(&self, simd: S, xs: Range<usize>, mut output: &mut [T]) {
-        for x in xs {
-            let (reach, mut channel) = (self.reach(x), 0);
-            while const { S::HAS_VARIANTS } && channel + VECTORS * S::LANES <= self.channels {
-                let output = &mut output[channel..][..VECTORS * S::LANES];
-                self.pixel::<S, IS_MAX, VECTORS>(simd, &reach, channel, output);
-                channel += VECTORS * S::LANES;
+    fn run<S: Simd, const IS_MAX: bool>(&self, simd: S, mut xs: Range<usize>, mut output: &mut [T]) {
+        while !xs.is_empty() {
+            let reach = self.reach(xs.clone());
+            let own =
+                output.split_off_mut(..reach.windows * self.channels).expect("there is a pixel for each");
+            // At a stride of one, neighbouring pixels are just further channels.
+            let len = if self.width.stride == 1 { own.len() } else { self.channels };
+            for (window, output) in own.chunks_exact_mut(len).enumerate() {
+                let first = (reach.first + window * self.width.stride) * self.channels;
+                let mut done = 0;
+                while const { S::HAS_VARIANTS } && done + VECTORS * S::LANES <= len {
+                    self.vectors::<S, IS_MAX, VECTORS>(
+                        simd,
+                        &reach,
+                        first + done,
+                        &mut output[done..][..VECTORS * S::LANES],
+                    );
+                    done += VECTORS * S::LANES;
+                }
+                while done < len {
+                    // The last vector overlaps the one before, which is cheaper than a partial one.
+                    done = done.min(len.saturating_sub(S::LANES));
+                    self.vectors::<S, IS_MAX, 1>(
+                        simd,
+                        &reach,
+                        first + done,
+                        &mut output[done..len.min(done + S::LANES)],
+                    );
+                    done += S::LANES;
+                }
             }
-            while channel < self.channels {
-                let output = &mut output[channel..self.channels.min(channel + S::LANES)];
-                self.pixel::<S, IS_MAX, 1>(simd, &reach, channel, output);
-                channel += S::LANES;
-            }
-            output = &mut output[self.channels..];
+            xs.start += reach.windows;
         }
     }
 
-    /// Pools `N` vectors of one pixel, from `channel` on. Only a lone vector may be partial.
+    /// Pools `N` vectors whose first tap is at element `first` of each line. Only a lone vector may be partial.
     #[inline(always)]
-    fn pixel<S: Simd, const IS_MAX: bool, const N: usize>(
+    fn vectors<S: Simd, const IS_MAX: bool, const N: usize>(
         &self,
         simd: S,
         reach: &Reach,
-        channel: usize,
+        first: usize,
         output: &mut [T],
     ) {
         let mut totals = [simd.splat(if IS_MAX { f32::NEG_INFINITY } else { 0.0 }); N];
         let (mut sums, mut terms) = ([simd.splat(0.0); N], 0);
+        let step = self.width.dilation * self.channels;
         for start in self.starts {
-            for tap in 0..reach.taps {
-                let pixel = start + reach.first + tap * self.width.dilation;
-                let values = &self.input[pixel * self.channels + channel..][..output.len()];
+            let mut at = start + first;
+            for _ in 0..reach.taps {
+                let values = &self.input[at..at + output.len()];
+                at = at.wrapping_add(step);
                 for index in 0..N {
                     let value = if const { N == 1 } {
                         simd.load_or(values, 0.0)

@@ -23,6 +23,7 @@ const MOST_TAPS: usize = 1 << 16;
 ///
 /// Each slice of the outermost axis is blended into float32 and handed to the next axis while it
 /// is in cache, so nothing of the array's size is made in between, and the result is rounded once.
+/// An axis that grows does the reverse: it blends slices that the next axis has resampled, of which there are fewer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Separable {
     levels: Vec<Level>,
@@ -36,6 +37,31 @@ struct Level {
     run: usize,
     output_run: usize,
     taps: Taps,
+    ring: Option<Ring>,
+}
+
+/// For an axis that grows: room for the few input slices under one output slice, in slots that they take in turn.
+#[derive(Clone, Debug, PartialEq)]
+struct Ring {
+    slots: usize,
+    /// The level's taps, with slots in place of slices.
+    taps: Taps,
+}
+
+impl Ring {
+    const MOST_SLOTS: usize = 8;
+
+    fn of(len: usize, taps: &Taps) -> Option<Self> {
+        (taps.rows() > len).then_some(())?;
+        let indices = |row| taps.row(row).iter().map(|&(index, _)| index);
+        let spread = |row| Some(indices(row).max()? - indices(row).min()? + 1);
+        let slots = (0..taps.rows()).filter_map(spread).max().filter(|&slots| slots <= Self::MOST_SLOTS)?;
+        let mut ring = Self { slots, taps: Taps::default() };
+        for row in 0..taps.rows() {
+            ring.taps.push(taps.row(row).iter().map(|&(index, weight)| (index % slots, weight)));
+        }
+        Some(ring)
+    }
 }
 
 impl Separable {
@@ -44,7 +70,10 @@ impl Separable {
         let (mut levels, mut run, mut output_run) = (Vec::new(), 1, 1);
         for (len, taps) in axes.into_iter().rev() {
             let output_len = taps.as_ref().map_or(len, Taps::rows);
-            levels.extend(taps.map(|taps| Level { len, run, output_run, taps }));
+            if let Some(taps) = taps {
+                let ring = if levels.is_empty() { None } else { Ring::of(len, &taps) };
+                levels.push(Level { len, run, output_run, taps, ring });
+            }
             (run, output_run) = (run * len, output_run * output_len);
         }
         levels.reverse();
@@ -68,7 +97,7 @@ impl Separable {
 
     /// Writes rows of one level from `first` on, counting through its outer axes.
     fn fill(&self, isa: Isa, depth: usize, input: Slice, first: usize, mut output: SliceMut) {
-        let Level { len, run, output_run, ref taps } = self.levels[depth];
+        let Level { len, run, output_run, ref taps, .. } = self.levels[depth];
         let (count, end) = (taps.rows(), first + output.len() / output_run);
         for outer in first / count..end.div_ceil(count) {
             let rows = first.saturating_sub(outer * count)..count.min(end - outer * count);
@@ -103,8 +132,34 @@ impl Separable {
     }
 
     fn blend_slices(&self, isa: Isa, depth: usize, rows: Range<usize>, input: Slice, mut output: SliceMut) {
-        let Level { run, output_run, ref taps, .. } = self.levels[depth];
+        let Level { run, output_run, ref taps, ref ring, .. } = self.levels[depth];
         let wide = if input.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+        if let Some(Ring { slots, taps: of_slots }) = ring {
+            let (mut held, slice) =
+                ([None; Ring::MOST_SLOTS], |index: usize, len| index * len..(index + 1) * len);
+            return Scratch::with(wide, slots * output_run, |mut room| {
+                for (place, row) in rows.enumerate() {
+                    for &(index, _) in taps.row(row) {
+                        if held[index % slots].replace(index) != Some(index) {
+                            self.fill(
+                                isa,
+                                depth + 1,
+                                input.range(slice(index, run)),
+                                0,
+                                room.range(slice(index % slots, output_run)),
+                            );
+                        }
+                    }
+                    of_slots.blend(
+                        isa,
+                        row..row + 1,
+                        output_run,
+                        room.as_slice(),
+                        output.range(slice(place, output_run)),
+                    );
+                }
+            });
+        }
         Scratch::with(wide, run, |mut slice| {
             for (place, row) in rows.enumerate() {
                 taps.blend(isa, row..row + 1, run, input, slice.reborrow());

@@ -32,7 +32,7 @@ fn axes_match_float64() {
             let dtype = FLOATS[(case + most) % 3];
             let input = random.array(dtype, 2 * 5 * 3 * 6 * run);
             let [rows, columns] =
-                [(5, 9), (6, 41)].map(|(len, rows)| random_taps(&mut random, len, rows, most));
+                [(5, [9, 4][case % 2]), (6, 41)].map(|(len, rows)| random_taps(&mut random, len, rows, most));
             let expected = along_axis(&along_axis(&input.to_f64(), 5, 18 * run, &rows), 6, run, &columns);
             let expected = with_slack(expected);
             let axes = vec![(2, None), (5, Some(rows)), (3, None), (6, Some(columns)), (run, None)];

@@ -1,0 +1,64 @@
+//! Copying many short runs of bytes, for which a call of `memcpy` each would cost more than the copying.
+
+use std::ptr::copy_nonoverlapping;
+
+/// Runs of one length, whose starts are evenly spaced in the source and in the target.
+#[derive(Clone, Copy)]
+pub(crate) struct Runs {
+    pub count: usize,
+    pub len: usize,
+    pub source_stride: isize,
+    pub target_stride: usize,
+}
+
+impl Runs {
+    /// The sizes are in elements of `T`.
+    ///
+    /// # Safety
+    /// Every run is readable from `source` on and writable from `target` on, and the two do not overlap.
+    #[inline]
+    pub unsafe fn copy<T>(self, source: *const T, target: *mut T) {
+        let size = size_of::<T>();
+        let (len, source_stride, target_stride) =
+            (self.len * size, self.source_stride.wrapping_mul(size as isize), self.target_stride * size);
+        // SAFETY: the contract is the caller's.
+        unsafe { Self { len, source_stride, target_stride, ..self }.copy_bytes(source.cast(), target.cast()) }
+    }
+
+    unsafe fn copy_bytes(self, source: *const u8, target: *mut u8) {
+        // SAFETY: each piece is no longer than a run, and the rest is the caller's promise.
+        unsafe {
+            match self.len {
+                len if len == self.target_stride && len as isize == self.source_stride => {
+                    copy_nonoverlapping(source, target, self.count * len)
+                }
+                1..4 => self.copy_pieces::<1>(source, target),
+                4..16 => self.copy_pieces::<4>(source, target),
+                16..=64 => self.copy_pieces::<16>(source, target),
+                len => {
+                    self.for_each(source, target, |source, target| copy_nonoverlapping(source, target, len))
+                }
+            }
+        }
+    }
+
+    /// Covers each run, which is one to four pieces long, with four that may overlap.
+    unsafe fn copy_pieces<const PIECE: usize>(self, source: *const u8, target: *mut u8) {
+        let starts = [0, 1, 2, 3].map(|piece| (piece * PIECE).min(self.len - PIECE));
+        self.for_each(source, target, |source, target| {
+            for start in starts {
+                // SAFETY: the piece is within the run.
+                unsafe { copy_nonoverlapping(source.add(start), target.add(start), PIECE) };
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn for_each(self, mut source: *const u8, mut target: *mut u8, visit: impl Fn(*const u8, *mut u8)) {
+        for _ in 0..self.count {
+            visit(source, target);
+            (source, target) =
+                (source.wrapping_offset(self.source_stride), target.wrapping_add(self.target_stride));
+        }
+    }
+}
