@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use crate::activation::Activation;
 use crate::epilogue::Epilogue;
+use crate::product::microkernel::{AnyMicrokernel, Job, Microkernel};
 use crate::simd::Portable;
 use crate::window::{Axis, Window};
 use crate::{AlignedVec, Cpu, DType, Float, Isa, Slice, SliceMut, f16, with_float};
@@ -42,6 +43,13 @@ pub fn trusted(dtype: DType, bits: u16) -> u16 {
 /// A CPU for each instruction set, with enough threads to split work unevenly. Its products are of floats.
 pub fn cpus() -> Vec<Cpu> {
     isas().into_iter().map(|isa| Cpu::with_isa(isa, 3).without_int16()).collect()
+}
+
+/// The CPUs that multiply in block-scaled int16.
+pub fn int16_cpus() -> Vec<Cpu> {
+    let uses_int16 =
+        |cpu: &Cpu| AnyMicrokernel::fastest(Job::constant(cpu, DType::F16, [256; 2])).wants_balance();
+    isas().into_iter().map(|isa| Cpu::with_isa(isa, 3)).filter(uses_int16).collect()
 }
 
 /// Checks that `compute` gives on each instruction set what it gives in portable code.

@@ -1,4 +1,4 @@
-//! Attention in float32, through the matrix product's microkernel.
+//! Attention with float32 sums, through the matrix product's microkernel.
 //!
 //! A task owns some queries of one head. It packs a block of keys and values, which stays in L2,
 //! and takes the queries past it a tile at a time: their scores never leave L1. Each query keeps a
@@ -12,16 +12,16 @@ use crate::access::staging;
 use crate::elementwise::activation::Activation;
 use crate::norm::softmax::greatest;
 use crate::product::microkernel::{
-    AnyMicrokernel, Geometry, Job, Microkernel, Panels, Prefetch, Rows, Strip,
+    AnyMicrokernel, AnyPrepared, Geometry, Job, Microkernel, Panels, Prefetch, Rows, Strip,
 };
 use crate::product::packed::PackingRoom;
 use crate::runtime::disjoint::Disjoint;
 use crate::runtime::split::Cut;
 use crate::runtime::split::{TASKS_PER_THREAD, tasks_wanted};
 use crate::simd::map;
-use crate::simd::math::exp_nonpositive;
+use crate::simd::math::{coarse, exp_nonpositive};
 use crate::simd::{Simd, Vector, for_each_vector};
-use crate::{Bool, Cpu, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
+use crate::{Bool, Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float};
 
 /// Float32 values of keys and values, and as many of queries and sums, that a task keeps in L2.
 const BUDGET: usize = 32 << 10;
@@ -35,8 +35,8 @@ const SOFTMAX_WORK: usize = 32;
 pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: SliceMut) {
     let HeadSizes { heads, queries, keys, depth, value_depth } = attention.sizes;
     let most = (BUDGET / (depth + value_depth)).clamp(FEWEST_ROWS, MOST_ROWS);
-    let kernel = microkernel(cpu, attention, inputs);
-    let Geometry { tile_rows: height, panel_width, .. } = kernel.geometry();
+    let kernels = Kernels::new(cpu, attention, inputs, output.dtype(), [queries.min(most), keys.min(most)]);
+    let Geometry { tile_rows: height, panel_width, .. } = kernels.keys.geometry();
     // Blocks and tiles begin at the same places on any number of threads, and so give the same bits.
     let key_cut = Cut::new(keys, panel_width, most);
     let work = (heads * queries).saturating_mul(keys).saturating_mul(depth + value_depth + SOFTMAX_WORK);
@@ -46,7 +46,7 @@ pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: S
         Cut::new(queries, height, most.min(queries.div_ceil(parts).max(FEWEST_ROWS / 2) + height));
     let output = Disjoint::new(output);
     cpu.for_each(heads * query_cut.parts, |index| {
-        let head = Head { attention, inputs, isa: cpu.isa(), kernel, index: index / query_cut.parts };
+        let head = Head { attention, inputs, isa: cpu.isa(), kernels, index: index / query_cut.parts };
         let queries = query_cut.part(index % query_cut.parts);
         let (sums, stride) = head.attend(queries.clone(), key_cut);
         let start = attention.output.row_start(head.index, queries.start);
@@ -63,21 +63,29 @@ pub(super) fn attend(cpu: &Cpu, attention: &Attention, inputs: Inputs, output: S
 
 pub(super) fn scores(cpu: &Cpu, attention: &Attention, inputs: Inputs, stage: Scores, output: SliceMut) {
     let HeadSizes { queries, keys, depth, .. } = attention.sizes;
-    let (isa, kernel) = (cpu.isa(), microkernel(cpu, attention, inputs));
-    let width = kernel.geometry().panel_width;
+    let (isa, kernels) = (cpu.isa(), Kernels::new(cpu, attention, inputs, DType::F32, [queries, keys]));
+    let width = kernels.keys.geometry().panel_width;
     cpu.for_each_piece(output, queries * keys, |start, mut output| {
-        let head = Head { attention, inputs, isa, kernel, index: start / (queries * keys) };
+        let head = Head { attention, inputs, isa, kernels, index: start / (queries * keys) };
         let (mut key_room, mut row) =
-            (PackingRoom::new(kernel, depth, keys), Scratch::new(keys.next_multiple_of(width)));
+            (PackingRoom::new(kernels.keys, depth, keys), Scratch::new(keys.next_multiple_of(width)));
         let (scaled, seen) = (head.scaled_queries(0..queries), head.seen(0..queries, 0..keys));
-        let panels = key_room.pack(head.matrix(&attention.key), 0..depth, 0..seen.end);
+        let (panels, _) = key_room.pack(head.matrix(&attention.key), 0..depth, 0..seen.end);
         for query in 0..queries {
             let (scores, hidden) = row.split_at_mut(panels.count * width);
-            head.score(&scaled[query * depth..], query..query + 1, 0..seen.end, panels, scores);
+            let left = Rows::computed(&scaled[query * depth..], [1, depth], depth);
+            multiply_tile(
+                kernels.keys,
+                &left,
+                &kernels.keys.prepare(&left),
+                panels,
+                Strip { rows: 0..1, stride: scores.len(), sums: scores, accumulate: false },
+            );
+            head.adjust_all(query..query + 1, 0..seen.end, scores);
             hidden.fill(f32::NEG_INFINITY);
             if stage == Scores::Normalised {
                 let mut running = [Running::START];
-                exponentiate(isa, &mut row, &mut running, &mut [0.0]);
+                exponentiate(isa, false, &mut row, &mut running, &mut [0.0]);
                 running[0].finish(attention.zeroed, &mut row);
             }
             staging::narrow(isa, &row[..keys], output.range(query * keys..(query + 1) * keys));
@@ -85,15 +93,53 @@ pub(super) fn scores(cpu: &Cpu, attention: &Attention, inputs: Inputs, stage: Sc
     });
 }
 
-fn microkernel(cpu: &Cpu, attention: &Attention, inputs: Inputs) -> AnyMicrokernel {
-    AnyMicrokernel::fastest(Job::computed(cpu, [inputs.of(&attention.key).dtype(); 3], [0; 3]))
+/// The microkernels of the two products, whose tiles and panels are of one size.
+#[derive(Clone, Copy)]
+struct Kernels {
+    keys: AnyMicrokernel,
+    values: AnyMicrokernel,
+    /// Whether the values and the result are float16, so that the weights need not be precise.
+    is_coarse: bool,
+}
+
+impl Kernels {
+    /// For blocks of these queries and keys.
+    fn new(
+        cpu: &Cpu,
+        attention: &Attention,
+        inputs: Inputs,
+        output: DType,
+        [queries, keys]: [usize; 2],
+    ) -> Self {
+        let Attention { query, key, value, sizes, .. } = attention;
+        let choose = |right: &Source, depth: usize, columns: usize| {
+            let dtypes = [inputs.of(query).dtype(), inputs.of(right).dtype(), output];
+            AnyMicrokernel::fastest(Job::computed(cpu, dtypes, [queries, depth, columns]))
+        };
+        let is_coarse = [inputs.of(value).dtype(), output] == [DType::F16; 2] && cpu.allows_int16();
+        Self {
+            is_coarse,
+            keys: choose(key, sizes.depth, keys),
+            values: choose(value, keys, sizes.value_depth),
+        }
+    }
+}
+
+fn multiply_tile(
+    kernel: AnyMicrokernel,
+    rows: &Rows,
+    prepared: &AnyPrepared,
+    panels: Panels,
+    mut strip: Strip<f32>,
+) {
+    kernel.multiply(rows, prepared, &panels, &mut strip, &mut Prefetch::new(panels, panels, 1));
 }
 
 struct Head<'a> {
     attention: &'a Attention,
     inputs: Inputs<'a>,
     isa: Isa,
-    kernel: AnyMicrokernel,
+    kernels: Kernels,
     index: usize,
 }
 
@@ -103,20 +149,26 @@ impl Head<'_> {
         let Attention { sizes: HeadSizes { depth, value_depth, .. }, key, value, zeroed, .. } =
             self.attention;
         let (isa, Geometry { tile_rows: height, panel_width: width, .. }) =
-            (self.isa, self.kernel.geometry());
+            (self.isa, self.kernels.keys.geometry());
         let (stride, most_keys) =
             (value_depth.next_multiple_of(width), key_cut.longest().next_multiple_of(width));
         let mut sums = Scratch::new(queries.len() * stride);
         let scaled = self.scaled_queries(queries.clone());
-        let mut key_room = PackingRoom::new(self.kernel, *depth, most_keys);
-        let mut value_room = PackingRoom::new(self.kernel, most_keys, stride);
+        let scaled = Rows::computed(&scaled, [queries.len(), *depth], *depth);
+        let prepared = self.kernels.keys.prepare(&scaled);
+        let mut key_room = PackingRoom::new(self.kernels.keys, *depth, most_keys);
+        let mut value_room = PackingRoom::new(self.kernels.values, most_keys, stride);
         let mut score_room = Scratch::new(height * most_keys);
         let mut running = [Running::START; MOST_ROWS];
         sums.fill(0.0);
-        let blocks = (0..key_cut.parts).map(|part| self.seen(queries.clone(), key_cut.part(part)));
-        for block in blocks.filter(|block| !block.is_empty()) {
-            let key_panels = key_room.pack(self.matrix(key), 0..*depth, block.clone());
-            let value_panels = value_room.pack(self.matrix(value), block.clone(), 0..*value_depth);
+        let blocks = (0..key_cut.parts).map(|part| key_cut.part(part));
+        for block in blocks.filter(|block| !self.seen(queries.clone(), block.clone()).is_empty()) {
+            // Rounded values share scales, so a block is the same whichever queries a task has.
+            let block = self.seen(0..self.attention.sizes.queries, block);
+            let (key_panels, _) = key_room.pack(self.matrix(key), 0..*depth, block.clone());
+            // A key that draws most of the attention often has a value near zero.
+            value_room.balance(isa, self.matrix(value), block.clone(), 0..*value_depth);
+            let (value_panels, balance) = value_room.pack(self.matrix(value), block.clone(), 0..*value_depth);
             for (tile, sums) in sums.chunks_mut(height * stride).enumerate() {
                 let rows = tile * height..tile * height + sums.len() / stride;
                 let queries = queries.start + rows.start..queries.start + rows.end;
@@ -127,14 +179,25 @@ impl Head<'_> {
                 let within = keys.start - block.start..keys.end - block.start;
                 let panels = key_panels.only(within.start / width..within.end.div_ceil(width));
                 let scores = &mut score_room[..rows.len() * panels.count * width];
-                self.score(&scaled[rows.start * depth..], queries, keys, panels, scores);
-                exponentiate(isa, scores, &mut running[rows.clone()], sums);
+                let strip = Strip {
+                    rows: rows.clone(),
+                    sums: scores,
+                    stride: panels.count * width,
+                    accumulate: false,
+                };
+                multiply_tile(self.kernels.keys, &scaled, &prepared, panels, strip);
+                self.adjust_all(queries, keys, scores);
+                exponentiate(isa, self.kernels.is_coarse, scores, &mut running[rows.clone()], sums);
                 let weights = Rows::computed(scores, [rows.len(), within.len()], panels.count * width);
                 let values = Panels { first_step: within.start, depth: within.len(), ..value_panels };
-                self.multiply(
+                let weights = Rows { balance: balance.map(|all| &all[within]), ..weights };
+                let strip = Strip { rows: 0..rows.len(), sums, stride, accumulate: true };
+                multiply_tile(
+                    self.kernels.values,
                     &weights,
+                    &self.kernels.values.prepare(&weights),
                     values,
-                    Strip { rows: 0..rows.len(), sums, stride, accumulate: true },
+                    strip,
                 );
             }
         }
@@ -144,11 +207,6 @@ impl Head<'_> {
             }
         });
         (sums, stride)
-    }
-
-    fn multiply(&self, rows: &Rows, panels: Panels, mut strip: Strip<f32>) {
-        let (prepared, mut prefetch) = (self.kernel.prepare(rows), Prefetch::new(panels, panels, 1));
-        self.kernel.multiply(rows, &prepared, &panels, &mut strip, &mut prefetch);
     }
 
     fn matrix(&self, source: &Source) -> Matrix<'_> {
@@ -167,7 +225,7 @@ impl Head<'_> {
     fn seen(&self, queries: Range<usize>, keys: Range<usize>) -> Range<usize> {
         let visible = queries.map(|query| self.visible(query, &keys)).filter(|visible| !visible.is_empty());
         let all = visible.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end));
-        all.map_or(0..0, |all| all.start - all.start % self.kernel.geometry().panel_width..all.end)
+        all.map_or(0..0, |all| all.start - all.start % self.kernels.keys.geometry().panel_width..all.end)
     }
 
     fn visible(&self, query: usize, keys: &Range<usize>) -> Range<usize> {
@@ -175,22 +233,12 @@ impl Head<'_> {
         start.clamp(keys.start, keys.end)..end.clamp(keys.start, keys.end)
     }
 
-    /// Fills `scores` with a row as wide as `panels` for each query, in which all else than a
-    /// visible key is -∞.
-    fn score(
-        &self,
-        scaled: &[f32],
-        queries: Range<usize>,
-        keys: Range<usize>,
-        panels: Panels,
-        scores: &mut [f32],
-    ) {
+    /// Adjusts a row of `scores` for each query, and makes all else than a visible key's -∞.
+    fn adjust_all(&self, queries: Range<usize>, keys: Range<usize>, scores: &mut [f32]) {
         if keys.is_empty() {
             return;
         }
-        let (rows, stride) = (queries.len(), scores.len() / queries.len());
-        let scaled = Rows::computed(scaled, [rows, panels.depth], panels.depth);
-        self.multiply(&scaled, panels, Strip { rows: 0..rows, sums: scores, stride, accumulate: false });
+        let stride = scores.len() / queries.len();
         for adjustment in &self.attention.adjustments {
             self.adjust(adjustment, queries.clone(), keys.clone(), scores);
         }
@@ -262,12 +310,21 @@ impl Running {
 }
 
 /// Turns a row of scores for each query into weights, and brings its row of `sums` to their scale.
-fn exponentiate(isa: Isa, scores: &mut [f32], running: &mut [Running], sums: &mut [f32]) {
-    vectorized!(isa, simd => exponentiate_with(simd, scores, running, sums));
+fn exponentiate(isa: Isa, is_coarse: bool, scores: &mut [f32], running: &mut [Running], sums: &mut [f32]) {
+    vectorized!(isa, simd => match is_coarse {
+        true => exponentiate_with(simd, #[inline(always)] |x| coarse::weight(x), scores, running, sums),
+        false => exponentiate_with(simd, #[inline(always)] |x| exp_nonpositive(x), scores, running, sums),
+    });
 }
 
 #[inline(always)]
-fn exponentiate_with<S: Simd>(simd: S, scores: &mut [f32], running: &mut [Running], sums: &mut [f32]) {
+fn exponentiate_with<S: Simd>(
+    simd: S,
+    exp: impl Fn(S::Vector) -> S::Vector,
+    scores: &mut [f32],
+    running: &mut [Running],
+    sums: &mut [f32],
+) {
     let (width, stride) = (scores.len() / running.len(), sums.len() / running.len());
     // With all the maxima found first, no row's exponentials wait for a reduction.
     for (row, running) in running.iter_mut().enumerate() {
@@ -284,8 +341,7 @@ fn exponentiate_with<S: Simd>(simd: S, scores: &mut [f32], running: &mut [Runnin
         // A row is whole panels, and two exponentials at once hide some of each other's latency.
         for pair in row.chunks_exact_mut(2 * S::LANES) {
             let (first, second) = pair.split_at_mut(S::LANES);
-            let weights =
-                [exp_nonpositive(simd.load(first) - greatest), exp_nonpositive(simd.load(second) - greatest)];
+            let weights = [exp(simd.load(first) - greatest), exp(simd.load(second) - greatest)];
             simd.store(weights[0], first);
             simd.store(weights[1], second);
             total = total + (weights[0] + weights[1]);

@@ -1,9 +1,9 @@
 use std::ops::Range;
 
 use super::*;
-use crate::Bool;
 use crate::access::strided::Matrices;
-use crate::testing::{Array, FLOATS, Random, affordable, cpus};
+use crate::testing::{Array, FLOATS, Random, affordable, cpus, int16_cpus};
+use crate::{Bool, DType};
 
 type Visible = fn(usize, usize, usize) -> Range<usize>;
 
@@ -86,6 +86,47 @@ fn matches_float64_on_any_number_of_threads() {
                 });
                 many.assert_close(&expected, &format!("{} case {case} {stage:?}", cpu.isa()));
                 assert_eq!(many.slice().bytes(), one.slice().bytes());
+            }
+        }
+    }
+}
+
+#[test]
+fn int16_keeps_what_lies_beside_a_sink_and_behind_a_mask() {
+    let (queries, keys, depth) = (affordable(200, 130), affordable(300, 130), 64);
+    let attention = Attention { adjustments: Vec::new(), ..grouped_heads(queries, keys, depth, depth) };
+    let mut random = Random(22);
+    let [mut query, mut key, mut value] =
+        [4 * queries, 2 * keys, 2 * keys].map(|rows| random.values(rows * depth));
+    // The first key takes nearly all the weight and has a tiny value. The last takes none and has a huge one.
+    query.chunks_mut(depth).for_each(|query| query[0] = 8.0);
+    (key[0], key[depth], key[2 * (keys - 1) * depth], key[(2 * keys - 1) * depth]) =
+        (12.0, 12.0, -99.0, -99.0);
+    value[..2 * depth].iter_mut().for_each(|value| *value *= 1e-4);
+    value[2 * (keys - 1) * depth..].iter_mut().for_each(|value| *value *= 1e4);
+    let arrays = [query, key, value].map(|values| Array::new(DType::F16, &values));
+    let (slices, wide) = (arrays.each_ref().map(|it| Some(it.slice())), arrays.each_ref().map(Array::to_f64));
+    for visible in &VISIBLE[..affordable(3, 1)] {
+        let (visible, mut exact) =
+            (&|head, query| visible(head, query, keys), vec![0.0; 4 * queries * depth]);
+        let inputs = Inputs { slices: &wide.each_ref().map(|it| Some(it[..].into())), visible };
+        attention.run(&cpus()[0], inputs, (&mut exact[..]).into());
+        for cpu in int16_cpus() {
+            let [many, one] = [16, 1].map(|threads| {
+                let mut output = Array::unwritten(DType::F16, exact.len());
+                attention.run(
+                    &Cpu::with_isa(cpu.isa(), threads),
+                    Inputs { slices: &slices, visible },
+                    output.slice_mut(),
+                );
+                output.to_f64()
+            });
+            assert_eq!(many, one);
+            for (got, exact) in many.chunks(depth).zip(exact.chunks(depth)) {
+                let wrong: f64 = got.iter().zip(exact).map(|(got, exact)| (got - exact).powi(2)).sum();
+                // Rounding the result may lose 2⁻¹¹, and rounding the queries and keys before would lose more.
+                let error = (wrong / exact.iter().map(|exact| exact * exact).sum::<f64>().max(1e-30)).sqrt();
+                assert!(error <= 2f64.powi(-9), "{}: {error:e}", cpu.isa());
             }
         }
     }

@@ -21,7 +21,7 @@ pub enum Algorithm {
     /// Direct, with narrow groups joined so that they fill vectors. The weights between them are zeros,
     /// through which an infinity or NaN reaches the neighbouring groups.
     Merged,
-    /// For 3×3 kernels at stride 1. It rounds transformed weights rather than the weights themselves,
+    /// For 3×3 kernels at stride 1, with narrow groups joined too. It rounds transformed weights rather than the weights themselves,
     /// and an infinity or NaN in the input spoils every output of the tiles that it touches.
     Winograd(TileSize),
 }
@@ -30,12 +30,15 @@ impl Algorithm {
     /// The fastest for windows like this one. It will serve any with the same kernel, strides and
     /// dilations.
     pub fn fastest(filter: &Filter, window: &Window) -> Self {
-        match Self::literal(filter, window) {
-            Self::Direct if merged::factor(filter) > 1 => return Self::Merged,
-            literal if !winograd::suits(filter, window) => return literal,
-            _ => {}
+        if Self::literal(filter, window) == Self::Depthwise {
+            return Self::Depthwise;
         }
-        let candidates = [Self::Direct, Self::Winograd(TileSize::Two), Self::Winograd(TileSize::Four)];
+        let direct = if merged::factor(filter) > 1 { Self::Merged } else { Self::Direct };
+        let filter = &merged::filter(filter);
+        if !winograd::suits(filter, window) {
+            return direct;
+        }
+        let candidates = [direct, Self::Winograd(TileSize::Two), Self::Winograd(TileSize::Four)];
         let fastest = candidates
             .into_iter()
             .min_by(|a, b| a.cycles(filter, window).total_cmp(&b.cycles(filter, window)));
@@ -47,9 +50,9 @@ impl Algorithm {
         if depthwise::suits(filter, window) { Self::Depthwise } else { Self::Direct }
     }
 
-    /// A rough cost on one core, which does 16 multiply-adds or streams two weights in a cycle.
+    /// A rough cost of one group on one core, which does 16 multiply-adds or streams two weights in a cycle.
     fn cycles(self, filter: &Filter, window: &Window) -> f64 {
-        let (inputs, outputs) = (filter.inputs as f64, filter.outputs as f64);
+        let [inputs, outputs] = [filter.inputs, filter.outputs].map(|all| (all / filter.groups) as f64);
         let (rows, positions, transforms) = match self {
             Self::Winograd(size) => (size.tiles(window), size.positions(), 0.5 * (inputs + outputs)),
             _ => (window.output_pixels(), filter.taps, inputs / 8.0),
@@ -78,11 +81,13 @@ impl Convolution {
     pub fn new(cpu: &Cpu, algorithm: Algorithm, filter: Filter, weights: Slice, dtype: DType) -> Self {
         assert_eq!(weights.len(), filter.outputs * filter.depth());
         let weights = match algorithm {
-            Algorithm::Merged => {
-                let (filter, weights) = merged::merge(cpu.isa(), &filter, weights);
-                return Self::new(cpu, Algorithm::Direct, filter, weights[..].into(), dtype);
+            Algorithm::Merged | Algorithm::Winograd(_) if merged::factor(&filter) > 1 => {
+                let weights = merged::weights(cpu.isa(), &filter, weights);
+                return Self::new(cpu, algorithm, merged::filter(&filter), weights[..].into(), dtype);
             }
-            Algorithm::Direct => PackedFilter::Direct(Direct::new(cpu, &filter, weights, dtype)),
+            Algorithm::Direct | Algorithm::Merged => {
+                PackedFilter::Direct(Direct::new(cpu, &filter, weights, dtype))
+            }
             Algorithm::Depthwise => {
                 PackedFilter::Depthwise(Depthwise::new(cpu.isa(), &filter, weights, dtype))
             }

@@ -22,8 +22,7 @@ impl Direct {
         let (depth, columns) = (filter.depth(), filter.outputs / filter.groups);
         Self(PackedMatrices::build(cpu, dtype, [filter.groups, depth, columns], &|panel| {
             for group in 0..filter.groups {
-                let weights = weights.range(group * columns * depth..(group + 1) * columns * depth);
-                let values = read_panel(cpu.isa(), filter, weights, panel);
+                let values = read_panel(cpu.isa(), filter, weights, group, panel);
                 panel.store(group, &values);
             }
         }))
@@ -54,9 +53,16 @@ impl Direct {
     }
 }
 
-/// The weights of one panel's output channels, as `[taps, channels, panel width]`.
-pub(super) fn read_panel(isa: Isa, filter: &Filter, weights: Slice, panel: &PanelWriter) -> Scratch {
+/// The weights of one panel's output channels in one group, as `[taps, channels, panel width]`.
+pub(super) fn read_panel(
+    isa: Isa,
+    filter: &Filter,
+    weights: Slice,
+    group: usize,
+    panel: &PanelWriter,
+) -> Scratch {
     let (depth, width) = (filter.depth(), panel.width());
+    let weights = weights.range(group * (filter.outputs / filter.groups) * depth..weights.len());
     let [mut by_tap, mut by_channel] = [0; 2].map(|_| Scratch::new(depth * width));
     if panel.columns().len() < width {
         by_channel.fill(0.0);

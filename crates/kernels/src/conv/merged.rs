@@ -15,8 +15,13 @@ pub(super) fn factor(filter: &Filter) -> usize {
     (1..=WIDTH / channels.max(1)).rfind(|factor| filter.groups.is_multiple_of(*factor)).unwrap_or(1)
 }
 
-/// The same convolution in fewer groups, with block-diagonal weights.
-pub(super) fn merge(isa: Isa, filter: &Filter, weights: Slice) -> (Filter, Vec<f32>) {
+/// The same convolution in fewer groups.
+pub(super) fn filter(filter: &Filter) -> Filter {
+    Filter { groups: filter.groups / factor(filter), ..*filter }
+}
+
+/// Its block-diagonal weights.
+pub(super) fn weights(isa: Isa, filter: &Filter, weights: Slice) -> Vec<f32> {
     let (factor, depth) = (factor(filter), filter.depth());
     let mut merged = halt::filled(0.0, weights.len().saturating_mul(factor));
     for output in 0..filter.outputs {
@@ -24,5 +29,5 @@ pub(super) fn merge(isa: Isa, filter: &Filter, weights: Slice) -> (Filter, Vec<f
         let target = &mut merged[(output * factor + place) * depth..][..depth];
         staging::widen(isa, weights.range(output * depth..(output + 1) * depth), target);
     }
-    (Filter { groups: filter.groups / factor, ..*filter }, merged)
+    merged
 }

@@ -2,7 +2,9 @@ use super::*;
 use crate::access::matrix::Matrix;
 use crate::access::window::{Axis, Window};
 use crate::product::epilogue::Epilogue;
-use crate::testing::{Array, FLOATS, Random, TestEpilogue, affordable, cpus, window_sources, windows};
+use crate::testing::{
+    Array, FLOATS, Random, TestEpilogue, affordable, cpus, int16_cpus, window_sources, windows,
+};
 use crate::{Cpu, DType, Isa};
 
 /// Each output's exact sum, and the sum of its terms' magnitudes.
@@ -70,6 +72,28 @@ fn direct_skips_depth_blocks_that_are_all_padding() {
 }
 
 #[test]
+fn int16_patches_match_float64() {
+    let mut random = Random(15);
+    for (window, [inputs, outputs, groups]) in
+        [(square(9, 7, 2), [3, 64, 1]), (square(5, 3, 2), [70, 96, 2]), (square(4, 1, 1), [58, 58, 1])]
+    {
+        let filter = Filter { inputs, outputs, groups, taps: window.taps() };
+        let [input, weights] = [window.input_pixels() * inputs, outputs * filter.depth()]
+            .map(|len| random.array(DType::F16, len));
+        let sums = reference(&filter, &window, &input.to_f64(), &weights.to_f64());
+        let epilogue = TestEpilogue::new(&mut random, DType::F16, outputs, sums.len());
+        // What rounding the weights to float16 may lose.
+        let expected = epilogue.expect(&sums, 2f64.powi(-11));
+        for cpu in int16_cpus() {
+            let mut output = Array::unwritten(DType::F16, sums.len());
+            let convolution = Convolution::new(&cpu, Algorithm::Direct, filter, weights.slice(), DType::F16);
+            convolution.run(&cpu, &window, input.slice(), epilogue.borrow(), output.slice_mut());
+            output.assert_close(&expected, &format!("{} {filter:?}", cpu.isa()));
+        }
+    }
+}
+
+#[test]
 fn merged_groups_match_float64() {
     for channels in [[16, 16, 4], [48, 48, 12], [24, 24, 3], [9, 18, 9], [30, 10, 10]] {
         check(&mut Random(11), Algorithm::Merged, &square(6, 3, 2), channels);
@@ -80,12 +104,18 @@ fn merged_groups_match_float64() {
 fn depthwise_matches_float64() {
     let mut random = Random(4);
     let specialised = [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)];
+    let dilated = Window::new(
+        1,
+        &[Axis { input: 9, output: 9, kernel: 5, stride: 1, dilation: 2, padding: [4, 4] }; 2],
+    );
     let squares = specialised.into_iter().flat_map(|(kernel, stride)| {
         affordable(&[1, 6, 7, 8, 15][..], &[8])
             .iter()
             .map(move |outputs| square(outputs * stride, kernel, stride))
     });
-    for window in windows().into_iter().chain(squares).filter(|window| window.axes[0].kernel == 1) {
+    for window in
+        windows().into_iter().chain(squares).chain([dilated]).filter(|window| window.axes[0].kernel == 1)
+    {
         for &channels in affordable(&[2, 8, 9, 31, 32, 33][..], &[2, 33]) {
             check(&mut random, Algorithm::Depthwise, &window, [channels; 3]);
         }
@@ -172,18 +202,21 @@ fn every_algorithm_reads_and_writes_channels_of_wider_tensors() {
 #[test]
 fn the_thread_count_does_not_change_the_bits() {
     let (mut random, window) = (Random(5), square(affordable(19, 6), 3, 1));
-    for groups in [1, 2, 80] {
+    for (groups, dtype) in
+        [1, 2, 80].into_iter().flat_map(|groups| [(groups, DType::F32), (groups, DType::F16)])
+    {
         let filter = Filter { inputs: 80, outputs: 80, groups, taps: 9 };
         let input = random.array(DType::F32, window.input_pixels() * 80);
         let weights = random.array(DType::F32, 80 * filter.depth());
         let epilogue = TestEpilogue::new(&mut random, DType::F32, 80, window.output_pixels() * 80);
-        let [one, many @ ..] = [1, 2, 5, 16].map(|threads| {
-            let cpu = Cpu::with_isa(Isa::selected().unwrap(), threads);
-            let mut output = Array::unwritten(DType::F32, window.output_pixels() * 80);
-            Convolution::new(&cpu, Algorithm::fastest(&filter, &window), filter, weights.slice(), DType::F32)
-                .run(&cpu, &window, input.slice(), epilogue.borrow(), output.slice_mut());
-            output.to_f64()
-        });
+        let [one, many @ ..] =
+            [1, 2, 5, 16].map(|threads| {
+                let cpu = Cpu::with_isa(Isa::selected().unwrap(), threads);
+                let mut output = Array::unwritten(DType::F32, window.output_pixels() * 80);
+                Convolution::new(&cpu, Algorithm::fastest(&filter, &window), filter, weights.slice(), dtype)
+                    .run(&cpu, &window, input.slice(), epilogue.borrow(), output.slice_mut());
+                output.to_f64()
+            });
         assert!(many.iter().all(|output| *output == one), "{groups} groups");
     }
 }
@@ -194,16 +227,16 @@ fn winograd_error(
     size: TileSize,
     dtype: DType,
     window: &Window,
-    channels: [usize; 2],
+    channels: [usize; 3],
     gain: f32,
 ) -> f64 {
-    let filter = Filter { inputs: channels[0], outputs: channels[1], groups: 1, taps: 9 };
+    let filter = Filter { inputs: channels[0], outputs: channels[1], groups: channels[2], taps: 9 };
     let input = random.array(dtype, window.input_pixels() * filter.inputs);
     let weights: Vec<f32> =
         random.values(filter.outputs * filter.depth()).iter().map(|weight| weight * gain).collect();
     let exact = reference(&filter, window, &input.to_f64(), &Array::new(DType::F32, &weights).to_f64());
     let (scale, bias) = (vec![1.0; filter.outputs], vec![0.0; filter.outputs]);
-    let errors = cpus().into_iter().map(|cpu| {
+    let errors = cpus().into_iter().chain(int16_cpus()).map(|cpu| {
         let mut output = Array::unwritten(DType::F32, exact.len());
         let epilogue = Epilogue::affine(&scale, &bias);
         Convolution::new(&cpu, Algorithm::Winograd(size), filter, weights[..].into(), dtype).run(
@@ -231,10 +264,15 @@ fn winograd_matches_float64() {
         ..Axis::UNIT
     };
     let planes = Axis { input: 2, output: 2, ..Axis::UNIT };
-    let mut cases: Vec<(Window, [usize; 2])> = (2..=9).map(|side| (square(side, 3, 1), [8, 9])).collect();
-    cases.extend([[9, 63], [16, 64], [17, 65], [580, 3]].map(|channels| (square(5, 3, 1), channels)));
-    cases.push((square(23, 3, 1), [8, 17]));
-    cases.push((Window::new(1, &[planes, uneven(7, [0, 0]), uneven(4, [3, 2])]), [12, 16]));
+    let mut cases: Vec<(Window, [usize; 3])> = (2..=9).map(|side| (square(side, 3, 1), [8, 9, 1])).collect();
+    cases.extend(
+        [[9, 63, 1], [16, 64, 1], [17, 65, 1], [580, 3, 1], [300, 40, 1]]
+            .map(|channels| (square(5, 3, 1), channels)),
+    );
+    let grouped = [[80, 80, 5], [48, 48, 12], [72, 33, 3], [128, 64, 2], [16, 140, 2], [600, 4, 2]];
+    cases.extend(grouped.map(|channels| (square(6, 3, 1), channels)));
+    cases.push((square(23, 3, 1), [8, 17, 1]));
+    cases.push((Window::new(1, &[planes, uneven(7, [0, 0]), uneven(4, [3, 2])]), [12, 16, 1]));
     for (window, channels) in cases.into_iter().step_by(affordable(1, 5)) {
         // The transforms amplify rounding about 2 and 5 times. In float32 the sums' own rounding joins in.
         for (size, growth) in [(TileSize::Two, 2.0), (TileSize::Four, 5.0)] {
@@ -255,7 +293,7 @@ fn winograd_matches_float64() {
 fn winograd_keeps_huge_and_tiny_weights() {
     for gain in [1e-7, 6e4] {
         let error =
-            winograd_error(&mut Random(10), TileSize::Four, DType::F16, &square(8, 3, 1), [16, 16], gain);
+            winograd_error(&mut Random(10), TileSize::Four, DType::F16, &square(8, 3, 1), [16, 16, 1], gain);
         assert!(error <= 5.0 * 2f64.powi(-12), "{error:e} for weights up to {gain}");
     }
 }

@@ -3,20 +3,24 @@
 //! An input that is always loud has small weights, and the other way round. Dividing each row of the
 //! weights by its size, and multiplying that input by the same, brings both to common units.
 
+use super::microkernel::PanelSource;
 use crate::simd::{Simd, Vector};
-use crate::{Isa, vectorized};
+use crate::{Isa, Scratch, vectorized};
 
 /// The least factor. It leaves the squares of balanced float16 values within float32's range.
 const LEAST: f32 = 1.0 / (1u64 << 30) as f32;
 
-/// The size of each row of `weights`, which are two vectors wide, with no column counting for more than another.
-pub(super) fn measure(isa: Isa, weights: &[f32], sizes: &mut [f32]) {
-    vectorized!(isa, simd => measure_with(simd, weights, sizes));
+/// The size of each row of a panel that is two vectors wide, with no column counting for more than another.
+pub(super) fn measure(isa: Isa, source: &PanelSource, sizes: &mut [f32]) {
+    let width = 2 * isa.lanes();
+    let mut weights = Scratch::new(sizes.len() * width);
+    weights.fill(0.0);
+    source.read(isa, &mut weights, width);
+    vectorized!(isa, simd => measure_with(simd, &weights, sizes));
 }
 
 #[inline(always)]
 fn measure_with<S: Simd>(simd: S, weights: &[f32], sizes: &mut [f32]) {
-    assert!(weights.len() == sizes.len() * 2 * S::LANES);
     let mut columns = [simd.splat(1e-20); 2];
     for row in weights.chunks_exact(2 * S::LANES) {
         let (first, second) = (simd.load(row).abs(), simd.load(&row[S::LANES..]).abs());

@@ -218,17 +218,14 @@ impl PanelWriter<'_> {
     }
 
     fn pack(&mut self, matrix: usize, weights: Matrix, columns: Range<usize>) {
-        let PanelPlaces { kernel, blocks, width, .. } = self.places;
+        let PanelPlaces { kernel, blocks, .. } = self.places;
         for (block, steps) in (0..blocks.count).map(|block| (block, blocks.range(block))) {
             let place = matrix * blocks.depth + steps.start..matrix * blocks.depth + steps.end;
             let source = PanelSource { weights, steps, columns: columns.clone(), balance: None };
             match self.purpose {
                 Purpose::Measure { isa, start } => {
-                    let mut floats = Scratch::new(place.len() * width);
-                    floats.fill(0.0);
-                    source.read(isa, &mut floats, width);
                     // SAFETY: each sample has one writer.
-                    balance::measure(isa, &floats, unsafe {
+                    balance::measure(isa, &source, unsafe {
                         self.output.claim(start + place.start..start + place.end)
                     });
                 }
@@ -251,25 +248,46 @@ impl PanelWriter<'_> {
 pub(crate) struct PackingRoom {
     kernel: AnyMicrokernel,
     room: Scratch,
+    /// For each step of the block that was last [balanced](Self::balance).
+    balance: Option<Scratch>,
 }
 
 impl PackingRoom {
     /// For blocks of up to this size.
     pub fn new(kernel: AnyMicrokernel, depth: usize, columns: usize) -> Self {
         let bytes = columns.div_ceil(kernel.geometry().panel_width) * kernel.panel_bytes(depth);
-        Self { kernel, room: Scratch::new(bytes.div_ceil(size_of::<f32>())) }
+        Self { kernel, room: Scratch::new(bytes.div_ceil(size_of::<f32>())), balance: None }
     }
 
-    /// Packs a block. The sums of its padding are computed too, so that whole vectors can be read.
-    pub fn pack(&mut self, weights: Matrix, steps: Range<usize>, columns: Range<usize>) -> Panels<'_> {
+    /// Has the next block balanced, as judged by its first panel, if the microkernel wants that.
+    pub fn balance(&mut self, isa: Isa, weights: Matrix, steps: Range<usize>, columns: Range<usize>) {
+        if self.kernel.wants_balance() {
+            let columns = columns.start..columns.end.min(columns.start + self.kernel.geometry().panel_width);
+            self.balance = None;
+            let balance = self.balance.insert(Scratch::new(steps.len()));
+            balance::measure(isa, &PanelSource { weights, steps, columns, balance: None }, balance);
+            balance::normalise(balance);
+        }
+    }
+
+    /// Packs a block, and gives its balance too. The sums of its padding are computed too, so that whole vectors can be read.
+    pub fn pack(
+        &mut self,
+        weights: Matrix,
+        steps: Range<usize>,
+        columns: Range<usize>,
+    ) -> (Panels<'_>, Option<&[f32]>) {
         let (width, stride) = (self.kernel.geometry().panel_width, self.kernel.panel_bytes(steps.len()));
         let count = columns.len().div_ceil(width);
         let bytes: &mut [u8] = &mut bytemuck::cast_slice_mut(&mut self.room)[..count * stride];
         for (index, first) in columns.clone().step_by(width).enumerate() {
             let panel = &mut bytes[index * stride..][..stride];
-            let columns = first..columns.end.min(first + width);
-            self.kernel.pack(&PanelSource { weights, steps: steps.clone(), columns, balance: None }, panel);
+            let (columns, balance) = (first..columns.end.min(first + width), self.balance.as_deref());
+            self.kernel.pack(&PanelSource { weights, steps: steps.clone(), columns, balance }, panel);
         }
-        Panels { bytes, count, stride, first_step: 0, depth: steps.len(), unread_columns: 0 }
+        (
+            Panels { bytes, count, stride, first_step: 0, depth: steps.len(), unread_columns: 0 },
+            self.balance.as_deref(),
+        )
     }
 }

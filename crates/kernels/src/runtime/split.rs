@@ -15,6 +15,11 @@ pub(crate) fn tasks_wanted(threads: usize, work: usize) -> usize {
     (work / MIN_TASK_WORK).clamp(1, most).max(work / MAX_TASK_WORK)
 }
 
+/// How many tasks `work` multiply-adds are enough for, on any number of threads.
+pub(crate) fn most_tasks(work: usize) -> usize {
+    work / MIN_TASK_WORK
+}
+
 /// Part `index` of `0..len` cut into `parts` whose lengths differ by at most one.
 #[inline]
 pub(crate) fn even_part(len: usize, parts: usize, index: usize) -> Range<usize> {

@@ -124,6 +124,30 @@ impl Simd for Avx2 {
         }
     }
 
+    #[inline]
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn read_partial<T: Float>(self, source: *const T, len: usize, fill: f32) -> F32x8 {
+        let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+        let first = |count: usize| _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lanes);
+        // SAFETY: the caller vouches for `len` elements, and a masked load touches no others.
+        let values = unsafe {
+            if T::DTYPE == DType::F32 {
+                F32x8(_mm256_maskload_ps(source.cast(), first(len)))
+            } else {
+                // Masks go by pairs of halves, so an odd one comes by itself.
+                let odd = if len % 2 == 1 { source.add(len - 1).cast::<u16>().read_unaligned() } else { 0 };
+                let mask = _mm256_castsi256_si128(first(len / 2));
+                let halves = _mm_blendv_epi8(
+                    _mm_set1_epi32(odd.into()),
+                    _mm_maskload_epi32(source.cast(), mask),
+                    mask,
+                );
+                self.read((&raw const halves).cast::<T>())
+            }
+        };
+        F32x8::select(Mask8(_mm256_castsi256_ps(first(len))), values, self.splat(fill))
+    }
+
     #[inline(always)]
     fn transpose(self, rows: &mut [F32x8]) {
         let r: &mut [F32x8; 8] = rows.try_into().expect("a square has eight rows");

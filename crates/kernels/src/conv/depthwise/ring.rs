@@ -51,29 +51,30 @@ impl Ring {
 
     fn sum_with<S: Simd>(&self, simd: S, first: usize, weights: &[f32], channels: usize, sums: &mut [f32]) {
         macro_rules! with_taps {
-            ($kernel:literal, $stride:literal) => {
+            ($kernel:literal, $stride:literal, $dilation:literal) => {
                 simd.vectorize(
                     #[inline(always)]
-                    || self.sum_as::<S, $kernel, $stride>(simd, first, weights, channels, sums),
+                    || self.sum_as::<S, $kernel, $stride, $dilation>(simd, first, weights, channels, sums),
                 )
             };
         }
         if const { !S::HAS_VARIANTS } {
-            return with_taps!(0, 0);
+            return with_taps!(0, 0, 0);
         }
         match (self.width.kernel, self.width.stride, self.width.dilation) {
-            (3, 1, 1) => with_taps!(3, 1),
-            (3, 2, 1) => with_taps!(3, 2),
-            (5, 1, 1) => with_taps!(5, 1),
-            (5, 2, 1) => with_taps!(5, 2),
-            (7, 1, 1) => with_taps!(7, 1),
-            _ => with_taps!(0, 0),
+            (3, 1, 1) => with_taps!(3, 1, 1),
+            (3, 2, 1) => with_taps!(3, 2, 1),
+            (5, 1, 1) => with_taps!(5, 1, 1),
+            (5, 1, 2) => with_taps!(5, 1, 2),
+            (5, 2, 1) => with_taps!(5, 2, 1),
+            (7, 1, 1) => with_taps!(7, 1, 1),
+            _ => with_taps!(0, 0, 0),
         }
     }
 
-    /// `KERNEL` and `STRIDE` are zero when they are known only at run time.
+    /// `KERNEL`, `STRIDE` and `DILATION` are zero when they are known only at run time.
     #[inline(always)]
-    fn sum_as<S: Simd, const KERNEL: usize, const STRIDE: usize>(
+    fn sum_as<S: Simd, const KERNEL: usize, const STRIDE: usize, const DILATION: usize>(
         &self,
         simd: S,
         first: usize,
@@ -83,7 +84,7 @@ impl Ring {
     ) {
         let Axis { kernel, stride, dilation, .. } = match KERNEL {
             0 => self.width,
-            _ => Axis { kernel: KERNEL, stride: STRIDE, ..Axis::UNIT },
+            _ => Axis { kernel: KERNEL, stride: STRIDE, dilation: DILATION, ..Axis::UNIT },
         };
         let (values, len) = (self.values.as_ptr(), self.values.len());
         let (first, step) = (first % self.lines * self.line_len, self.dilation % self.lines * self.line_len);

@@ -4,6 +4,7 @@
 //! operand once, and has a microkernel multiply them by the right operand's panels. Sums leave through
 //! the [`Epilogue`] while still in L1.
 
+mod deep;
 mod operands;
 mod task;
 #[cfg(test)]
@@ -60,16 +61,29 @@ impl Products<'_, '_, '_> {
             }
             Right::Plain(matrices) => {
                 let dtypes = [self.origin.dtype(), matrices(0).data.dtype(), output.dtype()];
-                AnyMicrokernel::fastest(Job::computed(cpu, dtypes, [rows, depth, columns]))
+                AnyMicrokernel::fastest(Job::computed(cpu, dtypes, [rows.min(MAX_TASK_ROWS), depth, columns]))
             }
         };
         let (blocks, Geometry { tile_rows, panel_width, .. }) =
             (DepthBlocks::new(kernel, depth), kernel.geometry());
+        if let Some(parts) = deep::parts(self.sizes, blocks) {
+            return deep::run(
+                self,
+                cpu,
+                (kernel, blocks),
+                parts,
+                &Destination::new(cpu.isa(), epilogue, output),
+            );
+        }
         let most_rows = (LEFT_BUDGET / blocks.size).min(MAX_TASK_ROWS).next_multiple_of(tile_rows);
         let row_cut = Cut::new(rows, 1, most_rows);
         let most_columns = if blocks.count > 1 { SUMS_BUDGET / row_cut.longest() } else { usize::MAX };
-        // Zeros are skipped only in whole groups.
-        let unit = if columns.is_multiple_of(GROUP_COLUMNS) { GROUP_COLUMNS } else { panel_width };
+        // Zeros are skipped only in whole groups, and never in a single tile.
+        let unit = if columns.is_multiple_of(GROUP_COLUMNS) && rows > tile_rows {
+            GROUP_COLUMNS
+        } else {
+            panel_width
+        };
         let column_cut = Cut::new(columns, unit, most_columns);
         let work = (products * rows * columns).saturating_mul(depth + 16);
         let grid = TaskGrid { products, rows: row_cut, columns: column_cut }.refined(
@@ -80,7 +94,8 @@ impl Products<'_, '_, '_> {
         let destination = Destination::new(cpu.isa(), epilogue, output);
         cpu.for_each(grid.tasks(), |index| {
             let (product, rows, columns) = grid.task(index);
-            Task { products: self, kernel, blocks, product, rows, columns }.run(&destination);
+            Task { products: self, kernel, blocks, own_blocks: 0..blocks.count, product, rows, columns }
+                .run(&destination);
         });
     }
 }

@@ -19,6 +19,7 @@ pub(super) struct Task<'a, 'b, 'c, 'd> {
     pub products: &'a Products<'b, 'c, 'd>,
     pub kernel: AnyMicrokernel,
     pub blocks: DepthBlocks,
+    pub own_blocks: Range<usize>,
     pub product: usize,
     pub rows: Range<usize>,
     pub columns: Range<usize>,
@@ -39,7 +40,7 @@ impl<'d> Task<'_, '_, '_, 'd> {
         let Left { origin, stride, in_place, mut gathered } = self.left();
         // Sums are kept only between depth blocks. Without those, one strip's room is used over and over.
         let groups = self.columns.len().div_ceil(GROUP_COLUMNS);
-        let kept = self.blocks.count > 1;
+        let (Range { start: first, end }, kept) = (self.own_blocks.clone(), self.own_blocks.len() > 1);
         let mut sums = Scratch::new(GROUP_COLUMNS * if kept { groups * count } else { STRIP_ROWS });
         let mut packing_room = None;
         let strips = Cut::new(count, tile_rows, STRIP_ROWS);
@@ -47,7 +48,7 @@ impl<'d> Task<'_, '_, '_, 'd> {
         // Zero times infinity must be NaN however the rows were cut.
         let is_finite = packed.is_some_and(|packed| packed.is_finite());
         let may_skip_zeros = is_finite && self.columns.len() >= GROUP_COLUMNS;
-        for block in 0..self.blocks.count {
+        for block in first..end {
             let steps = self.blocks.range(block);
             let counts = in_place.is_some()
                 || (self.products.left)(
@@ -58,7 +59,7 @@ impl<'d> Task<'_, '_, '_, 'd> {
                     stride,
                 );
             // Widely dilated kernels fall mostly on padding. The first block starts the sums and the last ends them.
-            if is_finite && !counts && (1..self.blocks.count - 1).contains(&block) {
+            if is_finite && !counts && (first + 1..end - 1).contains(&block) {
                 continue;
             }
             let values = in_place.map_or(gathered[..].into(), |all| all.range(steps.start..all.len()));
@@ -69,13 +70,16 @@ impl<'d> Task<'_, '_, '_, 'd> {
                 let (panels, next) = self.panels(block, group, &mut packing_room);
                 let mut prefetch = Prefetch::new(next, panels, count.div_ceil(tile_rows));
                 for part in (0..strips.parts).map(|index| strips.part(index)) {
-                    let finishing =
-                        (block + 1 == self.blocks.count).then(|| self.region(part.clone(), group));
+                    let finishing = (block + 1 == end).then(|| self.region(part.clone(), group));
                     finishing.iter().for_each(|region| destination.prefetch(region));
                     let sums =
                         &mut sums[if kept { (group * count + part.start) * GROUP_COLUMNS } else { 0 }..];
-                    let mut strip =
-                        Strip { rows: part, sums, stride: panels.count * panel_width, accumulate: block > 0 };
+                    let mut strip = Strip {
+                        rows: part,
+                        sums,
+                        stride: panels.count * panel_width,
+                        accumulate: block > first,
+                    };
                     self.kernel.multiply(&rows, &prepared, &panels, &mut strip, &mut prefetch);
                     if let Some(region) = finishing {
                         // SAFETY: the grid gives each task a region of its own.
@@ -133,7 +137,7 @@ impl<'d> Task<'_, '_, '_, 'd> {
             Right::Plain(matrices) => {
                 let new_room = || PackingRoom::new(self.kernel, self.blocks.size, GROUP_COLUMNS);
                 let room = room.get_or_insert_with(new_room);
-                let panels = room.pack(matrices(self.product), self.blocks.range(block), columns);
+                let (panels, _) = room.pack(matrices(self.product), self.blocks.range(block), columns);
                 (panels, panels)
             }
         }

@@ -91,6 +91,9 @@ fn every_block_edge_matches_float64() {
         [1, 121, 40, 130],
         affordable([1, 61, 1200, 600], [1, 13, 1200, 70]),
         [5, 9, 33, 20],
+        // These are cut along the depth.
+        [1, 1, 4700, 61],
+        [1, 7, 5000, 33],
     ];
     for dtype in FLOATS {
         for [products, rows, depth, columns] in sizes {

@@ -88,7 +88,7 @@ impl Nonzeros {
     pub(super) fn of_pairs(isa: Isa, block: &Rows) -> Option<Self> {
         use crate::simd::pairs::{PairSimd, with_pairs};
 
-        let break_even = if matches!(isa, Isa::Avx2(_)) { 0.7 } else { 0.35 };
+        let break_even = if matches!(isa, Isa::Avx2(_)) { 0.62 } else { 0.35 };
         let mut listed = Self::room(isa, break_even, DType::F32, block)?;
         with_pairs!(isa, simd => simd.vectorize(
             #[inline(always)]

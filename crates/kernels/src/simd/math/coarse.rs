@@ -25,6 +25,13 @@ fn gate<V: Vector>(x: V, z: V) -> V {
     x / fraction.mul_add(power, x.splat(1.0))
 }
 
+/// `eˣ` for `x ≤ 0`, as the weight of a float16 value beside a weight of one. It is zero once it cannot matter.
+#[inline(always)]
+pub fn weight<V: Vector>(x: V) -> V {
+    let [fraction, power] = exp2(x.no_less_than(-28.0), LOG2_E);
+    (fraction * power).unless(x.below(-27.0), 0.0)
+}
+
 /// `x / (1 + e⁻ˣ)`
 #[inline(always)]
 pub fn silu<V: Vector>(x: V) -> V {

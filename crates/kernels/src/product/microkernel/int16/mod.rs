@@ -3,15 +3,18 @@
 //! A block of a row, or of a column of weights, becomes integers and one float32 scale. The integers'
 //! L2 norms are fixed, so by Cauchy–Schwarz no sum of their products overflows, whatever the data.
 //!
-//! A shared scale has one weakness: beside a huge value, the others are left with few bits. Such a row
-//! is multiplied as floats, as is one that is not finite, and such a panel is packed as floats.
+//! A shared scale has one weakness: beside a loud value, the others are left with few bits. That matters
+//! only to a column that ignores the loud one, so each panel is given a [`Form`] that says what it needs.
 
 mod panel;
+mod remainder;
 mod rows;
-mod unscaled;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
+use panel::Form;
 use rows::ScaledRows;
 
 use super::interface::{Geometry, Job, Microkernel, PanelSource, Rows, Strip};
@@ -30,9 +33,6 @@ const BLOCK_DEPTH: usize = 256;
 const MOST_DEPTH: usize = 1024;
 const _: () = assert!((ROW_NORM as i64 + 17) * (COLUMN_NORM as i64 + 17) <= i32::MAX as i64);
 
-/// The depth and the columns below which rounding the rows costs more than it saves.
-const LEAST_SIZES: [usize; 2] = [32, 24];
-
 #[derive(Clone, Copy, Debug)]
 pub struct Int16 {
     isa: Isa,
@@ -46,20 +46,30 @@ fn pairs(depth: usize) -> usize {
     depth.div_ceil(2).next_multiple_of(TURN_STEPS)
 }
 
+/// Whether the faster multiplications make up for rounding the operands. The costs are Zen 3's, in
+/// cycles for one row. Wider vectors change them all alike.
+fn pays([rows, depth, columns]: [usize; 3], width: usize) -> bool {
+    let blocks = depth.div_ceil(BLOCK_DEPTH).max(1);
+    let depth = depth.div_ceil(blocks);
+    let [floats, integers] = [width / 2, width].map(|unit| columns.next_multiple_of(unit) as f32);
+    let multiplying = integers * (pairs(depth) as f32 * 0.08 + 0.12);
+    let rounding = depth as f32 * (0.25 + integers / rows as f32) + 6.0;
+    multiplying + rounding < floats * depth as f32 / 16.0
+}
+
 impl Microkernel for Int16 {
     type Sum = f32;
     type Prepared = ScaledRows;
 
     fn for_job(job: Job) -> Option<Self> {
-        let [depth, columns] = job.int16_sizes?;
+        let sizes = job.int16_sizes?;
         let is_faster = match job.isa {
             Isa::Portable(_) => false,
             Isa::Avx2(simd) => simd.has_fast_pairs(),
             Isa::Avx512(simd) => simd.has_vnni(),
         };
-        let is_large = depth >= LEAST_SIZES[0] && columns >= LEAST_SIZES[1];
         let floats = Widening::for_job(Job { is_constant: true, ..job })?;
-        (is_faster && is_large && job.dtype.is_half()).then_some(Self {
+        (is_faster && pays(sizes, floats.geometry().panel_width) && job.dtype.is_half()).then_some(Self {
             isa: job.isa,
             dtype: job.dtype,
             floats,
@@ -81,7 +91,8 @@ impl Microkernel for Int16 {
 
     fn pack(self, source: &PanelSource, bytes: &mut [u8]) {
         let depth = source.steps.len();
-        if depth > MOST_DEPTH || !panel::round(self.isa, self.dtype, source, bytemuck::cast_slice_mut(bytes))
+        if depth > MOST_DEPTH
+            || panel::round(self.isa, self.dtype, source, bytemuck::cast_slice_mut(bytes)) == Form::Floats
         {
             bytes.fill(0);
             panel::mark_as_floats(bytes);
@@ -90,7 +101,7 @@ impl Microkernel for Int16 {
     }
 
     fn is_finite(self, bytes: &[u8]) -> bool {
-        !panel::holds_floats(bytes) || self.floats.is_finite(&bytes[..bytes.len() - size_of::<f32>()])
+        Form::of(bytes) != Form::Floats || self.floats.is_finite(&bytes[..bytes.len() - size_of::<f32>()])
     }
 
     fn reads_in_place(self, dtype: DType) -> bool {
@@ -110,24 +121,25 @@ impl Microkernel for Int16 {
         prefetch: &mut Prefetch,
     ) {
         let width = self.geometry().panel_width;
-        for (run, holds_floats) in runs(panels) {
+        for (run, form) in runs(panels) {
             let (sums, panels) = (&mut strip.sums[run.start * width..], &panels.only(run));
             let strip = &mut Strip { rows: strip.rows.clone(), sums, ..*strip };
-            if holds_floats {
-                self.floats.multiply(&scaled.widened(self.isa, rows), &None, panels, strip, prefetch);
-                continue;
-            }
-            match self.isa {
-                Isa::Avx2(simd) if simd.has_vnni() => {
+            match (form, self.isa) {
+                (Form::Floats, _) => {
+                    self.floats.multiply(&scaled.widened(rows), &None, panels, strip, prefetch);
+                    continue;
+                }
+                (_, Isa::Avx2(simd)) if simd.has_vnni() => {
                     multiply_with(PairLoop::<_, true>(simd), scaled, panels, strip, prefetch)
                 }
-                Isa::Avx2(simd) => multiply_with(PairLoop::<_, false>(simd), scaled, panels, strip, prefetch),
-                Isa::Avx512(simd) => multiply_with(PairLoop(simd), scaled, panels, strip, prefetch),
-                Isa::Portable(_) => unreachable!("the job was refused"),
+                (_, Isa::Avx2(simd)) => {
+                    multiply_with(PairLoop::<_, false>(simd), scaled, panels, strip, prefetch)
+                }
+                (_, Isa::Avx512(simd)) => multiply_with(PairLoop(simd), scaled, panels, strip, prefetch),
+                (_, Isa::Portable(_)) => unreachable!("the job was refused"),
             }
-            for &row in scaled.unscaled(&strip.rows) {
-                let sums = &mut strip.sums[(row - strip.rows.start) * strip.stride..];
-                unscaled::add_products(self.isa, rows, row, panels, sums);
+            if !scaled.unfinished(rows, &strip.rows, form).is_empty() {
+                self.add_remainders(rows, scaled, panels, strip);
             }
         }
     }
@@ -144,15 +156,33 @@ impl Microkernel for Int16 {
     }
 }
 
-/// The runs of panels that are of one form, and whether each holds floats.
-fn runs<'a>(panels: &'a Panels) -> impl Iterator<Item = (Range<usize>, bool)> + 'a {
-    let holds_floats = |index: usize| panel::holds_floats(panels.only(index..index + 1).bytes);
-    let mut start = 0;
+impl Int16 {
+    /// Each panel decides for itself, so that a sum does not depend on how the columns were cut.
+    #[cold]
+    fn add_remainders(self, rows: &Rows, scaled: &ScaledRows, panels: &Panels, strip: &mut Strip<f32>) {
+        for index in 0..panels.count {
+            let (panel, column) = (panels.only(index..index + 1), index * self.geometry().panel_width);
+            for &row in scaled.unfinished(rows, &strip.rows, Form::of(panel.bytes)) {
+                let sums = &mut strip.sums[(row - strip.rows.start) * strip.stride + column..];
+                remainder::add_products(self.isa, &scaled.remainder(rows, row), &panel, sums);
+            }
+        }
+    }
+}
+
+/// The runs of panels that all hold floats or all hold integers, each with the neediest form in it.
+fn runs<'a>(panels: &'a Panels) -> impl Iterator<Item = (Range<usize>, Form)> + 'a {
+    let mut forms =
+        (0..panels.count).map(|index| (index, Form::of(panels.only(index..index + 1).bytes))).peekable();
     std::iter::from_fn(move || {
-        let form = (start < panels.count).then(|| holds_floats(start))?;
-        let end =
-            (start + 1..panels.count).find(|&index| holds_floats(index) != form).unwrap_or(panels.count);
-        Some((std::mem::replace(&mut start, end)..end, form))
+        let (start, mut neediest) = forms.next()?;
+        let mut end = start + 1;
+        while let Some((_, form)) =
+            forms.next_if(|&(_, form)| (form == Form::Floats) == (neediest == Form::Floats))
+        {
+            (neediest, end) = (neediest.max(form), end + 1);
+        }
+        Some((start..end, neediest))
     })
 }
 

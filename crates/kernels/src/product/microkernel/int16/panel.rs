@@ -7,48 +7,82 @@ use crate::simd::pairs::{PairSimd, with_pairs};
 use crate::simd::{Mask, Simd, Vector};
 use crate::{DType, Isa, Scratch};
 
-/// An integer below this has under 8 bits. Evenly sized weights come to about 4,000.
-const FAINT: f32 = 128.0;
-/// The share of a column that may be faint or zero. With more, it might ignore all of a row's strong values.
-const MOST_FAINT: f32 = 0.25;
+/// Evenly sized weights become integers of about 4,000. One in 80 of them is below this, and so has few bits.
+const FAINT: f32 = 64.0;
+/// The shares of a column, and of a step, that chance does not make faint.
+const FAINT_IN_COLUMN: f32 = 0.25;
+const FAINT_IN_STEP: f32 = 0.375;
+/// A weight below this is as good as zero. Chance puts one into every fortieth panel.
+const HOLE: f32 = 1.0 / 32.0;
 /// The bounds of a column's greatest weight, within which no square or scale leaves float32's range.
 const GREATEST: [f32; 2] = [1e-12, 1e12];
 
-/// No scale is NaN, so that in place of the last one marks a panel that holds floats.
+/// What a panel holds. Its last scale tells: that is negated if it has holes, and NaN if it has floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    /// Every column heeds every input, so an input that takes the others' bits also outweighs them.
+    Dense,
+    /// Some column ignores some input.
+    Holed,
+    /// Integers would have lost too much of the weights themselves.
+    Floats,
+}
+
+impl Form {
+    #[inline]
+    pub fn of(panel: &[u8]) -> Self {
+        match f32::from_ne_bytes(*panel.last_chunk().expect("a panel has scales")) {
+            last if last.is_nan() => Self::Floats,
+            last if last.is_sign_negative() => Self::Holed,
+            _ => Self::Dense,
+        }
+    }
+}
+
 pub fn mark_as_floats(panel: &mut [u8]) {
     *panel.last_chunk_mut().expect("a panel has scales") = f32::NAN.to_ne_bytes();
 }
 
-#[inline]
-pub fn holds_floats(panel: &[u8]) -> bool {
-    f32::from_ne_bytes(*panel.last_chunk().expect("a panel has scales")).is_nan()
-}
-
-/// Fills `panel`, and says whether that has kept the precision of every column.
-pub fn round(isa: Isa, dtype: DType, source: &PanelSource, panel: &mut [f32]) -> bool {
+/// Fills `panel` with integers, unless it needs floats.
+pub fn round(isa: Isa, dtype: DType, source: &PanelSource, panel: &mut [f32]) -> Form {
     let (depth, width) = (source.steps.len(), tile::TILE_VECTORS * isa.lanes());
     let mut weights = Scratch::new(2 * pairs(depth) * width);
     weights[if source.columns.len() < width { 0 } else { depth * width }..].fill(0.0);
     source.read(isa, &mut weights, width);
-    with_pairs!(isa, simd => simd.vectorize(
-        #[inline(always)]
-        || round_with(simd, dtype, &mut weights, depth, source.balance, panel)
-    ))
+    let balance = |step: usize| source.balance.map_or(1.0, |balance| balance[step]);
+    // What the weights' own type would round to zero.
+    let negligible = if dtype == DType::F16 { 2f32.powi(-25) } else { 0.0 };
+    with_pairs!(isa, simd => simd.vectorize(#[inline(always)] || {
+        let (integers, scales) = panel.split_at_mut(panel.len() - width);
+        let own = &mut weights[..depth * width];
+        let form = match find_scales(simd, own, balance, negligible, scales) {
+            Some(()) => scale(simd, own, balance, negligible, scales),
+            None => Form::Floats,
+        };
+        if form == Form::Holed {
+            scales[width - 1] = -scales[width - 1];
+            weights.chunks_exact_mut(width).for_each(|step| step[width - 1] = -step[width - 1]);
+        }
+        for (pairs, steps) in integers.chunks_exact_mut(width).zip(weights.chunks_exact(2 * width)) {
+            interleave(simd, steps, pairs);
+        }
+        form
+    }))
 }
 
+/// Balances `weights`, and finds the scale of each column if all are within range. That of an empty column is zero.
 #[inline(always)]
-fn round_with<S: PairSimd>(
+fn find_scales<S: Simd>(
     simd: S,
-    dtype: DType,
     weights: &mut [f32],
-    depth: usize,
-    balance: Option<&[f32]>,
-    panel: &mut [f32],
-) -> bool {
-    let (width, zero) = (tile::width::<S>(), simd.splat(0.0));
+    balance: impl Fn(usize) -> f32,
+    negligible: f32,
+    scales: &mut [f32],
+) -> Option<()> {
+    let zero = simd.splat(0.0);
     let (mut squares, mut greatest) = ([zero; 2], [zero; 2]);
-    for (step, row) in weights.chunks_exact_mut(width).take(depth).enumerate() {
-        let factor = balance.map_or(1.0, |balance| balance[step].recip());
+    for (step, row) in weights.chunks_exact_mut(tile::width::<S>()).enumerate() {
+        let factor = balance(step).recip();
         for half in 0..2 {
             let weight = simd.load(&row[half * S::LANES..]) * factor;
             simd.store(weight, &mut row[half * S::LANES..]);
@@ -56,31 +90,68 @@ fn round_with<S: PairSimd>(
             greatest[half] = greatest[half].at_least(weight.abs());
         }
     }
-    let (integers, scales) = panel.split_at_mut(panel.len() - width);
     for half in 0..2 {
-        let (at, greatest) = (half * S::LANES, greatest[half]);
-        let is_tiny = greatest.lt(simd.splat(GREATEST[0]));
-        // Float16 would lose a tiny column too.
-        let is_zero = if dtype == DType::F16 { is_tiny } else { greatest.eq(zero) };
-        let scale = (squares[half].sqrt() / COLUMN_NORM).at_least(greatest / f32::from(i16::MAX));
-        let factor = S::Vector::select(is_zero, zero, simd.splat(1.0) / scale);
-        simd.store(S::Vector::select(is_zero, zero, scale), &mut scales[at..]);
-        let mut strong = zero;
-        for (pair, steps) in integers.chunks_exact_mut(width).zip(weights.chunks_exact(2 * width)) {
-            let (even, odd) = (simd.load(&steps[at..]) * factor, simd.load(&steps[width + at..]) * factor);
-            simd.store(simd.round_across(even, odd), &mut pair[at..]);
-            strong = strong + (one_if_strong(even) + one_if_strong(odd));
+        let (squares, greatest) = (squares[half], greatest[half]);
+        let is_empty = greatest.le(simd.splat(negligible.min(GREATEST[0])));
+        let is_in_range = simd.splat(GREATEST[0]).le(greatest) & greatest.le(simd.splat(GREATEST[1]));
+        if (squares.is_nan() | !(is_empty | is_in_range)).any() {
+            return None;
         }
-        let is_faint = strong.lt(simd.splat((1.0 - MOST_FAINT) * depth as f32));
-        let is_huge = simd.splat(GREATEST[1]).lt(greatest) | squares[half].is_nan();
-        if (is_huge | (is_tiny | is_faint) & !is_zero).any() {
-            return false;
-        }
+        let scale = (squares.sqrt() / COLUMN_NORM).at_least(greatest / f32::from(i16::MAX));
+        simd.store(S::Vector::select(is_empty, zero, scale), &mut scales[half * S::LANES..]);
     }
-    true
+    Some(())
+}
+
+/// Divides `weights` by their scales, and judges what rounding them would do.
+#[inline(always)]
+fn scale<S: Simd>(
+    simd: S,
+    weights: &mut [f32],
+    balance: impl Fn(usize) -> f32,
+    negligible: f32,
+    scales: &[f32],
+) -> Form {
+    let (width, zero, one) = (tile::width::<S>(), simd.splat(0.0), simd.splat(1.0));
+    let scales = [simd.load(scales), simd.load(&scales[S::LANES..])];
+    let is_live = [zero.lt(scales[0]), zero.lt(scales[1])];
+    let factors = [
+        S::Vector::select(is_live[0], one / scales[0], zero),
+        S::Vector::select(is_live[1], one / scales[1], zero),
+    ];
+    let (mut faint_in_column, mut least, mut most_in_step) = ([zero; 2], [one; 2], 0);
+    for (step, row) in weights.chunks_exact_mut(width).enumerate() {
+        let mut faint_in_step = 0;
+        for half in 0..2 {
+            let weight = simd.load(&row[half * S::LANES..]);
+            let integer = weight * factors[half];
+            simd.store(integer, &mut row[half * S::LANES..]);
+            let is_faint = integer.abs().lt(simd.splat(FAINT)) & is_live[half];
+            let counts = simd.splat(negligible).lt(weight.abs() * balance(step));
+            faint_in_step += (is_faint & counts).bits().count_ones();
+            faint_in_column[half] = faint_in_column[half] + S::Vector::select(is_faint, one, zero);
+            least[half] = least[half].at_most(integer.abs());
+        }
+        most_in_step = most_in_step.max(faint_in_step);
+    }
+    let most_in_column = faint_in_column[0].at_least(faint_in_column[1]);
+    let is_hole = [least[0].lt(simd.splat(HOLE)) & is_live[0], least[1].lt(simd.splat(HOLE)) & is_live[1]];
+    if most_in_step as f32 >= FAINT_IN_STEP * width as f32
+        || simd.splat(FAINT_IN_COLUMN * (weights.len() / width) as f32).lt(most_in_column).any()
+    {
+        Form::Floats
+    } else if (is_hole[0] | is_hole[1]).any() {
+        Form::Holed
+    } else {
+        Form::Dense
+    }
 }
 
 #[inline(always)]
-fn one_if_strong<V: Vector>(value: V) -> V {
-    V::select(value.abs().lt(value.splat(FAINT)), value.splat(0.0), value.splat(1.0))
+fn interleave<S: PairSimd>(simd: S, steps: &[f32], pairs: &mut [f32]) {
+    for at in [0, S::LANES] {
+        let rounded =
+            simd.round_across(simd.load(&steps[at..]), simd.load(&steps[tile::width::<S>() + at..]));
+        simd.store(rounded, &mut pairs[at..]);
+    }
 }

@@ -1,28 +1,14 @@
-//! A row of floats times panels of integers, which are widened in registers.
+//! What rounding left out of a row, as floats, times panels of integers, which are widened in registers.
 
-use crate::access::staging::widen;
-use crate::product::microkernel::interface::Rows;
+use crate::Isa;
 use crate::product::microkernel::panels::Panels;
 use crate::product::microkernel::tile;
 use crate::simd::pairs::{PairSimd, with_pairs};
 use crate::simd::{Simd, Vector};
-use crate::{Isa, Scratch};
 
-/// Adds the products of one of `rows` to `sums`.
-pub fn add_products(isa: Isa, rows: &Rows, row: usize, panels: &Panels, sums: &mut [f32]) {
-    let mut values = Scratch::new(rows.depth.next_multiple_of(2));
-    let (own, padding) = values.split_at_mut(rows.depth);
-    widen(isa, rows.values.range(row * rows.stride..row * rows.stride + rows.depth), own);
-    padding.fill(0.0);
-    with_pairs!(isa, simd => simd.vectorize(
-        #[inline(always)]
-        || {
-            for (value, factor) in values.iter_mut().zip(rows.balance.unwrap_or_default()) {
-                *value *= factor;
-            }
-            add_with(simd, values.as_chunks().0, panels, sums);
-        }
-    ));
+/// Adds the products of `row`, which is whole pairs, to `sums`.
+pub fn add_products(isa: Isa, row: &[f32], panels: &Panels, sums: &mut [f32]) {
+    with_pairs!(isa, simd => simd.vectorize(#[inline(always)] || add_with(simd, row.as_chunks().0, panels, sums)));
 }
 
 #[inline(always)]
