@@ -1,4 +1,4 @@
-//! Running this machine's programs on an emulated Skylake-SP, since qemu has no AVX-512.
+//! Running this machine's programs on an emulated Ice Lake, since qemu has no AVX-512.
 //!
 //! Bochs emulates a whole PC. It boots Debian's kernel from a CD image, whose only files are busybox,
 //! the programs and their libraries, and the serial port brings back what they print.
@@ -17,7 +17,7 @@ const PASSED: &str = "every program passed";
 
 /// Nobody reads the terminal that shows the screen, so frequent updates would fill it and stop the guest.
 const MACHINE: &str = "\
-cpu: model=corei7_skylake_x, ips=100000000, reset_on_triple_fault=0
+cpu: model=corei7_icelake_u, ips=100000000, reset_on_triple_fault=0
 megs: 512
 ata0-master: type=cdrom, path=boot.iso, status=inserted
 boot: cdrom

@@ -79,7 +79,7 @@ fn matches_float64_on_any_number_of_threads() {
             let slack = (4.0 * depth as f64 + (keys as f64).sqrt() + 16.0) * f64::from(f32::EPSILON);
             let expected: Vec<_> = expected.into_iter().map(|value| (value, slack)).collect();
             for cpu in cpus() {
-                let [many, one] = [cpu.clone(), Cpu::with_isa(cpu.isa(), 1)].map(|cpu| {
+                let [many, one] = [cpu.clone(), Cpu::with_isa(cpu.isa(), 1).without_int16()].map(|cpu| {
                     let mut output = Array::unwritten(dtype, expected.len());
                     compute(&cpu, &attention, stage, Inputs { slices: &slices, visible }, output.slice_mut());
                     output

@@ -83,6 +83,11 @@ macro_rules! microkernels {
                     _ => unreachable!("another microkernel prepared these rows"),
                 }
             }
+
+            #[cfg(test)]
+            fn error_bound(self, row: &[f64], column: &[f64]) -> f64 {
+                match self { $($(#[$cfg])* Self::$name(kernel) => kernel.error_bound(row, column),)* }
+            }
         }
 
         #[cfg(test)]

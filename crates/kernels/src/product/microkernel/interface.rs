@@ -55,6 +55,7 @@ pub trait Microkernel: Copy {
     );
 
     /// How far the sum of these products may be from the exact one. By default it is float32's bound.
+    /// The column may go on, with weights that were packed but are not multiplied.
     #[cfg(test)]
     fn error_bound(self, row: &[f64], column: &[f64]) -> f64 {
         row.len() as f64

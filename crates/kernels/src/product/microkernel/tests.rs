@@ -106,7 +106,9 @@ impl<K: Microkernel<Sum: Number>> Bench<K> {
         for (index, sums) in sums.chunks(case.columns).enumerate() {
             let row = &case.left[index * case.depth..][..case.depth];
             for (column, sum) in sums.iter().enumerate() {
-                let column = &case.right[column * case.packed_depth() + case.skipped[0]..][..case.depth];
+                let whole = &case.right[column * case.packed_depth()..][..case.packed_depth()];
+                // The weights that are not multiplied come last, since they may share a scale with the others.
+                let column = &[&whole[case.skipped[0]..], &whole[..case.skipped[0]]].concat();
                 let exact: f64 = row.iter().zip(column).map(|(a, b)| a * b).sum();
                 assert!(
                     (sum - exact).abs() <= self.kernel.error_bound(row, column),
