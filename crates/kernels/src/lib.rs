@@ -13,7 +13,7 @@
 //! | `simd` | Instruction sets behind one interface, and elementary functions on their vectors |
 //! | `runtime` | Threads, working memory and stopping |
 //! | `access` | Reaching operands: in blocks, widened, strided, broadcast or under a window |
-//! | `elementwise` | Activations, arithmetic, casts and selection |
+//! | `elementwise` | Activations, arithmetic, casts, selection, and chains of them |
 //! | `summary` | Many values to few: reductions, rankings and measurements |
 //! | `norm` | Batch, layer and RMS normalisation, and softmax |
 //! | `signal` | Pooling, resampling and the Fourier transform |
@@ -41,7 +41,7 @@ pub use conv::transposed as conv_transpose;
 pub use element::dtype::{Bool, DType, Element};
 pub use element::float::Float;
 pub use element::slice::{Slice, SliceMut};
-pub use elementwise::{activation, binary, cast, select};
+pub use elementwise::{activation, binary, cast, chain, select};
 pub use half::{bf16, f16};
 pub use norm::{batch_norm, row_norm, softmax};
 pub use product::{epilogue, gemm};
@@ -51,7 +51,7 @@ pub use runtime::scratch::Scratch;
 pub use runtime::{fork, halt};
 pub use signal::{fft, pooling, resample};
 pub use simd::Isa;
-pub use summary::finite::all_finite;
+pub use summary::finite::{all_finite, all_rows_finite};
 pub use summary::magnitude::Magnitude;
 pub use summary::outline::Outline;
 pub use summary::{rank, reduce};

@@ -43,8 +43,10 @@ def assert_caught(proto, usual, overflowing, **options):
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
 @pytest.mark.parametrize("beside", [1, np.inf, np.nan])
 def test_an_overflow_in_a_half_file_is_repaired_whatever_another_row_holds(beside, precision):
-    nodes = [node("MatMul", "x16 w", "h"), node("Relu", "h", "r"), node("Mul", "r small", "y16")]
-    proto = in_half(nodes, {"x": X}, {"w": 1.2e4 * WEIGHT, "small": 2**-10})
+    nodes = [node("MatMul", "x16 w", "h"), node("Relu", "h", "r"), node("MatMul", "x16 v", "g")]
+    # Both products write into the result of the Concat, so the guard looks at rows with gaps.
+    nodes += [node("Concat", "g r", "c", axis=1), node("Mul", "c small", "y16")]
+    proto = in_half(nodes, {"x": X}, {"w": 1.2e4 * WEIGHT, "v": WEIGHT, "small": 2**-10})
     usual = X.copy()
     usual[0, 0] = beside
     assert_caught(proto, {"x": usual}, {"x": usual * np.float32([[1], [2.9]])}, precision=precision)
@@ -59,12 +61,23 @@ def test_a_stored_infinity_is_no_overflow_and_hides_none(operator):
         "Conv": [node("Conv", "x16 w b", "h")],
     }[operator]
     weight = 1.2e4 * (WEIGHT[..., None] if operator == "Conv" else WEIGHT)
+    nodes += [node("Concat", "h h", "stored", axis=1), node("Mul", "stored small", "s")]
     proto = in_half(
-        [*nodes, node("Mul", "h small", "s"), node("Softmax", "s", "y16", axis=1)],
+        [*nodes, node("Softmax", "s", "y16", axis=1)],
         {"x": x},
         {"w": weight, "b": bias, "small": 2**-14},
     )
     assert_caught(proto, {"x": x}, {"x": 2.9 * x})
+
+
+def test_a_chain_overflows_only_where_it_is_stored():
+    nodes = [node("MatMul", "x16 w", "h"), node("Relu", "h", "r"), node("Mul", "r gain", "m")]
+    constants = {"w": WEIGHT, "gain": 1.2e4, "small": 2**-10}
+    fused = in_half([*nodes, node("Mul", "m small", "y16")], {"x": X}, constants)
+    [y] = warm(halfwise.Session(fused, guard="raise"), {"x": X}).run(None, {"x": 2.9 * X})
+    assert distance(y, halfwise.Session(fused, "f32").run(None, {"x": 2.9 * X})[0]) < TOLERANCE
+    nodes += [node("Concat", "m m", "stored", axis=1), node("Mul", "stored small", "y16")]
+    assert_caught(in_half(nodes, {"x": X}, constants), {"x": X}, {"x": 2.9 * X})
 
 
 def test_dequantised_weights_that_do_not_fit_are_an_overflow():

@@ -39,7 +39,7 @@ impl Lowering<'_> {
                 }
                 Ok(())
             }
-            Op::Concat { ref inputs, ref rows } => {
+            Op::Concat { ref inputs, ref rows, .. } => {
                 let inputs = self.arrays(inputs)?;
                 self.recorder.concat(&inputs, bind(rows), output)
             }
@@ -122,6 +122,9 @@ impl Lowering<'_> {
             | Op::Show { .. }
             | Op::IsNan { .. }
             | Op::ByteProduct(_)
+            | Op::Pad { .. }
+            | Op::Lookup { .. }
+            | Op::Chain(_)
             | Op::Opaque { .. } => {
                 unreachable!("it is not supported")
             }

@@ -13,7 +13,9 @@ pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
     };
     let has_function =
         step.op.epilogue().and_then(|it| it.activation).is_none_or(|it| function_number(it).is_some());
+    let has_tail = step.op.epilogue().is_some_and(|it| it.tail.is_some());
     match &step.op {
+        _ if has_tail || step.reads().chain(step.writes()).any(|id| buffers[id].part.is_some()) => false,
         Op::Concat { .. } => true,
         _ if !has_function || step.reads().any(|id| buffers[id].shape.contains(&Len::ZERO)) => false,
         Op::Lengths(_)
@@ -21,6 +23,9 @@ pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
         | Op::Show { .. }
         | Op::IsNan { .. }
         | Op::ByteProduct(_)
+        | Op::Pad { .. }
+        | Op::Lookup { .. }
+        | Op::Chain(_)
         | Op::Opaque { .. } => false,
         Op::Views { views, .. } => views.iter().all(fits),
         Op::Arithmetic { left, right, shape, .. } | Op::Compare { left, right, shape, .. } => {

@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 use super::{Backend, Executable, Purpose};
 use crate::Result;
 use crate::constant::Constant;
-use crate::cpu::{Call, weights};
-use crate::ir::{Buffer, BufferId, Op, Packed, Prologue, Step, Weights};
+use crate::cpu::{self, Call, weights};
+use crate::ir::{Buffer, BufferId, Packed, Step};
 use crate::plan::{Place, Plan, StepProfile};
 
 /// Runs plans on the CPU. Their runs may overlap.
@@ -47,16 +47,8 @@ impl Backend for Host {
         })
     }
 
-    fn supports(&self, step: &Step, _: &[Buffer]) -> bool {
-        let Op::Convolution(convolution) = &step.op else { return true };
-        match (&convolution.prologue, &convolution.weights) {
-            (None, _) => true,
-            (Some(Prologue::Expansion { weights, .. }), Weights::Packed(own)) => {
-                weights::can_expand(weights, own)
-            }
-            (Some(Prologue::Expansion { .. }), Weights::Plain(_)) => false,
-            (Some(_), _) => convolution.window.is_pointwise() && convolution.filter.groups == 1,
-        }
+    fn supports(&self, step: &Step, buffers: &[Buffer]) -> bool {
+        cpu::supports(step, buffers)
     }
 
     fn prepare(&self, plan: &Plan) -> Result<Box<dyn Executable>> {
@@ -135,13 +127,13 @@ impl<'a> Memory<'a> {
     }
 
     fn read(&self, id: BufferId) -> Slice<'_> {
-        match self.plan.places()[id] {
-            Place::Input(index) => self.inputs[index].data(),
-            Place::Slot(slot) => {
-                Slice::from_bytes(self.plan.dtype(id), &self.slots[slot][..self.plan.bytes(id)])
-            }
-            _ => self.tensor(id).data(),
-        }
+        let (home, range) = self.plan.home(id);
+        let bytes = match self.plan.places()[home] {
+            Place::Input(index) => self.inputs[index].data().bytes(),
+            Place::Slot(slot) => &self.slots[slot],
+            _ => self.tensor(home).data().bytes(),
+        };
+        Slice::from_bytes(self.plan.dtype(id), &bytes[range])
     }
 
     fn share(&self, id: BufferId) -> Tensor {
@@ -159,7 +151,7 @@ impl<'a> Memory<'a> {
     }
 
     fn lend(&mut self, id: BufferId) -> Loan {
-        match self.plan.places()[id] {
+        match self.plan.places()[Buffer::home(self.plan.buffers(), id)] {
             Place::Slot(slot) => Loan::Slot(slot, std::mem::take(&mut self.slots[slot])),
             Place::Result(index) => {
                 Loan::Result(index, self.results[index].take().expect("a buffer has one writer"))
@@ -172,12 +164,11 @@ impl<'a> Memory<'a> {
         let mut loans: SmallVec<[Option<Loan>; 4]> =
             call.outputs().iter().map(|id| id.map(|id| self.lend(id))).collect();
         let outputs = loans.iter_mut().zip(call.outputs()).map(|(loan, &id)| {
-            Some(match loan.as_mut()? {
-                Loan::Slot(_, bytes) => {
-                    SliceMut::from_bytes(self.plan.dtype(id?), &mut bytes[..self.plan.bytes(id?)])
-                }
-                Loan::Result(_, tensor) => tensor.data_mut(),
-            })
+            let bytes = match loan.as_mut()? {
+                Loan::Slot(_, bytes) => &mut bytes[..],
+                Loan::Result(_, tensor) => tensor.data_mut().bytes(),
+            };
+            Some(SliceMut::from_bytes(self.plan.dtype(id?), &mut bytes[self.plan.home(id?).1]))
         });
         let outcome = call.run(cpu, |id| self.read(id), outputs.collect());
         for loan in loans.into_iter().flatten() {

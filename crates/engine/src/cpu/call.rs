@@ -1,12 +1,11 @@
 //! A kernel with everything but its memory.
 
 use halfwise_graph::Tensor;
-use halfwise_kernels::epilogue::Epilogue;
 use halfwise_kernels::{Cpu, Slice, SliceMut};
 use smallvec::SmallVec;
 
 use crate::Result;
-use crate::ir::{self, BufferId};
+use crate::ir::BufferId;
 
 pub(crate) type RunFn = dyn Fn(&mut Io) -> Result<()> + Send + Sync;
 
@@ -34,20 +33,6 @@ impl Call {
 
     fn boxed(inputs: &mut dyn Iterator<Item = Option<BufferId>>, run: Box<RunFn>) -> Self {
         Self { inputs: inputs.collect(), outputs: SmallVec::new(), run }
-    }
-
-    /// A product. It is given `epilogue` with the residual filled in, and does not see that among its inputs.
-    pub fn product(
-        inputs: impl IntoIterator<Item = Option<BufferId>>,
-        epilogue: ir::Epilogue,
-        multiply: impl Fn(&mut Io, Epilogue) + Send + Sync + 'static,
-    ) -> Self {
-        Self::fallible(inputs.into_iter().chain([epilogue.residual]), move |io| {
-            let (ir::Epilogue { scale, bias, activation, .. }, residual) =
-                (&epilogue, io.inputs.pop().flatten());
-            multiply(io, Epilogue { residual, activation: *activation, ..Epilogue::affine(scale, bias) });
-            Ok(())
-        })
     }
 
     pub fn writing(self, outputs: impl IntoIterator<Item = Option<BufferId>>) -> Self {

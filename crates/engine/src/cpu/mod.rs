@@ -3,16 +3,19 @@
 //! The CPU has a kernel for every [`Op`], so it also computes what is folded and what other devices hand back.
 
 mod call;
+mod chain;
 pub(crate) mod elementwise;
 pub(crate) mod loops;
 pub(crate) mod movement;
 pub(crate) mod norm;
 pub(crate) mod numeric;
 pub(crate) mod overflow;
+pub(crate) mod padding;
 mod product;
 mod quantized;
 mod routine;
 mod site;
+mod support;
 pub(crate) mod weights;
 
 use std::sync::Arc;
@@ -21,16 +24,32 @@ pub(crate) use call::{Call, Io};
 use halfwise_kernels::reduce::Reduction;
 use halfwise_kernels::{cast, pooling, softmax};
 pub(crate) use product::{MatrixProduct, flops};
-pub(crate) use routine::{Binding, Routine};
+pub(crate) use routine::{Binding, Body, Routine};
 pub(crate) use site::{Fact, RoutineFn, Setting, Site};
+pub(crate) use support::supports;
 
 use crate::Result;
 use crate::hook::{self, Shown};
-use crate::ir::{Op, Reduce, Step};
+use crate::ir::{Buffer, Lengths, Op, Reduce, Step};
+
+/// A step, and what its buffers and lengths stand for.
+#[derive(Clone, Copy)]
+struct Frame<'a> {
+    step: &'a Step,
+    buffers: &'a [Buffer],
+    lengths: &'a Lengths,
+}
+
+impl Frame<'_> {
+    fn output(&self) -> &Buffer {
+        &self.buffers[self.step.output()]
+    }
+}
 
 /// The call that computes `step` with these lengths.
-pub(crate) fn prepare(step: &Step, binding: &Binding) -> Result<Call> {
+pub(crate) fn prepare(step: &Step, buffers: &[Buffer], binding: &Binding) -> Result<Call> {
     let lengths = &binding.lengths;
+    let frame = Frame { step, buffers, lengths };
     let call = match &step.op {
         Op::Lengths(lens) => {
             let values = Vec::from_iter(lens.iter().map(|len| len.bind(lengths) as i64));
@@ -51,17 +70,20 @@ pub(crate) fn prepare(step: &Step, binding: &Binding) -> Result<Call> {
                 hook::tell(|hook| hook.value(shown));
             })
         }
-        Op::Views { input, views } => movement::views(*input, views, lengths),
-        Op::Concat { inputs, rows } => movement::concat(inputs, rows.bind(lengths)),
+        Op::Views { input, views } => return Ok(movement::views(*input, views, frame)),
+        Op::Concat { inputs, widths, rows } => movement::concat(inputs, widths, rows.bind(lengths), frame),
         Op::Gather { table, indices, len, run } => {
             movement::gather([*table, *indices], len.bind(lengths), run.bind(lengths))
         }
+        Op::Pad { input, shape, borders } => padding::with_zeros(*input, &lengths.of(shape), borders)?,
+        &Op::Lookup { table, keys, run } => movement::look_up([table, keys], run),
         Op::Cast { input } => Call::new([*input], |io| cast::cast(io.cpu, io.input(0), io.output(0), false)),
         Op::IsNan { input } => elementwise::is_nan(*input),
         Op::Arithmetic { op, left, right, .. } => elementwise::arithmetic(*op, [left, right], lengths),
         Op::Compare { relation, left, right, .. } => elementwise::compare(*relation, [left, right], lengths),
         Op::Select { condition, yes, no, .. } => elementwise::select([condition, yes, no], lengths),
         Op::Activation { function, input } => elementwise::activation(*function, *input),
+        Op::Chain(links) => chain::alone(links, frame),
         Op::BatchNorm { input, outer, inner, affine } => {
             norm::batch(*input, outer.bind(lengths), inner.bind(lengths), Arc::clone(affine))
         }
@@ -87,16 +109,24 @@ pub(crate) fn prepare(step: &Step, binding: &Binding) -> Result<Call> {
         }
         &Op::Pool { pooling, input, ref window, ref channels } => {
             let (window, channels) = (window.bind(lengths), channels.bind(lengths));
+            let (before, after) = (buffers[input].gap(), frame.output().gap());
             Call::new([input], move |io| {
-                pooling::pool(io.cpu, pooling, &window, channels, io.input(0), io.output(0))
+                pooling::pool_with_gaps(
+                    io.cpu,
+                    pooling,
+                    &window,
+                    channels,
+                    (io.input(0), before),
+                    (io.output(0), after),
+                )
             })
         }
-        Op::Convolution(convolution) => product::convolution(convolution, lengths),
-        Op::MatMul(product) => product::matmul(product, lengths),
+        Op::Convolution(convolution) => product::convolution(convolution, frame),
+        Op::MatMul(product) => product::matmul(product, frame),
         Op::Attention(attention) => product::attention(attention, lengths),
-        Op::ByteProduct(product) => quantized::product(product, lengths),
+        Op::ByteProduct(product) => quantized::product(product, frame),
         Op::Opaque { routine, inputs, epilogue, .. } => {
-            Arc::clone(&binding.routines[*routine]).into_call(inputs, epilogue.clone())
+            Arc::clone(&binding.routines[*routine]).into_call(inputs, epilogue.clone(), frame)
         }
     };
     Ok(call.writing(step.outputs.iter().copied()))

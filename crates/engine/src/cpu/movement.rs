@@ -1,28 +1,44 @@
 //! Copying elements of any type from place to place.
 
 use halfwise_graph::Element;
+use halfwise_kernels::strided::copy_rows;
 use halfwise_kernels::{Cpu, DType, Slice, SliceMut, cast, halt, with_bits};
 use smallvec::SmallVec;
 
+use super::Frame;
 use super::call::Call;
+use super::numeric::read;
 use crate::Result;
-use crate::ir::{BufferId, Lengths, View};
+use crate::ir::{Buffer, BufferId, Len, View};
 
-pub(super) fn views(input: BufferId, views: &[View], lengths: &Lengths) -> Call {
+/// It leaves out the outputs that lie in the input.
+pub(super) fn views(input: BufferId, views: &[View], Frame { step, buffers, lengths }: Frame) -> Call {
     let views: SmallVec<[_; 1]> = views.iter().map(|view| view.bind(lengths)).collect();
-    Call::new([input], move |io| {
+    let is_copied = |&id: &BufferId| Buffer::home(buffers, id) != Buffer::home(buffers, input);
+    let call = Call::new([input], move |io| {
         for (index, view) in views.iter().enumerate() {
             if let Some(output) = io.optional_output(index) {
                 view.copy(io.cpu, io.input(0), output);
             }
         }
-    })
+    });
+    call.writing(step.outputs.iter().map(|id| id.filter(is_copied)))
 }
 
-pub(super) fn concat(inputs: &[BufferId], rows: usize) -> Call {
-    Call::fallible(inputs.iter().copied().map(Some), move |io| {
-        let inputs: SmallVec<[Slice; 8]> = io.inputs.iter().flatten().copied().collect();
-        interleave(io.cpu, &inputs, rows, io.output(0));
+/// It leaves out the inputs that lie in the output.
+pub(super) fn concat(inputs: &[BufferId], widths: &[Len], rows: usize, frame: Frame) -> Call {
+    let Frame { step, buffers, lengths } = frame;
+    let is_copied = |&id: &BufferId| Buffer::home(buffers, id) != Buffer::home(buffers, step.output());
+    // The gap of an input that is copied, and the width of one that is not.
+    let room =
+        |(id, width): (&BufferId, &Len)| if is_copied(id) { buffers[*id].gap() } else { width.bind(lengths) };
+    let (rooms, gap) = (Vec::from_iter(inputs.iter().zip(widths).map(room)), frame.output().gap());
+    Call::fallible(inputs.iter().map(|&id| Some(id).filter(is_copied)), move |io| {
+        let pieces = io.inputs.iter().zip(&rooms).map(|(&data, &room)| match data {
+            Some(data) => Piece::Copied { data, gap: room },
+            None => Piece::Kept { width: room },
+        });
+        join(io.cpu, &SmallVec::<[_; 8]>::from_iter(pieces), rows, gap, io.output(0));
         Ok(())
     })
 }
@@ -31,6 +47,21 @@ pub(super) fn gather(table_and_indices: [BufferId; 2], len: usize, run: usize) -
     Call::fallible(table_and_indices.map(Some), move |io| {
         take(io.cpu, io.input(0), len, run, &positions(io.input(1), &[len])?, io.output(0));
         Ok(())
+    })
+}
+
+pub(super) fn look_up(table_and_keys: [BufferId; 2], run: usize) -> Call {
+    Call::new(table_and_keys, move |io| {
+        let (table, keys) = (io.input(0), read::<f64>(io.cpu, io.input(1)));
+        let (rows, bytes) = ((table.len() / run) as f64, run * table.dtype().size());
+        for_each_band(io.cpu, io.output(0), run, |first, band| {
+            for (target, &key) in band.bytes().chunks_exact_mut(bytes).zip(&keys[first..]) {
+                match key.fract() == 0.0 && (0.0..rows).contains(&key) {
+                    true => target.copy_from_slice(&table.bytes()[key as usize * bytes..][..bytes]),
+                    false => target.fill(0),
+                }
+            }
+        });
     })
 }
 
@@ -58,22 +89,46 @@ pub fn scalar_bits<T: Element>(cpu: &Cpu, value: Slice, dtype: DType) -> T {
 
 /// Makes each of the output's `rows` from the same row of every input in turn.
 pub fn interleave(cpu: &Cpu, inputs: &[Slice], rows: usize, output: SliceMut) {
+    join(cpu, &Vec::from_iter(inputs.iter().map(|&data| Piece::Copied { data, gap: 0 })), rows, 0, output);
+}
+
+/// Some columns of a `Concat`'s result.
+#[derive(Clone, Copy)]
+enum Piece<'a> {
+    Copied {
+        data: Slice<'a>,
+        gap: usize,
+    },
+    /// They are there already.
+    Kept {
+        width: usize,
+    },
+}
+
+/// Like [`interleave`], into rows with a `gap` between them.
+fn join(cpu: &Cpu, pieces: &[Piece], rows: usize, gap: usize, output: SliceMut) {
     if output.is_empty() {
         return;
     }
-    let row_len = output.len() / rows;
-    for_each_band(cpu, output, row_len, |first, band| {
-        with_bits!(band.dtype(), T => {
-            let (band, mut column) = (band.bits::<T>(), 0);
-            for input in inputs.iter().filter(|input| !input.is_empty()) {
-                let len = input.len() / rows;
-                let runs = input.bits::<T>()[first * len..].chunks_exact(len);
-                for (run, row) in runs.zip(band.chunks_exact_mut(row_len)) {
-                    copy_run(run, &mut row[column..][..len]);
+    let stride = (output.len() + gap) / rows;
+    for_each_band(cpu, output, stride, |first, mut band| {
+        let (len, mut column) = (band.len(), 0);
+        for &piece in pieces {
+            column += match piece {
+                Piece::Kept { width } => width,
+                Piece::Copied { data, .. } if data.is_empty() => 0,
+                Piece::Copied { data, gap } => {
+                    let own = (data.len() + gap) / rows;
+                    let source = data.range(first * own..data.len());
+                    copy_rows(
+                        [len.div_ceil(stride), own - gap],
+                        (source, own),
+                        (band.range(column..len), stride),
+                    );
+                    own - gap
                 }
-                column += len;
-            }
-        });
+            };
+        }
     });
 }
 

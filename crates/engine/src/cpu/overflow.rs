@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::activation::Activation;
 use halfwise_kernels::cast::cast;
-use halfwise_kernels::{Cpu, Slice, all_finite, f16, halt};
+use halfwise_kernels::{Cpu, Slice, all_finite, all_rows_finite, f16, halt};
 
 use super::{Binding, prepare};
 use crate::Result;
 use crate::hook::{self, Sighting};
-use crate::ir::{BufferId, Step};
+use crate::ir::{Buffer, BufferId, Rows, Step};
 
 /// A value below this stands for minus infinity, as float32's lowest does in a mask.
 const MASK_CEILING: f32 = -1e30;
@@ -19,6 +19,7 @@ const MASK_CEILING: f32 = -1e30;
 pub struct Ran<'a, F> {
     pub cpu: &'a Cpu,
     pub step: &'a Step,
+    pub buffers: &'a [Buffer],
     pub binding: &'a Binding,
     /// Gives what it read and what it wrote.
     pub read: F,
@@ -47,12 +48,12 @@ impl<'a, 'b, F: Fn(BufferId) -> Slice<'b>> Ran<'a, F> {
     /// Whether it computes, rather than copies, and has written a float16 infinity or NaN.
     fn is_spoilt(&self) -> bool {
         let is_clamped = matches!(
-            self.step.op.epilogue().and_then(|it| it.activation),
+            self.step.op.epilogue().filter(|it| it.tail.is_none()).and_then(|it| it.activation),
             Some(Activation::Clip { min, max }) if f32::from(f16::MIN) <= min && max <= f16::MAX.into()
         );
         !is_clamped
             && !self.step.op.only_copies()
-            && self.step.writes().any(|id| is_infinite(self.cpu, (self.read)(id)))
+            && self.step.writes().any(|id| self.is_infinite(id, (self.read)(id)))
     }
 
     /// Whether it would have done so even if it had been given no infinity, NaN or mask.
@@ -73,13 +74,23 @@ impl<'a, 'b, F: Fn(BufferId) -> Slice<'b>> Ran<'a, F> {
         }
         let read = |id| inputs.get(&id).map_or_else(|| (self.read)(id), Tensor::data);
         let room = |id| Ok(Tensor::zeros((self.read)(id).dtype(), &[(self.read)(id).len()])?);
-        let results = prepare(&step, self.binding)?.evaluate(cpu, read, room)?;
-        Ok(results.iter().any(|(_, result)| is_infinite(cpu, result.data())))
+        let results = prepare(&step, self.buffers, self.binding)?.evaluate(cpu, read, room)?;
+        Ok(results.iter().any(|(id, result)| self.is_infinite(*id, result.data())))
+    }
+
+    fn is_infinite(&self, id: BufferId, values: Slice) -> bool {
+        values.dtype() == DType::F16
+            && !match self.buffers[id].rows() {
+                Some(Rows { width, gap }) => all_rows_finite(self.cpu, values.typed(), [width, gap]),
+                None => all_finite(self.cpu, values),
+            }
     }
 }
 
-fn is_infinite(cpu: &Cpu, values: Slice) -> bool {
-    values.dtype() == DType::F16 && !all_finite(cpu, values)
+/// Whether a value of this type is neither an infinity, NaN nor a mask.
+pub fn is_tame(dtype: DType, value: f64) -> bool {
+    let mask = if dtype == DType::F16 { f16::MIN.into() } else { f64::from(MASK_CEILING) };
+    mask < value && value < f64::INFINITY
 }
 
 /// A copy with ones in place of the infinities, NaN and masks, if there are any.
@@ -87,8 +98,7 @@ fn tamed(cpu: &Cpu, values: Slice) -> Result<Option<Tensor>> {
     if !values.dtype().is_float() {
         return Ok(None);
     }
-    let mask = if values.dtype() == DType::F16 { f16::MIN.into() } else { f64::from(MASK_CEILING) };
-    let is_tame = |value: f64| mask < value && value < f64::INFINITY;
+    let is_tame = |value| is_tame(values.dtype(), value);
     let mut wide = halt::filled(0f64, values.len());
     cast(cpu, values, (&mut wide[..]).into(), false);
     if wide.iter().all(|&value| is_tame(value)) {

@@ -2,75 +2,81 @@
 
 use halfwise_kernels::attention::Inputs;
 use halfwise_kernels::conv::{self, Algorithm};
-use halfwise_kernels::epilogue::Epilogue;
+use halfwise_kernels::epilogue::{Epilogue, Tail};
 use halfwise_kernels::gemm::{self, Matrix, Right, Sizes};
 use halfwise_kernels::strided::Matrices;
 use halfwise_kernels::{Cpu, DType, Slice, SliceMut};
 
+use super::Frame;
 use super::call::Call;
+use super::chain::after_product;
 use super::routine::Binding;
 use super::weights::Form;
 use crate::ir::{Attention, Convolution, Lengths, MatMul, Op, Packed, Prologue, Weights};
 
-pub(super) fn convolution(op: &Convolution, lengths: &Lengths) -> Call {
+pub(super) fn convolution(op: &Convolution, frame: Frame) -> Call {
     let (window, filter, packed, prologue) =
-        (op.window.bind(lengths), op.filter, packed(&op.weights), op.prologue.clone());
+        (op.window.bind(frame.lengths), op.filter, packed(&op.weights), op.prologue.clone());
     let gate = if let Some(Prologue::Gate(gate)) = prologue { Some(gate) } else { None };
-    Call::product([Some(op.input), op.weights.buffer(), gate], op.epilogue.clone(), move |io, epilogue| {
-        let (cpu, input, output) = (io.cpu, io.input(0), io.output(0));
-        let pack = |weights: Slice, dtype: DType| {
-            conv::Convolution::new(cpu, Algorithm::literal(&filter, &window), filter, weights, dtype)
-        };
-        let convolution = match packed.as_ref().map(Form::of) {
-            Some(Form::Filter(convolution)) => convolution,
-            Some(Form::InFile(weights, dtype)) => &{
-                let convolution = pack(weights.data(), *dtype);
-                weights.release_pages();
-                convolution
-            },
-            Some(Form::Matrix(_)) => unreachable!("it was packed for a convolution"),
-            None => &pack(io.input(1), io.input(1).dtype()),
-        };
-        let prologue = match &prologue {
-            None => None,
-            Some(Prologue::Gate(_)) => Some(conv::Prologue::Gate(io.input(2))),
-            Some(Prologue::NormRelu(affine)) => Some(conv::Prologue::NormRelu(affine)),
-            Some(Prologue::Expansion { weights, filter: first, epilogue: own, dtype }) => {
-                let Form::Filter(pointwise) = Form::of(weights) else { unreachable!("it can expand") };
-                let own = Epilogue { activation: own.activation, ..Epilogue::affine(&own.scale, &own.bias) };
-                return convolution.run_expanded(
-                    cpu,
-                    &window,
-                    Matrix::row_major(input, first.inputs),
-                    pointwise.expansion(own, *dtype),
-                    epilogue,
-                    output,
-                );
-            }
-        };
-        convolution.run_after(
-            cpu,
-            &window,
-            Matrix::row_major(input, filter.inputs),
-            prologue,
-            epilogue,
-            output,
-        );
-    })
+    let pixel_stride = op.input_channels() + frame.buffers[op.input].gap();
+    after_product(
+        &[Some(op.input), op.weights.buffer(), gate],
+        op.epilogue.clone(),
+        frame,
+        move |io, epilogue| {
+            let (cpu, input, output) = (io.cpu, Matrix::row_major(io.input(0), pixel_stride), io.output(0));
+            let pack = |weights: Slice, dtype: DType| {
+                conv::Convolution::new(cpu, Algorithm::literal(&filter, &window), filter, weights, dtype)
+            };
+            let convolution = match packed.as_ref().map(Form::of) {
+                Some(Form::Filter(convolution)) => convolution,
+                Some(Form::InFile(weights, dtype)) => &{
+                    let convolution = pack(weights.data(), *dtype);
+                    weights.release_pages();
+                    convolution
+                },
+                Some(Form::Matrix(_)) => unreachable!("it was packed for a convolution"),
+                None => &pack(io.input(1), io.input(1).dtype()),
+            };
+            let prologue = match &prologue {
+                None => None,
+                Some(Prologue::Gate(_)) => Some(conv::Prologue::Gate(io.input(2))),
+                Some(Prologue::Chain(formula)) => Some(conv::Prologue::Chain(formula)),
+                Some(Prologue::Expansion { weights, epilogue: own, dtype, .. }) => {
+                    let Form::Filter(pointwise) = Form::of(weights) else { unreachable!("it can expand") };
+                    let tail = own.tail.as_ref().map(|tail| Tail::new(&tail.formula, &[]));
+                    let own = Epilogue {
+                        activation: own.activation,
+                        tail,
+                        ..Epilogue::affine(&own.scale, &own.bias)
+                    };
+                    let expansion = pointwise.expansion(own, *dtype);
+                    return convolution.run_expanded(cpu, &window, input, expansion, epilogue, output);
+                }
+            };
+            convolution.run_after(cpu, &window, input, prologue, epilogue, output);
+        },
+    )
 }
 
-pub(super) fn matmul(op: &MatMul, lengths: &Lengths) -> Call {
+pub(super) fn matmul(op: &MatMul, frame: Frame) -> Call {
+    let lengths = frame.lengths;
     let (mut sizes, packed) = (op.sizes(lengths), packed(&op.right));
     if op.is_one_product() {
         (sizes.products, sizes.rows) = (1, sizes.products * sizes.rows);
     }
     let product = MatrixProduct { sizes, matrices: op.matrices.each_ref().map(|it| it.bind(lengths)) };
-    Call::product(
-        [Some(op.left), op.right.buffer()],
+    after_product(
+        &[Some(op.left), op.right.buffer()],
         op.epilogue.for_channels(sizes.columns),
+        frame,
         move |io, epilogue| {
             let (cpu, left, mut output) = (io.cpu, io.input(0), io.output(0));
             match packed.as_ref().map(Form::of) {
+                Some(Form::Matrix(weights)) if sizes.products == 1 => {
+                    let left = product.matrix(0, left, 0);
+                    gemm::matmul(cpu, sizes, &|_| left, Right::Packed(weights), epilogue, output);
+                }
                 // Transposed left operands are not one tall matrix, so each is a call of its own.
                 Some(Form::Matrix(weights)) => {
                     let (one, len) = (Sizes { products: 1, ..sizes }, sizes.rows * sizes.columns);

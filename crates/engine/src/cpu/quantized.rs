@@ -3,11 +3,14 @@
 use halfwise_kernels::cast::cast;
 use halfwise_kernels::quantized::{Left, Output, Product};
 
+use super::Frame;
 use super::call::{Call, Io};
-use crate::ir::{ByteProduct, Lengths};
+use super::chain::after_product;
+use crate::ir::ByteProduct;
 
-pub(super) fn product(op: &ByteProduct, lengths: &Lengths) -> Call {
-    let (rows, weights, column_zeros) = (op.rows.bind(lengths), op.weights.clone(), op.column_zeros.clone());
+pub(super) fn product(op: &ByteProduct, frame: Frame) -> Call {
+    let (rows, weights, column_zeros) =
+        (op.rows.bind(frame.lengths), op.weights.clone(), op.column_zeros.clone());
     let multiply = move |io: &Io, output: Output| {
         let mut zero = [0];
         io.optional_input(1).into_iter().for_each(|given| cast(io.cpu, given, (&mut zero[..]).into(), false));
@@ -21,7 +24,7 @@ pub(super) fn product(op: &ByteProduct, lengths: &Lengths) -> Call {
             Ok(())
         }),
         Some((factors, epilogue)) => {
-            Call::product([Some(op.left), op.zero, Some(factors)], epilogue, move |io, epilogue| {
+            after_product(&[Some(op.left), op.zero, Some(factors)], epilogue, frame, move |io, epilogue| {
                 let output = io.output(0);
                 multiply(io, Output::Floats { factors: io.input(2).typed(), epilogue, output });
             })

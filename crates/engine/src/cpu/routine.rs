@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use halfwise_kernels::epilogue::Epilogue;
 
+use super::Frame;
 use super::call::{Call, Io, RunFn};
+use super::chain::after_product;
 use crate::Result;
 use crate::ir::{self, BufferId, Layout, Lengths};
 
@@ -61,7 +63,7 @@ impl Routine {
         Self::of(vec![shape.to_vec()], Body::Alias)
     }
 
-    /// Sums of `depth` products each, to be scaled and biased by channel.
+    /// Sums of `depth` products each, to be scaled and biased by channel. `multiply` must mind the epilogue's gaps.
     pub fn product(
         shape: &[usize],
         depth: usize,
@@ -94,6 +96,7 @@ impl Routine {
             bias: bias[..].into(),
             residual: None,
             activation: None,
+            tail: None,
         })
     }
 
@@ -118,16 +121,16 @@ impl Routine {
         self: Arc<Self>,
         inputs: &[Option<BufferId>],
         epilogue: Option<ir::Epilogue>,
+        frame: Frame,
     ) -> Call {
-        let inputs = inputs.iter().copied();
         match epilogue {
-            Some(epilogue) => Call::product(inputs, epilogue, move |io, epilogue| {
+            Some(epilogue) => after_product(inputs, epilogue, frame, move |io, epilogue| {
                 let Body::Product(multiply, _) = &self.body else {
                     unreachable!("only a product has an epilogue")
                 };
                 multiply(io, epilogue);
             }),
-            None => Call::fallible(inputs, move |io| {
+            None => Call::fallible(inputs.iter().copied(), move |io| {
                 let Body::Run(run) = &self.body else { unreachable!("an alias is no step") };
                 run(io)
             }),

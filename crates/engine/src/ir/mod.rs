@@ -3,9 +3,11 @@
 //! Lengths may be symbols, so one list of steps serves many input shapes.
 
 mod attention;
+mod chain;
 mod layout;
 mod len;
 mod op;
+mod part;
 mod print;
 mod product;
 mod step;
@@ -14,9 +16,11 @@ mod view;
 mod window;
 
 pub use attention::{Adjustment, Attention, Source};
+pub use chain::{Chain, ChainSource};
 pub use layout::Layout;
 pub use len::{Len, Lengths, examples, fixed, volume};
 pub use op::{Op, Operand, Reduce};
+pub use part::{Part, Rows};
 pub use product::{ByteProduct, Convolution, Epilogue, MatMul, Packed, Prologue, Weights};
 pub use step::{Buffer, Origin, Step, Steps};
 pub use symbols::{Clause, Symbols};

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::BufferId;
 use super::attention::{Adjustment, Attention};
+use super::chain::Chain;
 use super::layout::Layout;
 use super::len::{Len, volume};
 use super::product::{ByteProduct, Convolution, Epilogue, MatMul, Prologue, Weights};
@@ -44,7 +45,21 @@ pub enum Op {
     /// Each of the output's `rows` is the same row of every input in turn.
     Concat {
         inputs: Vec<BufferId>,
+        /// The length of each input's rows.
+        widths: Vec<Len>,
         rows: Len,
+    },
+    /// Adds zeros before and after each axis of an input of `shape`, which is not empty.
+    Pad {
+        input: BufferId,
+        shape: Vec<Len>,
+        borders: Vec<[usize; 2]>,
+    },
+    /// The table's rows of `run` elements that the keys name, and zeros for a key that names none.
+    Lookup {
+        table: BufferId,
+        keys: BufferId,
+        run: usize,
     },
     /// From every `len` runs of `run` elements in the table, those that the indices name.
     Gather {
@@ -83,6 +98,8 @@ pub enum Op {
         function: Activation,
         input: BufferId,
     },
+    /// Its sources may also be of the few other types that [it takes](halfwise_kernels::chain::Source::takes).
+    Chain(Chain),
     /// Of `[outer, channels, inner]`, with frozen statistics.
     BatchNorm {
         input: BufferId,
@@ -175,10 +192,11 @@ macro_rules! operands {
     ($op:expr, $($mut:ident)?) => {{
         let mut all = SmallVec::<[_; 4]>::new();
         let mut add = |name, buffer| all.push((name, buffer));
-        let residual = match $op {
+        let epilogue = match $op {
             Op::Lengths(_) | Op::Fetch(_) => None,
             Op::Show { input, .. }
             | Op::Views { input, .. }
+            | Op::Pad { input, .. }
             | Op::Cast { input }
             | Op::IsNan { input }
             | Op::Activation { input, .. }
@@ -193,7 +211,11 @@ macro_rules! operands {
                 inputs.into_iter().for_each(|input| add("input", input));
                 None
             }
-            Op::Gather { table, indices, .. } => {
+            Op::Chain(Chain { sources, .. }) => {
+                sources.into_iter().for_each(|source| add("source", &$($mut)? source.buffer));
+                None
+            }
+            Op::Gather { table, indices, .. } | Op::Lookup { table, keys: indices, .. } => {
                 add("table", table);
                 add("indices", indices);
                 None
@@ -230,7 +252,7 @@ macro_rules! operands {
                 if let Weights::Plain(weights) = weights {
                     add("weights", weights);
                 }
-                Some(&$($mut)? epilogue.residual)
+                Some(epilogue)
             }
             Op::MatMul(product) => {
                 let MatMul { left, right, epilogue, .. } = &$($mut)? **product;
@@ -238,7 +260,7 @@ macro_rules! operands {
                 if let Weights::Plain(right) = right {
                     add("right", right);
                 }
-                Some(&$($mut)? epilogue.residual)
+                Some(epilogue)
             }
             Op::Attention(attention) => {
                 let Attention { query, key, value, adjustments, .. } = &$($mut)? **attention;
@@ -261,15 +283,19 @@ macro_rules! operands {
                 zero.into_iter().for_each(|zero| add("zero", zero));
                 scaled.into_iter().next().map(|(factors, epilogue)| {
                     add("factors", factors);
-                    &$($mut)? epilogue.residual
+                    epilogue
                 })
             }
             Op::Opaque { inputs, epilogue, .. } => {
                 inputs.into_iter().flatten().for_each(|input| add("input", input));
-                epilogue.into_iter().map(|epilogue| &$($mut)? epilogue.residual).next()
+                epilogue.into_iter().next()
             }
         };
-        residual.into_iter().flatten().for_each(|residual| add("residual", residual));
+        if let Some(Epilogue { residual, tail, .. }) = epilogue {
+            residual.into_iter().for_each(|residual| add("residual", residual));
+            let sources = tail.into_iter().flat_map(|tail| &$($mut)? tail.sources);
+            sources.for_each(|source| add("source", &$($mut)? source.buffer));
+        }
         all
     }};
 }
@@ -295,6 +321,15 @@ impl Op {
         }
     }
 
+    /// The length of the innermost axis of a product's output.
+    pub fn channels(&self) -> Option<Len> {
+        if let Self::MatMul(product) = self {
+            Some(product.columns.clone())
+        } else {
+            Some(self.epilogue()?.scale.len().into())
+        }
+    }
+
     pub fn epilogue_mut(&mut self) -> Option<&mut Epilogue> {
         match self {
             Self::Convolution(convolution) => Some(&mut convolution.epilogue),
@@ -312,6 +347,7 @@ impl Op {
             self,
             Activation { .. }
                 | Arithmetic { .. }
+                | Chain(_)
                 | RowNorm { .. }
                 | Softmax { .. }
                 | MatMul(_)
@@ -327,6 +363,8 @@ impl Op {
             self,
             Views { .. }
                 | Concat { .. }
+                | Pad { .. }
+                | Lookup { .. }
                 | Gather { .. }
                 | Select { .. }
                 | Pool { pooling: Pooling::Max, .. }

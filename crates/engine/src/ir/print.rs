@@ -8,7 +8,7 @@ use super::attention::Adjustment;
 use super::len::Len;
 use super::op::{Op, Reduce};
 use super::product::{Epilogue, Prologue};
-use super::step::{Origin, Steps};
+use super::step::{Buffer, Origin, Steps};
 use super::view::View;
 
 impl Display for Steps {
@@ -21,8 +21,11 @@ impl Display for Steps {
             Origin::Computed => format!("%{}", numbers[&id]),
         };
         for step in &self.steps {
-            let output =
-                |id| format!("{}: {}{}", name(id), self.buffers[id].dtype, list(&self.buffers[id].shape));
+            let output = |id: BufferId| {
+                let Buffer { dtype, shape, part, .. } = &self.buffers[id];
+                let home = part.as_ref().map(|part| format!(" at {}+{}", name(part.whole), part.offset));
+                format!("{}: {dtype}{}{}", name(id), list(shape), home.unwrap_or_default())
+            };
             let (title, details) = describe(&step.op, step.operations[0]);
             let operands = step.op.operands().map(|(role, id)| format!("{role}: {}", name(id)));
             writeln!(
@@ -56,12 +59,15 @@ fn describe(op: &Op, operator: &str) -> (String, Vec<String>) {
         Op::Views { views, .. } => named("Views", &[&joined(views)]),
         Op::Concat { rows, .. } => named("Concat", &[&format!("rows {rows}")]),
         Op::Gather { len, run, .. } => named("Gather", &[&format!("{len} runs of {run}")]),
+        Op::Pad { borders, .. } => named("Pad", &[&format!("{borders:?}")]),
+        Op::Lookup { .. } => named("Lookup", &[]),
         Op::Cast { .. } => named("Cast", &[]),
         Op::IsNan { .. } => named("IsNan", &[]),
         Op::Arithmetic { op, .. } => named(&format!("{op:?}"), &[]),
         Op::Compare { relation, .. } => named(&format!("{relation:?}"), &[]),
         Op::Select { .. } => named("Select", &[]),
         Op::Activation { function, .. } => named(&format!("{function:?}"), &[]),
+        Op::Chain(chain) => named("Chain", &[&chain.formula]),
         Op::BatchNorm { .. } => named("BatchNorm", &[]),
         Op::RowNorm { len, centres, .. } => named(if *centres { "LayerNorm" } else { "RmsNorm" }, &[len]),
         Op::GroupNorm { sizes, .. } => named("GroupNorm", &[&list(sizes)]),
@@ -71,7 +77,7 @@ fn describe(op: &Op, operator: &str) -> (String, Vec<String>) {
         }
         Op::Pool { pooling, .. } => named("Pool", &[&format!("{pooling:?}")]),
         Op::Convolution(convolution) => match &convolution.prologue {
-            Some(Prologue::NormRelu(_)) => named("Convolution", &[&"after norm and Relu"]),
+            Some(Prologue::Chain(formula)) => named("Convolution", &[&format!("after {formula}")]),
             Some(Prologue::Expansion { epilogue, .. }) => {
                 named("Convolution", &[&format!("after Convolution({})", joined(finish(epilogue)))])
             }
@@ -96,7 +102,8 @@ fn finish(epilogue: &Epilogue) -> impl Iterator<Item = String> {
     let is_scaled = epilogue.scale.iter().any(|&scale| scale != 1.0);
     let is_biased = epilogue.bias.iter().any(|&bias| bias != 0.0);
     let parts = [is_scaled.then(|| "scale".into()), is_biased.then(|| "bias".into())];
-    parts.into_iter().chain([epilogue.activation.map(|it| format!("{it:?}"))]).flatten()
+    let tail = epilogue.tail.as_ref().map(|tail| format!("then {}", tail.formula));
+    parts.into_iter().chain([epilogue.activation.map(|it| format!("{it:?}")), tail]).flatten()
 }
 
 fn list<'a>(lens: impl IntoIterator<Item = &'a Len>) -> String {

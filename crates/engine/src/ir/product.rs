@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use halfwise_graph::DType;
 use halfwise_kernels::activation::Activation;
-use halfwise_kernels::batch_norm::Affine;
+use halfwise_kernels::chain::Formula;
 use halfwise_kernels::conv::Filter;
 use halfwise_kernels::gemm::Sizes;
 use halfwise_kernels::quantized::PackedBytes;
 
 use super::BufferId;
+use super::chain::Chain;
 use super::len::{Len, Lengths};
 use super::view::{Matrices, View};
 use super::window::Window;
@@ -70,13 +71,13 @@ pub type Packed = Arc<dyn Any + Send + Sync>;
 pub enum Prologue {
     /// Multiplies by a factor for each channel of each image.
     Gate(BufferId),
-    /// Batch norm and then a ReLU.
-    NormRelu(Arc<Affine>),
-    /// A 1×1 convolution with no residual, whose result would have been of `dtype`.
+    /// A chain with no sources, such as batch norm and then a ReLU.
+    Chain(Arc<Formula>),
+    /// A 1×1 convolution that reads no other tensor, whose result would have been of `dtype`.
     Expansion { weights: Packed, filter: Filter, epilogue: Epilogue, dtype: DType },
 }
 
-/// What a product makes of its sums: `activation(sum × scale + bias + residual)`.
+/// What a product makes of its sums: `tail(activation(sum × scale + bias + residual))`.
 #[derive(Clone, Debug)]
 pub struct Epilogue {
     /// Equally many of each, which repeat along the output's innermost axis.
@@ -85,20 +86,33 @@ pub struct Epilogue {
     /// It has the output's type.
     pub residual: Option<BufferId>,
     pub activation: Option<Activation>,
+    pub tail: Option<Chain>,
 }
 
 impl Epilogue {
     /// `sum × scale + bias`
     pub fn affine(scale: f32, bias: impl Into<Arc<[f32]>>) -> Self {
         let bias = bias.into();
-        Self { scale: bias.iter().map(|_| scale).collect(), bias, residual: None, activation: None }
+        Self {
+            scale: bias.iter().map(|_| scale).collect(),
+            bias,
+            residual: None,
+            activation: None,
+            tail: None,
+        }
     }
 
     /// Whether it leaves the sums as they are.
     pub fn is_empty(&self) -> bool {
         self.residual.is_none()
+            && self.tail.is_none()
             && self.activation.is_none()
             && self.scale.iter().zip(&*self.bias).all(|pair| pair == (&1.0, &0.0))
+    }
+
+    /// Whether it reads a tensor.
+    pub fn has_operands(&self) -> bool {
+        self.residual.is_some() || self.tail.as_ref().is_some_and(|tail| !tail.sources.is_empty())
     }
 
     /// The same with a scale and a bias for each of the `channels`, as kernels take them.
@@ -107,7 +121,18 @@ impl Epilogue {
             true => values.clone(),
             false => (0..channels).map(|channel| values[channel % values.len()]).collect(),
         };
-        Self { scale: spread(&self.scale), bias: spread(&self.bias), ..*self }
+        Self { scale: spread(&self.scale), bias: spread(&self.bias), ..self.clone() }
+    }
+}
+
+impl Convolution {
+    /// The channels of the tensor that it reads.
+    pub fn input_channels(&self) -> usize {
+        if let Some(Prologue::Expansion { filter, .. }) = &self.prologue {
+            filter.inputs
+        } else {
+            self.filter.inputs
+        }
     }
 }
 

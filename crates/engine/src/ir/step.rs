@@ -7,6 +7,7 @@ use halfwise_graph::{DType, Error, Tensor};
 use super::BufferId;
 use super::len::{Len, volume};
 use super::op::Op;
+use super::part::{Part, Rows};
 
 #[derive(Clone, Debug)]
 pub struct Buffer {
@@ -14,6 +15,7 @@ pub struct Buffer {
     /// The shape under which it was written.
     pub shape: Vec<Len>,
     pub origin: Origin,
+    pub part: Option<Part>,
 }
 
 #[derive(Clone, Debug)]
@@ -27,6 +29,20 @@ pub enum Origin {
 impl Buffer {
     pub fn volume(&self) -> Len {
         volume(&self.shape)
+    }
+
+    /// Its rows, if there are gaps between them.
+    pub fn rows(&self) -> Option<Rows> {
+        self.part.as_ref()?.rows
+    }
+
+    pub fn gap(&self) -> usize {
+        self.rows().map_or(0, |rows| rows.gap)
+    }
+
+    /// The buffer in whose memory the one of this `id` lies.
+    pub fn home(buffers: &[Self], id: BufferId) -> BufferId {
+        buffers[id].part.as_ref().map_or(id, |part| part.whole)
     }
 
     pub fn constant(&self) -> Option<&Tensor> {
@@ -67,6 +83,13 @@ impl Step {
         self.outputs.iter_mut().flatten().chain(copy).for_each(|buffer| *buffer = number(*buffer));
     }
 
+    /// Whether it is a copy of what already lies where it should.
+    pub(crate) fn is_idle(&self, buffers: &[Buffer]) -> bool {
+        let mut homes = self.reads().chain(self.writes()).map(|id| Buffer::home(buffers, id));
+        let first = homes.next();
+        matches!(self.op, Op::Concat { .. } | Op::Views { .. }) && homes.all(|home| Some(home) == first)
+    }
+
     /// Says that an error is this step's.
     pub fn blame(&self, error: Error) -> Error {
         error.in_node(&self.name, self.operations[0])
@@ -84,8 +107,18 @@ pub struct Steps {
 
 impl Steps {
     pub(crate) fn add_buffer(&mut self, dtype: DType, shape: Vec<Len>, origin: Origin) -> BufferId {
-        self.buffers.push(Buffer { dtype, shape, origin });
+        self.buffers.push(Buffer { dtype, shape, origin, part: None });
         self.buffers.len() - 1
+    }
+
+    /// For each buffer, whether it follows from constants and shapes alone.
+    pub(crate) fn derived(&self) -> Vec<bool> {
+        let mut is_derived = Vec::from_iter(self.buffers.iter().map(|it| it.constant().is_some()));
+        for step in self.steps.iter().filter(|step| !matches!(step.op, Op::Fetch(_))) {
+            let reads_only_derived = step.reads().all(|id| is_derived[id]);
+            step.writes().for_each(|id| is_derived[id] = reads_only_derived);
+        }
+        is_derived
     }
 
     /// Drops the steps and the buffers that the outputs do not depend on.
@@ -106,6 +139,7 @@ impl Steps {
         let numbers: Vec<BufferId> = wanted.iter().scan(0, count).collect();
         self.steps.iter_mut().for_each(|step| step.renumber(|id| numbers[id]));
         self.outputs.iter_mut().for_each(|(id, _)| *id = numbers[*id]);
+        self.buffers.iter_mut().flat_map(|it| &mut it.part).for_each(|part| part.whole = numbers[part.whole]);
         let mut wanted = wanted.into_iter();
         self.buffers.retain(|_| wanted.next() == Some(true));
     }

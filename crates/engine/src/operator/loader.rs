@@ -45,6 +45,8 @@ pub(crate) struct Loader<'a> {
     pub expected_shapes: Vec<Option<Vec<usize>>>,
     /// Whether a later node is a convolution, which will want its input channels-last.
     pub precedes_convolution: bool,
+    /// Whether it makes or multiplies rows that may be one-hot, so that a pass should see plain steps and weights.
+    pub is_in_lookup: bool,
     read: BTreeSet<&'a str>,
     /// Inputs that the operator keeps for itself, and is not handed again.
     pub taken: Vec<usize>,
@@ -78,6 +80,7 @@ impl<'a> Loader<'a> {
             scope,
             expected_shapes,
             precedes_convolution: false,
+            is_in_lookup: false,
             read: BTreeSet::new(),
             taken: Vec::new(),
             settings: Vec::new(),

@@ -25,7 +25,7 @@ pub(super) fn absorb_following(flow: Flow, product: &Step) -> Option<Step> {
 /// The step after `product`, and the two as one, but for the list of their operators.
 fn absorb_next<'a>(flow: Flow<'a>, product: &Step) -> Option<(&'a Step, Step)> {
     let epilogue = product.op.epilogue().filter(|it| it.activation.is_none())?;
-    let (sums, channels) = (product.output(), channels(&product.op, epilogue));
+    let (sums, channels) = (product.output(), product.op.channels()?);
     let [next] = flow.readers(sums)?;
     let longer = match (&next.op, epilogue.residual) {
         // A residual has the output's type.
@@ -51,11 +51,6 @@ fn absorb_next<'a>(flow: Flow<'a>, product: &Step) -> Option<(&'a Step, Step)> {
         next,
         Step { name: product.name.clone(), operations: Vec::new(), op, outputs: next.outputs.clone() },
     ))
-}
-
-/// The length of the output's innermost axis.
-fn channels(op: &Op, epilogue: &Epilogue) -> Len {
-    if let Op::MatMul(product) = op { product.columns.clone() } else { epilogue.scale.len().into() }
 }
 
 fn with_residual(
@@ -98,5 +93,5 @@ fn followed_by(flow: Flow, epilogue: &Epilogue, channels: &Len, pairs: Pairs) ->
         both.map(|((scale, bias), (factor, shift))| (scale * factor, bias * factor + shift)).unzip();
     // Infinities do not distribute over a sum.
     let is_finite = scale.iter().chain(&bias).all(|value| value.is_finite());
-    is_finite.then(|| Epilogue { scale: scale.into(), bias: bias.into(), ..*epilogue })
+    is_finite.then(|| Epilogue { scale: scale.into(), bias: bias.into(), ..epilogue.clone() })
 }

@@ -13,7 +13,7 @@ pub(super) fn absorb_previous(flow: Flow, step: &Step) -> Option<Step> {
     else {
         return None;
     };
-    (window.is_pointwise() && epilogue.residual.is_none()).then_some(())?;
+    (window.is_pointwise() && !epilogue.has_operands()).then_some(())?;
 
     let (weights, epilogue, dtype) = (weights.clone(), epilogue.clone(), flow.dtype(second.input));
     let prologue = Some(Prologue::Expansion { weights, filter: *filter, epilogue, dtype });

@@ -1,5 +1,6 @@
-//! Activations written out as `x` times a gate: GELU in both its forms, SiLU, Swish and HardSwish.
+//! Activations written out as `x` times a gate: GELU in both its forms, SiLU, Swish, Mish and HardSwish.
 //!
+//! A chain could compute these too, but each has a formula that is shorter than its parts, and a GPU kernel.
 //! Exporters place the constants in every possible way, so the arithmetic before the gate's function
 //! and the arithmetic after it are each reduced to a polynomial, and the coefficients compared.
 
@@ -16,10 +17,17 @@ use crate::ir::{BufferId, Op, Step};
 /// No exporter writes a polynomial in more steps than this, and the limit keeps the search linear.
 const MAX_DEPTH: usize = 6;
 
+/// As ONNX has it. Among gates it stands for `Tanh` of it.
+const SOFTPLUS: Activation = Activation::Softplus { beta: 1.0, threshold: 20.0 };
+
 pub(super) fn recognise(flow: Flow, gate: &Step) -> Option<Step> {
     use Activation::{Erf, HardSigmoid, Sigmoid, Tanh};
     let (function @ (Erf | Tanh | Sigmoid | HardSigmoid { .. }), argument) = activation(gate)? else {
         return None;
+    };
+    let (function, argument) = match flow.previous(argument).and_then(activation) {
+        Some((SOFTPLUS, input)) if function == Tanh => (SOFTPLUS, input),
+        _ => (function, argument),
     };
     let mut chain =
         std::iter::successors(flow.next_binary(gate.output()), |step| flow.next_binary(step.output));
@@ -59,6 +67,7 @@ fn identify(
             1.0 => ("Swish", Activation::Silu),
             beta => ("Swish", Activation::Swish { beta }),
         },
+        SOFTPLUS if line.is(X) && argument.is(X) => ("Mish", Activation::Mish),
         Activation::HardSigmoid { alpha, beta: 0.5 } if line.is(X) => {
             let argument = argument.times(Polynomial::constant(alpha.into(), DType::F32))?;
             argument.is([0.0, 1.0 / 6.0, 0.0, 0.0]).then_some(("HardSwish", Activation::HardSwish))?

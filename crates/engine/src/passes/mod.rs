@@ -6,6 +6,8 @@
 
 mod attention;
 mod casts;
+mod chains;
+mod concats;
 mod epilogue;
 mod excitation;
 mod expansion;
@@ -13,15 +15,17 @@ mod flow;
 mod gate;
 mod links;
 mod norm;
+mod one_hot;
 mod operands;
-mod preactivation;
+mod padding;
+mod parts;
 mod rewrite;
 mod rows;
 mod scaled_sums;
 mod views;
 
 pub(crate) use flow::Context;
-use rewrite::rewrite;
+use rewrite::{rewrite, rewrite_backwards};
 
 use crate::ir::Steps;
 
@@ -29,6 +33,8 @@ pub(crate) type Pass = fn(Context, &mut Steps);
 
 /// In the order in which they run.
 pub(crate) const PASSES: &[(&str, Pass)] = &[
+    ("one-hot", |context, steps| rewrite(context, steps, one_hot::recognise)),
+    ("padding", |context, steps| rewrite(context, steps, padding::absorb_previous)),
     ("norm", |context, steps| rewrite(context, steps, norm::recognise)),
     ("gate", |context, steps| rewrite(context, steps, gate::recognise)),
     ("attention", |context, steps| rewrite(context, steps, attention::recognise)),
@@ -38,7 +44,11 @@ pub(crate) const PASSES: &[(&str, Pass)] = &[
     ("widening", |context, steps| rewrite(context, steps, casts::skip_widening)),
     ("excitation", |context, steps| rewrite(context, steps, excitation::absorb_previous)),
     ("epilogue", |context, steps| rewrite(context, steps, epilogue::absorb_following)),
+    ("tails", |context, steps| rewrite_backwards(context, steps, chains::join_product)),
+    ("prologues", |context, steps| rewrite(context, steps, chains::join_convolution)),
+    ("chains", |context, steps| rewrite_backwards(context, steps, chains::join_each_other)),
     ("casts", |context, steps| rewrite(context, steps, casts::absorb_next)),
     ("expansion", |context, steps| rewrite(context, steps, expansion::absorb_previous)),
-    ("preactivation", |context, steps| rewrite(context, steps, preactivation::absorb_previous)),
+    ("concats", |context, steps| rewrite(context, steps, concats::reuse_wholes)),
+    ("parts", parts::place_in_wholes),
 ];

@@ -8,7 +8,7 @@ use crate::ir::{BufferId, Len, Op, Operand, Step, View};
 #[derive(Clone, Copy)]
 pub(super) struct Side<'a> {
     pub id: BufferId,
-    shape: &'a [Len],
+    pub shape: &'a [Len],
     pub target: &'a [Len],
 }
 

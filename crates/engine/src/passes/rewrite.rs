@@ -18,8 +18,22 @@ enum State {
 }
 
 pub(super) fn rewrite(context: Context, steps: &mut Steps, pattern: Pattern) {
+    rewrite_at(context, steps, pattern, &mut (0..steps.steps.len()));
+}
+
+/// For a pattern that starts from its last step and should be as long as it can.
+pub(super) fn rewrite_backwards(context: Context, steps: &mut Steps, pattern: Pattern) {
+    rewrite_at(context, steps, pattern, &mut (0..steps.steps.len()).rev());
+}
+
+fn rewrite_at(
+    context: Context,
+    steps: &mut Steps,
+    pattern: Pattern,
+    places: &mut dyn Iterator<Item = usize>,
+) {
     let (mut links, mut states) = (Links::new(steps), vec![State::Original; steps.steps.len()]);
-    for place in 0..steps.steps.len() {
+    for place in places {
         let flow = Flow { context, steps, links: &links };
         let found = (states[place] == State::Original).then(|| pattern(flow, &steps.steps[place])).flatten();
         let Some(fused) = found.filter(|fused| flow.supports(fused)) else { continue };

@@ -9,15 +9,18 @@ use halfwise_graph::{DType, limits};
 
 use crate::Result;
 use crate::cpu::{self, Binding, Call};
-use crate::ir::{Buffer, BufferId, Len, Lengths, Op, Origin, Step, Steps};
+use crate::ir::{Buffer, BufferId, Len, Lengths, Op, Step, Steps};
 
 pub(crate) struct Blueprint {
     pub steps: Steps,
     /// The places of the steps that depend on shapes alone.
     pub(super) derived: Vec<usize>,
+    /// For each step, whether it [need not run](Step::is_idle).
+    pub(super) is_idle: Vec<bool>,
     /// For each step, its call on the CPU if that is the same for all lengths.
     pub(super) fixed_calls: Vec<Option<Call>>,
-    /// What each step reads and then what it writes, all in one list, and where those two parts lie.
+    /// What each step reads and then what it writes, all in one list, and where those two lie. A part stands
+    /// for its whole.
     uses: Vec<BufferId>,
     spans: Vec<[Range<usize>; 2]>,
     /// Each type and shape that a buffer has, and which of them each buffer has.
@@ -28,19 +31,19 @@ pub(crate) struct Blueprint {
 impl Blueprint {
     /// `example` is any binding that the steps serve.
     pub fn new(steps: Steps, example: &Binding) -> Self {
-        let (mut uses, mut spans, mut derived) = (Vec::new(), Vec::new(), Vec::new());
-        let mut is_derived =
-            Vec::from_iter(steps.buffers.iter().map(|it| matches!(it.origin, Origin::Constant(_))));
+        let (mut uses, mut spans, mut derived, is_derived) =
+            (Vec::new(), Vec::new(), Vec::new(), steps.derived());
+        let home = |id| Buffer::home(&steps.buffers, id);
         for (place, step) in steps.steps.iter().enumerate() {
             let start = uses.len();
-            uses.extend(step.reads());
+            uses.extend(step.reads().map(home));
             let middle = uses.len();
-            uses.extend(step.writes());
+            // A slice that lies in its input does not write that.
+            let is_written =
+                |&id: &BufferId| !matches!(step.op, Op::Views { input, .. } if home(input) == id);
+            uses.extend(step.writes().map(home).filter(is_written));
             spans.push([start..middle, middle..uses.len()]);
-            if !matches!(step.op, Op::Fetch(_) | Op::Show { .. }) && step.reads().all(|id| is_derived[id]) {
-                derived.push(place);
-                step.writes().for_each(|id| is_derived[id] = true);
-            }
+            derived.extend(step.writes().any(|id| is_derived[id]).then_some(place));
         }
 
         let (mut forms, mut numbers) = (Vec::new(), HashMap::new());
@@ -52,11 +55,12 @@ impl Blueprint {
         };
         let form_of = steps.buffers.iter().map(form).collect();
         let fixed_call = |step: &Step| {
-            let call = example.lengths.unless_consulted(|| cpu::prepare(step, example))?;
+            let call = example.lengths.unless_consulted(|| cpu::prepare(step, &steps.buffers, example))?;
             call.ok().filter(|_| !matches!(step.op, Op::Opaque { .. }))
         };
         Self {
             fixed_calls: steps.steps.iter().map(fixed_call).collect(),
+            is_idle: steps.steps.iter().map(|step| step.is_idle(&steps.buffers)).collect(),
             steps,
             derived,
             uses,

@@ -47,6 +47,8 @@ impl Slots {
         for (index, [reads, writes]) in running() {
             for &id in writes {
                 slots.places[id] = match last_use[id] {
+                    // Another part of it was written before.
+                    _ if slots.places[id] != Place::Unused => continue,
                     usize::MAX => slots.result(id),
                     _ => slots.take(&mut free, bytes(id)),
                 };
@@ -106,7 +108,8 @@ mod tests {
         let mut steps = Steps { outputs: vec![(chain.len(), Vec::new())], ..Steps::default() };
         steps.add_buffer(DType::U8, Vec::new(), Origin::Input(0));
         for &(reads, _) in chain {
-            let op = Op::Concat { inputs: reads.into(), rows: Len::ONE };
+            let op =
+                Op::Concat { inputs: reads.into(), widths: vec![Len::ZERO; reads.len()], rows: Len::ONE };
             let outputs = vec![Some(steps.add_buffer(DType::U8, Vec::new(), Origin::Computed))];
             steps.steps.push(Step { name: "".into(), operations: vec![], op, outputs });
         }

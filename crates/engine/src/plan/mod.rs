@@ -5,6 +5,7 @@ mod memory;
 mod prelude;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ pub(crate) use prelude::{Action, Described, Evaluation, Measure, Prelude};
 use crate::Result;
 use crate::cpu::overflow::Ran;
 use crate::cpu::{self, Binding, Call};
-use crate::ir::{Buffer, BufferId, Lengths, Step};
+use crate::ir::{Buffer, BufferId, Lengths, Part, Step};
 
 /// A plan keeps a value that follows from shapes up to this size, and computes a larger one at each run.
 pub(crate) const MAX_FOLDED_BYTES: usize = 1 << 20;
@@ -61,12 +62,12 @@ impl Plan {
     pub(crate) fn new(cpu: &Cpu, blueprint: Arc<Blueprint>, binding: Binding) -> Result<Self> {
         let (sizes, (unfolded, folded, slots)) = (blueprint.sizes(&binding.lengths)?, Default::default());
         let mut plan = Self { blueprint: blueprint.clone(), binding, sizes, unfolded, folded, slots };
-        let mut is_folded = vec![false; blueprint.steps.steps.len()];
+        let mut is_done = blueprint.is_idle.clone();
         for &place in &blueprint.derived {
             let step = &blueprint.steps.steps[place];
-            is_folded[place] = plan.fold(cpu, step).map_err(|error| step.blame(error))?;
+            is_done[place] = plan.fold(cpu, step).map_err(|error| step.blame(error))?;
         }
-        plan.unfolded = (0..is_folded.len()).filter(|&place| !is_folded[place]).collect();
+        plan.unfolded = (0..is_done.len()).filter(|&place| !is_done[place]).collect();
         plan.slots = Slots::assign(&blueprint, &plan.unfolded, |id| plan.bytes(id));
         plan.folded.retain(|&id, _| plan.slots.places[id] != Place::Unused);
         Ok(plan)
@@ -118,12 +119,21 @@ impl Plan {
         self.sizes[self.blueprint.form_of[id]].1
     }
 
+    /// The buffer in whose memory this one lies, and its bytes there from the first to the last.
+    pub(crate) fn home(&self, id: BufferId) -> (BufferId, Range<usize>) {
+        let Some(Part { whole, offset, rows }) = &self.buffers()[id].part else {
+            return (id, 0..self.bytes(id));
+        };
+        let (first, size) = (offset.bind(self.lengths()), self.dtype(id).size());
+        (*whole, first * size..(first + rows.map_or(self.len(id), |rows| rows.extent(self.len(id)))) * size)
+    }
+
     /// The value of a buffer whose place is [`Place::Known`].
     pub fn known(&self, id: BufferId) -> Option<&Tensor> {
         self.buffers()[id].constant().or_else(|| self.folded.get(&id))
     }
 
-    /// For each buffer.
+    /// For each buffer. One that is [part](Buffer::part) of another has none.
     pub fn places(&self) -> &[Place] {
         &self.slots.places
     }
@@ -180,11 +190,11 @@ impl Plan {
     }
 
     pub(crate) fn prepare(&self, step: &Step) -> Result<Call> {
-        cpu::prepare(step, &self.binding)
+        cpu::prepare(step, self.buffers(), &self.binding)
     }
 
     pub(crate) fn ran<'a, F>(&'a self, cpu: &'a Cpu, step: &'a Step, read: F) -> Ran<'a, F> {
-        Ran { cpu, step, binding: &self.binding, read }
+        Ran { cpu, step, buffers: self.buffers(), binding: &self.binding, read }
     }
 
     fn evaluate<'a>(

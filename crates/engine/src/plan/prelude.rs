@@ -85,7 +85,7 @@ impl<'a> Evaluation<'a> {
                 step.writes()
                     .try_for_each(|id| limits::tensor_bytes(buffers[id].dtype, &shape(id)).map(drop))?;
                 let room = |id: BufferId| Ok(Tensor::zeros(buffers[id].dtype, &shape(id))?);
-                let call = cpu::prepare(step, &self.binding)?;
+                let call = cpu::prepare(step, buffers, &self.binding)?;
                 let outputs = call.evaluate(self.cpu, |id| self.tensor(id, buffers).data(), room)?;
                 self.computed.extend(outputs);
             }

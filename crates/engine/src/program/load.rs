@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use halfwise_graph::{DType, Dim, Graph, Node, Type, ValueInfo, limits, only_copies};
 
 use super::instruction::{Argument, Instruction, Register};
+use super::lookups::lookup_nodes;
 use super::stage::{self, Stage};
 use super::tracing::Tracing;
 use crate::constant::Constant;
@@ -36,12 +37,15 @@ pub(super) fn load<'a>(graph: &'a Graph, captures: &[&'a str], outer: Scope<'a>)
         Trace::new(&outer.options.cpu, &symbols, &expected, |input, axis| Some(expected[input].shape[axis]));
     let ((nodes, readers), rehearsal) = (live_nodes(graph), Tracing::new(trace, expecting));
     let last_convolution = graph.nodes.iter().rposition(|node| node.op_type.contains("Conv"));
+    let lookups =
+        if outer.options.fuse && !outer.options.streams { lookup_nodes(graph) } else { HashSet::new() };
     let mut builder = Builder {
         outer,
         last_convolution,
         constants: HashMap::new(),
         registers: HashMap::new(),
         readers,
+        lookups,
         rehearsal,
     };
     builder.take_constants(graph)?;
@@ -112,6 +116,8 @@ struct Builder<'a, 'r> {
     registers: HashMap<&'a str, Register>,
     /// The reads still to come. A constant is dropped after its last.
     readers: HashMap<&'a str, usize>,
+    /// The indices of the nodes that [may be in one](lookup_nodes).
+    lookups: HashSet<usize>,
     /// Follows the expected shapes through the graph, so that weights can be packed to suit them.
     rehearsal: Tracing<'r>,
 }
@@ -221,6 +227,7 @@ impl<'a> Builder<'a, '_> {
         let expected = node.inputs.iter().map(|name| self.rehearsal.shape(*self.registers.get(&**name)?));
         let mut loader = Loader::new(node, index, scope, expected.collect());
         loader.precedes_convolution = self.last_convolution > Some(index);
+        loader.is_in_lookup = self.lookups.contains(&index);
         let operator = load(&mut loader)?;
         loader.check_all_read()?;
 

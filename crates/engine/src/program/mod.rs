@@ -2,6 +2,7 @@
 
 mod instruction;
 mod load;
+mod lookups;
 mod planner;
 mod recent;
 mod registers;

@@ -19,11 +19,11 @@ impl Trace<'_> {
         let (cpu, binding) = (self.cpu, self.example.binding());
         let given = |id: BufferId| buffers[id].constant().expect("it is constant").data();
         let room = |id: BufferId| Ok(Tensor::zeros(buffers[id].dtype, &examples(&buffers[id].shape))?);
-        let outputs = cpu::prepare(step, binding)?.evaluate(cpu, given, room)?;
+        let outputs = cpu::prepare(step, buffers, binding)?.evaluate(cpu, given, room)?;
         let read =
             |id| outputs.iter().find(|output| output.0 == id).map_or_else(|| given(id), |it| it.1.data());
         // An overflow is left to happen at run time, where a hook can see it.
-        if (Ran { cpu, step, binding, read }).has_overflowed() {
+        if (Ran { cpu, step, buffers, binding, read }).has_overflowed() {
             return Ok(false);
         }
         outputs.into_iter().for_each(|(id, tensor)| self.steps.buffers[id].origin = Origin::Constant(tensor));

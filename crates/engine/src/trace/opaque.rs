@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Outputs, Tracer};
 use crate::Result;
-use crate::cpu::RoutineFn;
+use crate::cpu::{Body, RoutineFn};
 use crate::ir::{Layout, Len, Op};
 use crate::plan::{Described, Measure};
 
@@ -19,9 +19,13 @@ impl Tracer<'_, '_> {
             || self.node.settings.iter().any(|&index| self.constant(index).is_none());
         let (number, routine, shapes) =
             self.trace.example.measure(Measure { routine: routine.clone(), inputs }, may_vary)?;
-        let shapes = Vec::from_iter(
+        let mut shapes = Vec::from_iter(
             shapes.into_iter().take(self.node.dtypes.len()).map(|shape| self.recognised(shape)),
         );
+        if let Body::Product(..) = routine.body {
+            // Its weights decide its channels.
+            shapes[0][1] = self.symbols.fix(&shapes[0][1]).into();
+        }
         let layout_of =
             |index| routine.input_layouts.iter().find(|it| it.0 == index).map_or(Layout::Plain, |it| it.1);
         if routine.is_alias() {

@@ -38,15 +38,30 @@ const DENSE_LAYER: &str = "
 fn batch_norm_and_relu_run_inside_the_pointwise_convolution_after_them() {
     for listing in [DENSE_LAYER, &DENSE_LAYER.replace("f32", "f16")] {
         assert!(steps(listing).contains("BatchNormalization+Relu+Conv"));
+        assert!(steps(&listing.replace("Relu", "Tanh")).contains("BatchNormalization+Tanh+Conv"));
     }
     assert_near_misses(
         "+Conv",
         DENSE_LAYER,
         &[
-            ("Relu", "Tanh"),
             ("r out", "r out pads=1,1,1,1"),
-            ("Relu n", "Relu n; y3 = Neg n"),
+            ("r = Relu n", "m = input f32 2,7,5,5; r = Mul n m"),
             ("Relu n", "Relu n; y3 = Neg r"),
         ],
     );
+}
+
+#[test]
+fn a_convolution_takes_over_the_zeros_around_its_input() {
+    let padded = "i = input f32 2,16,7,6 0.3; x = MaxPool i kernel_shape=1,1; p = Pad x 0,0,0,4,0,0,1,2";
+    for convolution in [
+        "16,16,3,3; y = Conv p w",
+        "16,1,3,3; y = Conv p w group=16 strides=2,2 pads=1,0,0,1",
+        "16,16,1,1; y = Conv p w",
+    ] {
+        let listing = format!("{padded}; w = weight f32 {convolution}");
+        let changes =
+            [("0,4,0,0,1,2", "0,4,0,0,1,2 0.5"), ("x 0,0,0,4", "x 1,0,0,4"), ("0,0,1,2", "0,0,-1,2")];
+        assert_near_misses("Conv+Pad", &listing, &changes);
+    }
 }

@@ -19,6 +19,7 @@ fn gated_activations_join_the_product() {
         ),
         ("g = Sigmoid x; y = Mul x g", "Swish"),
         ("a = Mul x 1.702; g = Sigmoid a; y = Mul g x", "Swish"),
+        ("a = Softplus x; g = Tanh a; y = Mul x g", "Mish"),
         ("g = HardSigmoid x alpha=0.16666667; y = Mul x g", "HardSwish"),
     ] {
         assert_eq!(steps(&format!("{LINEAR}; {gate}")), format!("MatMul+Add+{operation}"), "{gate}");
@@ -63,10 +64,10 @@ fn near_misses() {
 fn an_epilogue_takes_constants_a_residual_and_an_activation() {
     let listing = format!("{LINEAR}; r = input f32 5,24; a = Sub 2 x; c = Div a 4; d = Add r c; y = Relu d");
     assert_eq!(steps(&listing), "MatMul+Add+Sub+Div+Add+Relu");
-    assert_eq!(steps(&listing.replace("5,24", "5,1")), "MatMul+Add+Sub+Div Add Relu");
-    assert_eq!(steps(&listing.replace("Div a 4", "Div 4 a")), "MatMul+Add+Sub Div Add Relu");
-    assert_eq!(steps(&format!("{LINEAR}; r = weight f32 5,1; y = Mul x r")), "MatMul+Add Mul");
-    assert_eq!(steps(&format!("{LINEAR}; y = Relu x; y2 = Identity s")), "MatMul Add Relu");
+    assert_eq!(steps(&listing.replace("5,24", "5,1")), "MatMul+Add+Sub+Div+Add+Relu");
+    assert_eq!(steps(&listing.replace("Div a 4", "Div 4 a")), "MatMul+Add+Sub+Div+Add+Relu");
+    assert_eq!(steps(&format!("{LINEAR}; r = weight f32 5,1; y = Mul x r")), "MatMul+Add+Mul");
+    assert_eq!(steps(&format!("{LINEAR}; y = Relu x; y2 = Identity s")), "MatMul Add+Relu");
 }
 
 #[test]

@@ -1,11 +1,14 @@
 //! Each fusion fires where it should, only there, and leaves the results as they were.
 
 mod attention;
+mod chains;
 mod convolution;
 mod elementwise;
 #[path = "../listing/mod.rs"]
 mod listing;
 mod norm;
+mod one_hot;
+mod parts;
 mod printed;
 mod rows;
 
@@ -20,9 +23,10 @@ fn steps(listing: &str) -> String {
     let cpu = Cpu::new(Some(2)).unwrap();
     let builder = Builder::new(&cpu, listing);
     let feeds: Vec<_> = builder.feeds.iter().map(Value::view).collect();
+    let opset = if listing.contains("DeformConv") { 19 } else { 17 };
     let [(fused, profile), (plain, _)] = [true, false].map(|fuse| {
         let program =
-            Program::new(Model::new(builder.graph.clone(), 17), Options { fuse, ..Options::new(&cpu) });
+            Program::new(Model::new(builder.graph.clone(), opset), Options { fuse, ..Options::new(&cpu) });
         program.unwrap().profile(&feeds).unwrap()
     });
     // Without fusion, a half value is rounded at every step.
@@ -36,7 +40,10 @@ fn steps(listing: &str) -> String {
             [fused, plain].map(|tensor| converted(&cpu, tensor, DType::F64).to_vec::<f64>().unwrap());
         for (fused, plain) in fused.into_iter().zip(plain) {
             let is_close = (fused - plain).abs() <= tolerance * (1.0 + plain.abs());
-            assert!(is_close || (fused.is_nan() && plain.is_nan()), "{fused} is not {plain} in {listing}");
+            assert!(
+                is_close || fused == plain || (fused.is_nan() && plain.is_nan()),
+                "{fused} is not {plain} in {listing}"
+            );
         }
     }
     profile.into_iter().map(|step| step.operation).collect::<Vec<_>>().join(" ")

@@ -19,10 +19,10 @@ fn layer_norm_in_its_several_forms() {
     ] {
         assert_eq!(steps(&LAYER.replace(from, to)), "LayerNormalization", "{to}");
     }
-    assert_eq!(steps(&LAYER.replace("-1,;", "1,2;").replace("=2,;", "=1,2;")), "LayerNormalization Mul Add");
+    assert_eq!(steps(&LAYER.replace("-1,;", "1,2;").replace("=2,;", "=1,2;")), "LayerNormalization Mul+Add");
     assert_eq!(
         steps(&LAYER.replace("gain = weight f32 12,", "gain = weight f32 12,1")),
-        "LayerNormalization Mul Add"
+        "LayerNormalization Mul+Add"
     );
 }
 

@@ -69,7 +69,7 @@ fn images_change_layout_only_where_a_kernel_asks() {
 fn a_rare_operator_keeps_the_lengths_that_it_was_given() {
     assert_printed(
         &[],
-        "x = input f32 5,6; p = Pad x 0,1,0,1; y = Atan p",
+        "x = input f32 5,6; p = Pad x 0,3,0,-1; y = Atan p",
         &[
             "%0: float32[s0, s3] = OpaquePad(input: in0)",
             "%1: float32[s0, s3] = OpaqueAtan(input: %0)",
@@ -186,6 +186,55 @@ fn epilogue() {
 }
 
 #[test]
+fn tails_and_chains() {
+    let listing = "i = input f32 5,16; w = weight f32 16,24; r = input f32 5,1; x = MatMul i w; a = Add x 3;
+        c = Clip a 0 6; m = Mul x c; d = Div m 6; y = Sub d r";
+    assert_printed(
+        &["tails"],
+        listing,
+        &["%0: float32[s0, 24] = MatMul(left: in0, source: in1, then GatingLine Line Sub)", "return %0"],
+    );
+    assert_printed(
+        &["chains"],
+        listing,
+        &[
+            "%0: float32[s0, 24] = MatMul(left: in0)",
+            "%1: float32[s0, 24] = Chain(source: %0, source: in1, GatingLine Div Sub)",
+            "return %1",
+        ],
+    );
+}
+
+#[test]
+fn concats_and_parts() {
+    let listing = "x = input f32 5,3; w = weight f32 3,16; a = MatMul x w; b = MatMul x w; c = MatMul x w;
+        d = Concat a b axis=1; e = Exp d; y2 = Neg e; y = Concat a b c axis=1";
+    assert_printed(
+        &["chains", "concats", "parts"],
+        listing,
+        &[
+            "%0: float32[s0, 16] at %5+0 = MatMul(left: in0)",
+            "%1: float32[s0, 16] at %5+16 = MatMul(left: in0)",
+            "%2: float32[s0, 16] at %5+32 = MatMul(left: in0)",
+            "%3: float32[s0, 32] at %5+0 = Concat(input: %0, input: %1, rows s0)",
+            "%4: float32[s0, 32] = Chain(source: %3, Exp Neg)",
+            "%5: float32[s0, 48] = Concat(input: %3, input: %2, rows s0)",
+            "return %4, %5",
+        ],
+    );
+}
+
+#[test]
+fn padding() {
+    let listing = "x = input f32 2,1,5,4; w = weight f32 1,1,3,3; p = Pad x 0,0,0,0,0,0,1,1; y = Conv p w";
+    assert_printed(
+        &["padding"],
+        listing,
+        &["%0: float32[s0, 1, s2-1, s3-1] = Convolution(input: in0)", "return %0"],
+    );
+}
+
+#[test]
 fn excitation() {
     let listing =
         "x = input f32 2,6,5,4; w = weight f32 6,6,1,1; a = Conv x w; g = GlobalAveragePool a; m = Mul g a;
@@ -222,17 +271,17 @@ fn expansion() {
 }
 
 #[test]
-fn preactivation() {
+fn prologues() {
     let listing =
         "x = input f32 2,7,5,4; w = weight f32 9,7,1,1; k = weight f32 7; v = Abs k; p = GlobalMaxPool x;
         n = BatchNormalization p k k k v; r = Relu n; y = Conv r w";
     assert_printed(
-        &["preactivation"],
+        &["prologues"],
         listing,
         &[
             "%0: float32[s0, s1, s2, s3] = Views(input: in0, 0+[s0:s1*s2*s3, s2*s3:1, s1:s2*s3])",
             "%1: float32[s0, s1, 1, 1] = Pool(input: %0, Max)",
-            "%2: float32[s0, 9, 1, 1] = Convolution(input: %1, after norm and Relu)",
+            "%2: float32[s0, 9, 1, 1] = Convolution(input: %1, after Line)",
             "return %2",
         ],
     );

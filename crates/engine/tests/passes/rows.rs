@@ -12,11 +12,10 @@ fn only_the_row_that_is_kept_is_computed() {
         &LAST_LAYER.replace("3, 4, 1,", "0, 1, -2,"),
         &LAST_LAYER.replace("2,5,8", "5,8").replace("2,1,8", "8").replace("4, 1,", "4, 0,"),
     ] {
-        assert!(
-            steps(listing).starts_with("Slice LayerNormalization MatMul+Relu MatMul+Add"),
-            "{}",
-            steps(listing)
-        );
+        // The row of a lone matrix is read where it lies.
+        let fused = steps(listing);
+        let is_narrowed = fused.trim_start_matches("Slice ").starts_with("LayerNormalization MatMul+Relu");
+        assert!(is_narrowed && fused.ends_with("MatMul+Add+Add"), "{fused}");
     }
 }
 

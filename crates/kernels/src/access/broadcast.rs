@@ -131,6 +131,17 @@ impl Broadcast {
         Slice::from_bytes(source.dtype(), staged)
     }
 
+    /// Where an operand's row starts, if all these `rows` of `width` output elements read that same one.
+    pub(crate) fn common_row(&self, operand: usize, rows: &Range<usize>, width: usize) -> Option<usize> {
+        let repetition = &self.operands[operand];
+        let [.., MergedAxis { extent, .. }, MergedAxis { extent: len, stride: 1, .. }] = repetition.axes[..]
+        else {
+            return None;
+        };
+        (len == width && rows.start % extent + rows.len() <= extent)
+            .then(|| repetition.locate(rows.start * width).0)
+    }
+
     /// Fills `target` with an operand's elements for the output's from `start` on.
     pub fn expand(&self, operand: usize, source: Slice, start: usize, target: SliceMut) {
         let repetition = &self.operands[operand];

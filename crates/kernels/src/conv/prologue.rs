@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use super::filter::Call;
 use crate::access::matrix::Matrix;
-use crate::norm::batch_norm::Affine;
+use crate::elementwise::chain::{Block, Formula};
 use crate::{Scratch, Slice, vectorized};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Prologue<'a> {
     /// Multiplies by a factor for each channel of each image, given as `[batch, inputs]`.
     Gate(Slice<'a>),
-    /// Batch norm and then a ReLU.
-    NormRelu(&'a Affine),
+    /// A chain that is given the input and has no sources, such as batch norm and then a ReLU.
+    Chain(&'a Formula),
 }
 
 impl Prologue<'_> {
@@ -41,15 +41,14 @@ impl Prologue<'_> {
                     });
                 }
             }
-            Self::NormRelu(affine) => {
-                let [mean, factor, bias] = affine.coefficients().map(|all| &all[channels.clone()]);
-                vectorized!(isa, _simd => for pixel in 0..pixels.len() {
-                    for (channel, value) in (0..len).zip(&mut rows[pixel * stride..][..len]) {
-                        let normal = (*value - mean[channel]) * factor[channel] + bias[channel];
-                        *value = if normal < 0.0 { 0.0 } else { normal };
-                    }
-                });
+            Self::Chain(formula) if len > 0 => {
+                formula.apply(
+                    isa,
+                    &Block { rows: pixels, columns: channels, width: call.filter.inputs, stride },
+                    rows,
+                );
             }
+            Self::Chain(_) => {}
         }
     }
 }

@@ -3,4 +3,5 @@
 pub mod activation;
 pub mod binary;
 pub mod cast;
+pub mod chain;
 pub mod select;

@@ -6,13 +6,14 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use crate::access::matrix::extent;
 use crate::access::staging;
 use crate::elementwise::activation::Activation;
+use crate::elementwise::chain::{Block, Formula, Source, Target};
 use crate::runtime::aligned::CACHE_LINE;
 use crate::runtime::disjoint::Disjoint;
 use crate::simd::math::coarse;
 use crate::simd::{Simd, Vector};
-use crate::{DType, Float, Isa, Slice, SliceMut, vectorized, with_float, with_simd};
+use crate::{DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float, with_simd};
 
-/// `activation(sum * scale + bias + residual)`, with a scale and a bias for each output channel.
+/// `tail(activation(sum * scale + bias + residual))`, with a scale and a bias for each output channel.
 #[derive(Clone, Copy, Debug)]
 pub struct Epilogue<'a> {
     pub scale: &'a [f32],
@@ -20,16 +21,33 @@ pub struct Epilogue<'a> {
     /// Of the output's type and shape.
     pub residual: Option<Slice<'a>>,
     pub activation: Option<Activation>,
+    pub tail: Option<Tail<'a>>,
     /// The elements between the end of one row and the start of the next, where the output or the residual
     /// is some columns of a wider tensor. They are not touched.
     pub output_gap: usize,
     pub residual_gap: usize,
 }
 
+/// A chain that is given what the rest of an epilogue makes of the sums.
+#[derive(Clone, Copy, Debug)]
+pub struct Tail<'a> {
+    formula: &'a Formula,
+    sources: &'a [Source<'a>],
+    /// The chain's column for the epilogue's first channel.
+    first_column: usize,
+}
+
+impl<'a> Tail<'a> {
+    /// The formula must [suit](Formula::suits_rows_of) the output's rows.
+    pub fn new(formula: &'a Formula, sources: &'a [Source<'a>]) -> Self {
+        Self { formula, sources, first_column: 0 }
+    }
+}
+
 impl<'a> Epilogue<'a> {
     /// `sum * scale + bias`, into rows that lie together.
     pub fn affine(scale: &'a [f32], bias: &'a [f32]) -> Self {
-        Self { scale, bias, residual: None, activation: None, output_gap: 0, residual_gap: 0 }
+        Self { scale, bias, residual: None, activation: None, tail: None, output_gap: 0, residual_gap: 0 }
     }
 
     /// The elements from the first of an output of `rows` rows to its last.
@@ -37,10 +55,11 @@ impl<'a> Epilogue<'a> {
         extent(rows, self.scale.len(), self.output_gap)
     }
 
-    /// The epilogue of some `channels` alone, into rows that are `stride` apart. There must be no residual.
+    /// The epilogue of some `channels` alone, into rows that are `stride` apart. It must read no tensor.
     pub(crate) fn of_channels(self, channels: Range<usize>, stride: usize) -> Self {
+        let tail = self.tail.map(|tail| Tail { first_column: channels.start, ..tail });
         let (scale, bias) = (&self.scale[channels.clone()], &self.bias[channels]);
-        Self { scale, bias, output_gap: stride - scale.len(), ..self }
+        Self { scale, bias, tail, output_gap: stride - scale.len(), ..self }
     }
 }
 
@@ -100,7 +119,7 @@ impl<'a> Destination<'a> {
     /// As for [`finish`](Self::finish).
     #[inline(always)]
     unsafe fn finish_as<S: Simd, T: Float>(&self, simd: S, sums: &mut [f32], stride: usize, region: &Region) {
-        let Epilogue { scale, bias, residual, activation, output_gap, residual_gap } = self.epilogue;
+        let Epilogue { scale, bias, residual, activation, tail, output_gap, residual_gap } = self.epilogue;
         let (Region { rows, columns }, width) = (region, region.columns.len());
         let (output_stride, residual_stride) = (scale.len() + output_gap, scale.len() + residual_gap);
         let sums = &mut sums[..(rows.len() - 1) * stride + width.next_multiple_of(S::LANES)];
@@ -125,21 +144,34 @@ impl<'a> Destination<'a> {
         let is_coarse = self.precision == DType::F16;
         // SAFETY: the slicings above cover every row, and the caller has the region to itself.
         unsafe {
-            match (clamp, activation) {
-                (Some(clamp), _) => block.store(clamp, output),
-                (_, Some(Activation::Silu)) if const { !matches!(T::DTYPE, DType::BF16) } && is_coarse => {
+            match (clamp, activation, tail) {
+                (Some(clamp), _, None) => block.store(clamp, output),
+                (_, Some(Activation::Silu), None)
+                    if const { !matches!(T::DTYPE, DType::BF16) } && is_coarse =>
+                {
                     block.store(Silu, output)
                 }
-                (_, Some(Activation::Gelu)) if const { matches!(T::DTYPE, DType::F16) } => {
+                (_, Some(Activation::Gelu), None) if const { matches!(T::DTYPE, DType::F16) } => {
                     block.store(Gelu, output)
                 }
-                (_, Some(Activation::GeluTanh)) if const { matches!(T::DTYPE, DType::F16) } => {
+                (_, Some(Activation::GeluTanh), None) if const { matches!(T::DTYPE, DType::F16) } => {
                     block.store(GeluTanh, output)
                 }
-                // Any other activation takes a pass over the block.
+                // Anything else takes passes over the block.
                 _ => {
-                    block.store(Clamp::NONE, (block.sums, stride));
-                    activation.iter().for_each(|activation| activation.apply(self.isa, sums));
+                    // The passes go over what lies between the rows too, so narrow rows are moved together.
+                    let narrow = width.next_multiple_of(S::LANES);
+                    let mut room = (narrow < stride).then(|| Scratch::new(rows.len() * narrow));
+                    let (start, stride) =
+                        room.as_mut().map_or((block.sums, stride), |room| (room.as_mut_ptr(), narrow));
+                    block.store(clamp.unwrap_or(Clamp::NONE), (start, stride));
+                    let sums = room.as_deref_mut().unwrap_or(sums);
+                    activation
+                        .filter(|_| clamp.is_none())
+                        .inspect(|activation| activation.apply(self.isa, sums));
+                    if let Some(tail) = tail {
+                        return self.run_tail(tail, sums, stride, region);
+                    }
                     for (sums, row) in sums.chunks(stride).zip(rows.clone()) {
                         staging::copy(
                             simd,
@@ -150,6 +182,36 @@ impl<'a> Destination<'a> {
                 }
             }
         }
+    }
+
+    /// # Safety
+    /// As for [`finish`](Self::finish).
+    #[inline(never)]
+    unsafe fn run_tail(
+        &self,
+        tail: Tail,
+        values: &mut [f32],
+        stride: usize,
+        Region { rows, columns }: &Region,
+    ) {
+        let (Tail { formula, sources, first_column }, width) = (tail, self.epilogue.scale.len());
+        let output_stride = width + self.epilogue.output_gap;
+        let target = Target {
+            output: &self.output,
+            first: rows.start * output_stride + columns.start,
+            stride: output_stride,
+        };
+        let columns = first_column + columns.start..first_column + columns.end;
+        // SAFETY: the contract is the caller's.
+        unsafe {
+            formula.finish(
+                self.isa,
+                &Block { rows: rows.clone(), columns, width, stride },
+                values,
+                sources,
+                target,
+            )
+        };
     }
 }
 

@@ -61,13 +61,18 @@ pub fn deform_conv(node: &mut Loader) -> Result<Operator> {
             Routine::product(&shape, kernel.filter.depth(), affine, move |io, epilogue| {
                 let (convolution, mut output) = (packed(io), io.output(0));
                 sampler.for_each_batch(io, DType::F32, |window, samples, span| {
-                    let residual = epilogue.residual.map(|residual| residual.range(span.clone()));
+                    let channels = epilogue.scale.len();
+                    let with_gaps = |gap| {
+                        span.start / channels * (channels + gap)..span.end / channels * (channels + gap) - gap
+                    };
+                    let residual =
+                        epilogue.residual.map(|residual| residual.range(with_gaps(epilogue.residual_gap)));
                     convolution.run(
                         io.cpu,
                         window,
                         samples,
                         Epilogue { residual, ..epilogue },
-                        output.range(span),
+                        output.range(with_gaps(epilogue.output_gap)),
                     );
                 });
             }),

@@ -50,7 +50,8 @@ struct Multiplication {
 impl Multiplication {
     fn load(node: &mut Loader, transposed: [bool; 2], factors: [f32; 2]) -> Result<Self> {
         let is_vectorised = common_dtype(node, 0..2, Kind::Numbers)?.is_vectorised();
-        let matrix = node.constant_shape(1).filter(|shape| is_vectorised && matches!(shape, [(1..), (1..)]));
+        let is_packed = is_vectorised && !node.is_in_lookup;
+        let matrix = node.constant_shape(1).filter(|shape| is_packed && matches!(shape, [(1..), (1..)]));
         let purpose = Purpose::Matrix { transposed: transposed[1] };
         let weights = matrix.and_then(|shape| Some((fixed(shape), node.take_packed(1, purpose)?)));
         Ok(Self {

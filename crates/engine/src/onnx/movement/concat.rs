@@ -5,7 +5,7 @@ use halfwise_kernels::DType;
 use super::spliced;
 use crate::Result;
 use crate::ir::{Len, Op, Symbols, volume};
-use crate::operator::{Layout, Loader, Operator, axis_index};
+use crate::operator::{Layout, Loader, Operator, Traced, axis_index};
 
 pub fn concat(node: &mut Loader) -> Result<Operator> {
     let Some(axis) = node.int("axis")? else { bail!("the attribute \"axis\" is missing") };
@@ -19,9 +19,14 @@ pub fn concat(node: &mut Loader) -> Result<Operator> {
         let any_channels_last = inputs().any(|input| input.layout == Layout::ChannelsLast);
         let layout = if any_channels_last { Layout::ChannelsLast } else { Layout::Plain };
         let rows = volume(&layout.arrange(&shape)[..layout.position(axis, shape.len())]);
+        let width = |input: &Traced| {
+            let own = spliced(&shape, axis, &input.shape[axis..=axis]);
+            volume(&layout.arrange(&own)[layout.position(axis, shape.len())..])
+        };
+        let widths = inputs().map(width).collect();
         let inputs =
             (0..tracer.inputs.len()).map(|index| tracer.buffer(index, layout)).collect::<Result<_>>()?;
-        tracer.step(Op::Concat { inputs, rows }, &[shape], layout)
+        tracer.step(Op::Concat { inputs, widths, rows }, &[shape], layout)
     })
 }
 

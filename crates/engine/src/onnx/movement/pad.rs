@@ -1,21 +1,16 @@
 //! Adding and removing borders.
 
-use halfwise_kernels::{Slice, with_bits};
+use std::sync::Arc;
+
+use halfwise_graph::Tensor;
+use halfwise_kernels::Slice;
 
 use super::lengths;
 use crate::Result;
-use crate::cpu::movement::copy_run;
-use crate::cpu::movement::for_each_band;
-use crate::cpu::movement::scalar_bits;
-use crate::operator::{Fact, Loader, Operator, Routine, distinct_axes};
-
-#[derive(Clone, Copy, PartialEq)]
-enum Mode {
-    Constant,
-    Reflect,
-    Edge,
-    Wrap,
-}
+use crate::cpu::numeric::copy;
+use crate::cpu::padding::{Mode, Padding};
+use crate::ir::{Len, Op};
+use crate::operator::{Fact, Loader, Operator, Outputs, Routine, RoutineFn, Setting, Tracer, distinct_axes};
 
 pub fn pad(node: &mut Loader) -> Result<Operator> {
     use Mode::*;
@@ -23,7 +18,16 @@ pub fn pad(node: &mut Loader) -> Result<Operator> {
         node.choice("mode", &[("constant", Constant), ("reflect", Reflect), ("edge", Edge), ("wrap", Wrap)])?;
     let value = node.float("value")?.unwrap_or(0.0);
     let (pads, axes) = (node.setting_or_attribute(1, "pads")?, node.setting(3)?);
-    Operator::opaque(move |site| {
+    let is_plain = mode == Constant && value.to_bits() == 0 && matches!(axes, Setting::Absent);
+    let widths = match &pads {
+        Setting::Fixed(pads) if is_plain => copy::<i64>(node.cpu(), pads.data())
+            .into_iter()
+            .map(|it| Some(u16::try_from(it).ok()?.into()))
+            .collect(),
+        _ => None,
+    };
+    let widths: Vec<usize> = widths.unwrap_or_default();
+    let in_any_way: Arc<RoutineFn> = Arc::new(move |site| {
         let (input, pads) = (site.input(0), site.values::<i64>(&pads).unwrap_or_default());
         let rank = input.shape.len();
         let axes = distinct_axes(&site.per_axis(&axes)?.unwrap_or_else(|| (0..rank as i64).collect()), rank)?;
@@ -39,7 +43,29 @@ pub fn pad(node: &mut Loader) -> Result<Operator> {
             borders[axis] = [pads[index], pads[axes.len() + index]];
         }
         routine(input, &borders, mode, value)
+    });
+    Operator::traced(move |tracer| {
+        let is_zero = |value: Tensor| value.len() <= 1 && value.data().bytes().iter().all(|&byte| byte == 0);
+        let adds_zeros = widths.len() == 2 * tracer.shape(0).len()
+            && widths.iter().any(|&width| width > 0)
+            && !tracer.shape(0).contains(&Len::ZERO)
+            && (tracer.optional(2).is_none() || tracer.constant(2).is_some_and(is_zero));
+        if adds_zeros { with_zeros(tracer, &widths) } else { tracer.opaque(&in_any_way) }
     })
+}
+
+/// The common case, which a convolution can take over. The `widths` are those before each axis, and then those after.
+fn with_zeros(tracer: &mut Tracer, widths: &[usize]) -> Result<Outputs> {
+    let (input, (before, after)) = (tracer.input(0), widths.split_at(widths.len() / 2));
+    let borders = Vec::from_iter(before.iter().zip(after).map(|(&before, &after)| [before, after]));
+    let shape =
+        Vec::from_iter(input.shape.iter().zip(&borders).map(|(len, [before, after])| len + (before + after)));
+    let op = Op::Pad {
+        input: input.buffer,
+        shape: input.layout.arrange(&input.shape),
+        borders: input.layout.arrange(&borders),
+    };
+    tracer.step(op, &[shape], input.layout)
 }
 
 pub fn center_crop_pad(node: &mut Loader) -> Result<Operator> {
@@ -58,100 +84,20 @@ pub fn center_crop_pad(node: &mut Loader) -> Result<Operator> {
     })
 }
 
-/// One axis, which is cropped first and then padded.
-#[derive(Clone, Copy)]
-struct Axis {
-    /// The input elements between neighbours, and the number of neighbours.
-    stride: usize,
-    input: usize,
-    cropped: usize,
-    kept: usize,
-    before: usize,
-    output: usize,
-}
-
-impl Axis {
-    fn new(input: usize, stride: usize, borders: [i64; 2], mode: Mode) -> Result<Self> {
-        let [cropped, cropped_after] = borders.map(|border| border.min(0).unsigned_abs() as usize);
-        let kept = input.saturating_sub(cropped).saturating_sub(cropped_after);
-        let output = input as i128 + i128::from(borders[0]) + i128::from(borders[1]);
-        let Ok(output) = usize::try_from(output) else {
-            bail!("an axis of {input} cannot be padded by {borders:?}")
-        };
-        ensure!(
-            kept > 0 || output == 0 || mode == Mode::Constant,
-            "padding an axis of {input} by {borders:?} leaves nothing to repeat"
-        );
-        let before = (borders[0].max(0) as usize).min(output);
-        Ok(Self { stride, input, cropped: cropped.min(input), kept, before, output })
-    }
-
-    fn is_untouched(&self) -> bool {
-        self.kept == self.input && self.output == self.input
-    }
-
-    /// The offset in the input of the output's `index`, unless that holds the constant.
-    fn source(&self, index: usize, mode: Mode) -> Option<usize> {
-        let (index, kept) = (index as isize - self.before as isize, self.kept as isize);
-        let source = match mode {
-            _ if (0..kept).contains(&index) => index,
-            Mode::Constant => return None,
-            Mode::Edge => index.clamp(0, kept - 1),
-            Mode::Wrap => index.rem_euclid(kept),
-            Mode::Reflect => kept - 1 - (index.rem_euclid((2 * kept - 2).max(1)) - (kept - 1)).abs(),
-        };
-        Some((self.cropped + source as usize) * self.stride)
-    }
-}
-
 /// The constant is the third input or, without that, `value`.
 fn routine(input: &Fact, borders: &[[i64; 2]], mode: Mode, value: f32) -> Result<Routine> {
-    let axes = input.shape.iter().zip(input.layout.strides(&input.shape)).zip(borders);
-    let axes = axes.map(|((&len, stride), &borders)| Axis::new(len, stride, borders, mode));
-    let axes = axes.collect::<Result<Vec<_>>>()?;
-    let shape: Vec<usize> = axes.iter().map(|axis| axis.output).collect();
-    let mut outer = input.layout.arrange(&axes);
-    // What follows the last axis that changes is moved as one run, which is that axis's stride.
-    outer.truncate(outer.iter().rposition(|axis| !axis.is_untouched()).map_or(0, |last| last + 1));
-    let Some(last) = outer.pop() else { return Ok(Routine::alias(&shape).in_layout(input.layout, [0])) };
+    let layout = input.layout;
+    let padding = Padding::new(&layout.arrange(&input.shape), &layout.arrange(borders), mode)?;
+    let shape = layout.restore(&padding.output_shape());
+    if padding.changes_nothing() {
+        return Ok(Routine::alias(&shape).in_layout(layout, [0]));
+    }
     let routine = Routine::new([shape], move |io| {
-        let (cpu, input, row_len) = (io.cpu, io.input(0), last.output * last.stride);
         let fallback = [value];
         let value =
             io.optional_input(2).filter(|value| !value.is_empty()).unwrap_or(Slice::from(&fallback[..]));
-        for_each_band(cpu, io.output(0), row_len, |first, band| {
-            with_bits!(input.dtype(), T => {
-                let value: T = scalar_bits(cpu, value, input.dtype());
-                for (index, row) in (first..).zip(band.bits::<T>().chunks_exact_mut(row_len)) {
-                    match origin(&outer, index, mode).filter(|_| last.kept > 0) {
-                        Some(origin) => pad_row(&input.bits::<T>()[origin..], &last, mode, value, row),
-                        None => row.fill(value),
-                    }
-                }
-            });
-        });
+        padding.run(io.cpu, io.input(0), value, io.output(0));
         Ok(())
     });
-    Ok(routine.in_layout(input.layout, [0]))
-}
-
-/// Where the output's `row` starts in the input, unless it holds only the constant.
-fn origin(outer: &[Axis], mut row: usize, mode: Mode) -> Option<usize> {
-    outer.iter().rev().try_fold(0, |origin, axis| {
-        let index = row % axis.output;
-        row /= axis.output;
-        Some(origin + axis.source(index, mode)?)
-    })
-}
-
-fn pad_row<T: Copy>(input: &[T], axis: &Axis, mode: Mode, value: T, row: &mut [T]) {
-    let &Axis { stride: run, cropped, kept, before, output, .. } = axis;
-    row[before * run..][..kept * run].copy_from_slice(&input[cropped * run..][..kept * run]);
-    for index in (0..before).chain(before + kept..output) {
-        let target = &mut row[index * run..][..run];
-        match axis.source(index, mode) {
-            Some(source) => copy_run(&input[source..][..run], target),
-            None => target.fill(value),
-        }
-    }
+    Ok(routine.in_layout(layout, [0]))
 }

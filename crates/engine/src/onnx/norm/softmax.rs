@@ -30,11 +30,14 @@ fn load(node: &mut Loader, form: Form) -> Result<Operator> {
         });
     }
     Operator::traced(move |tracer| {
-        let (shape, input) = (tracer.shape(0), tracer.buffer(0, Layout::Plain)?);
-        let axis = axis_index(axis, shape.len())?;
-        let (len, after) = (shape[axis].clone(), volume(&shape[axis + 1..]));
-        let (len, inner) = if flattens { (len * after, Len::ONE) } else { (len, after) };
-        tracer.step(Op::Softmax { form, input, len, inner }, &[shape], Layout::Plain)
+        let (shape, axis) = (tracer.shape(0), axis_index(axis, tracer.shape(0).len())?);
+        // Channels that are stored last are the rows that the kernel likes best.
+        let layout = if axis == 1 && !flattens { tracer.input(0).layout } else { Layout::Plain };
+        let after = volume(&layout.arrange(shape)[layout.position(axis, shape.len()) + 1..]);
+        let (len, inner) =
+            if flattens { (&shape[axis] * after, Len::ONE) } else { (shape[axis].clone(), after) };
+        let input = tracer.buffer(0, layout)?;
+        tracer.step(Op::Softmax { form, input, len, inner }, &[shape], layout)
     })
 }
 

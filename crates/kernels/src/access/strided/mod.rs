@@ -7,4 +7,5 @@ mod view;
 
 pub use matrices::Matrices;
 pub(crate) use runs::Runs;
+pub use runs::copy_rows;
 pub use view::{View, dense_strides};

@@ -2,6 +2,18 @@
 
 use std::ptr::copy_nonoverlapping;
 
+use crate::access::matrix::span;
+use crate::{Slice, SliceMut, with_bits};
+
+/// Copies `count` rows of `len` elements, neither of which is zero. Each side comes with its stride.
+pub fn copy_rows([count, len]: [usize; 2], (source, from): (Slice, usize), (target, to): (SliceMut, usize)) {
+    with_bits!(source.dtype(), T => {
+        let (source, target) = (&source.bits::<T>()[..span(count, from, len)], &mut target.bits::<T>()[..span(count, to, len)]);
+        // SAFETY: both were sliced for the rows.
+        unsafe { Runs { count, len, source_stride: from as isize, target_stride: to }.copy(source.as_ptr(), target.as_mut_ptr()) }
+    })
+}
+
 /// Runs of one length, whose starts are evenly spaced in the source and in the target.
 #[derive(Clone, Copy)]
 pub(crate) struct Runs {

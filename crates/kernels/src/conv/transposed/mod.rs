@@ -84,7 +84,7 @@ impl TransposedConvolution {
     }
 
     pub fn run(&self, cpu: &Cpu, window: &Window, input: Slice, epilogue: Epilogue, output: SliceMut) {
-        assert_eq!(output.len(), window.input_pixels() * self.outputs);
+        assert_eq!(output.len(), epilogue.output_len(window.input_pixels()));
         assert_eq!(window.axes.map(|axis| axis.stride), self.strides);
         let output = Disjoint::new(output);
         for part in &self.parts {

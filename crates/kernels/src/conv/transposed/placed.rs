@@ -70,11 +70,14 @@ impl<'a> Placed<'a> {
     pub fn run(&self, cpu: &Cpu, input: Slice, epilogue: Epilogue, output: &Disjoint) {
         let len = self.window.output_pixels() * self.part.pixel_len;
         Scratch::with(output.dtype(), if epilogue.residual.is_some() { len } else { 0 }, |mut room| {
-            epilogue.residual.inspect(|&residual| self.collect(cpu, residual, room.reborrow()));
-            let epilogue = Epilogue { residual: epilogue.residual.map(|_| room.as_slice()), ..epilogue };
+            epilogue
+                .residual
+                .inspect(|&residual| self.collect(cpu, residual, epilogue.residual_gap, room.reborrow()));
+            let residual = epilogue.residual.map(|_| room.as_slice());
+            let own = Epilogue { residual, output_gap: 0, residual_gap: 0, ..epilogue };
             Scratch::with(output.dtype(), len, |mut results| {
-                self.part.convolution.run(cpu, &self.window, input, epilogue, results.reborrow());
-                self.deal(cpu, results.as_slice(), output);
+                self.part.convolution.run(cpu, &self.window, input, own, results.reborrow());
+                self.deal(cpu, results.as_slice(), output, epilogue.output_gap);
             });
         });
     }
@@ -84,13 +87,13 @@ impl<'a> Placed<'a> {
     }
 
     /// Copies the part's share of something shaped like the whole output.
-    fn collect(&self, cpu: &Cpu, whole: Slice, share: SliceMut) {
+    fn collect(&self, cpu: &Cpu, whole: Slice, gap: usize, share: SliceMut) {
         let pixel_len = self.part.pixel_len;
         let piece_len = self.window.output_pixels().div_ceil(self.tasks(cpu)) * pixel_len;
         cpu.for_each_piece(share, piece_len, |start, mut piece| {
             piece.reborrow().bytes().fill(0);
-            self.for_each_stretch(start / pixel_len..(start + piece.len()) / pixel_len, &mut |stretch| {
-                let runs = stretch.runs([self.step_len(), pixel_len]);
+            self.for_each_stretch(start / pixel_len..(start + piece.len()) / pixel_len, gap, &mut |stretch| {
+                let runs = stretch.runs([self.step_len(gap), pixel_len]);
                 let (source, target) = (whole.range(stretch.whole), piece.range(stretch.own.start - start..stretch.own.end - start));
                 // SAFETY: both were sliced for the runs.
                 with_bits!(whole.dtype(), T => unsafe { runs.copy(source.bits::<T>().as_ptr(), target.bits::<T>().as_mut_ptr()) });
@@ -98,11 +101,11 @@ impl<'a> Placed<'a> {
         });
     }
 
-    fn deal(&self, cpu: &Cpu, results: Slice, output: &Disjoint) {
+    fn deal(&self, cpu: &Cpu, results: Slice, output: &Disjoint, gap: usize) {
         let tasks = self.tasks(cpu);
         cpu.for_each(tasks, |task| {
-            self.for_each_stretch(even_part(self.window.output_pixels(), tasks, task), &mut |stretch| {
-                let (runs, source) = (stretch.runs([self.part.pixel_len, self.step_len()]), results.range(stretch.own));
+            self.for_each_stretch(even_part(self.window.output_pixels(), tasks, task), gap, &mut |stretch| {
+                let (runs, source) = (stretch.runs([self.part.pixel_len, self.step_len(gap)]), results.range(stretch.own));
                 // SAFETY: both were sliced for the runs. The boxes of different pixels do not overlap, and
                 // each pixel has one task.
                 with_bits!(results.dtype(), T => unsafe { runs.copy(source.bits::<T>().as_ptr(), output.pointer::<T>(stretch.whole)) });
@@ -111,11 +114,12 @@ impl<'a> Placed<'a> {
     }
 
     /// The elements of the whole output from one pixel's box to the next.
-    fn step_len(&self) -> usize {
-        self.whole.axes[2].stride * self.channels
+    fn step_len(&self, gap: usize) -> usize {
+        self.whole.axes[2].stride * (self.channels + gap)
     }
 
-    fn for_each_stretch(&self, pixels: Range<usize>, visit: &mut dyn FnMut(Stretch)) {
+    /// The whole output has a `gap` between its pixels.
+    fn for_each_stretch(&self, pixels: Range<usize>, gap: usize, visit: &mut dyn FnMut(Stretch)) {
         let [_, rows, columns] = self.part.phases.each_ref().map(|phases| phases.range.len());
         let (channels, pixel_len, width) = (self.channels, self.part.pixel_len, &self.whole.axes[2]);
         for line in self.window.lines(pixels.clone()) {
@@ -129,19 +133,26 @@ impl<'a> Placed<'a> {
                 } else {
                     1
                 };
-                let (pixel, len) = (pixels.start + line.first + x - line.xs.start, xs.len() * channels);
-                for (plane, z) in (skipped_z..).zip(zs.clone()).filter(|_| len > 0) {
+                let pixel = pixels.start + line.first + x - line.xs.start;
+                // A row of a box is one run, unless gaps cut it.
+                let joined = if gap == 0 { xs.len().max(1) } else { 1 };
+                for (plane, z) in (skipped_z..).zip(zs.clone()) {
                     for (row, y) in (skipped_y..).zip(ys.clone()) {
                         let own = pixel * pixel_len + ((plane * rows + row) * columns + skipped) * channels;
-                        let whole =
-                            (self.whole.line_start(self.image + line.image, z, y) + xs.start) * channels;
+                        let (whole, len) = (
+                            self.whole.line_start(self.image + line.image, z, y) + xs.start,
+                            joined * channels,
+                        );
                         let spanned = |start: usize, stride: usize| start..start + (count - 1) * stride + len;
-                        visit(Stretch {
-                            count,
-                            len,
-                            own: spanned(own, pixel_len),
-                            whole: spanned(whole, self.step_len()),
-                        });
+                        for column in (0..xs.len()).step_by(joined) {
+                            let own = spanned(own + column * channels, pixel_len);
+                            visit(Stretch {
+                                count,
+                                len,
+                                own,
+                                whole: spanned((whole + column) * (channels + gap), self.step_len(gap)),
+                            });
+                        }
                     }
                 }
                 x += count;

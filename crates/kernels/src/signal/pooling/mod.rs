@@ -5,6 +5,7 @@ mod fp16;
 
 use std::ops::Range;
 
+use crate::access::matrix::extent;
 use crate::access::window::{Axis, Window};
 use crate::runtime::halt;
 use crate::runtime::split::tasks_wanted;
@@ -26,26 +27,41 @@ pub enum Pooling {
 
 /// Pools `input` into `output`, which has the same type.
 pub fn pool(cpu: &Cpu, pooling: Pooling, window: &Window, channels: usize, input: Slice, output: SliceMut) {
-    assert_eq!(
-        (input.len(), output.len()),
-        (window.input_pixels() * channels, window.output_pixels() * channels)
+    pool_with_gaps(cpu, pooling, window, channels, (input, 0), (output, 0));
+}
+
+/// Like [`pool`], where each side has a gap between its pixels, being some channels of a wider tensor.
+pub fn pool_with_gaps(
+    cpu: &Cpu,
+    pooling: Pooling,
+    window: &Window,
+    channels: usize,
+    (input, input_gap): (Slice, usize),
+    (output, output_gap): (SliceMut, usize),
+) {
+    assert_eq!(input.len(), extent(window.input_pixels(), channels, input_gap));
+    assert_eq!(output.len(), extent(window.output_pixels(), channels, output_gap));
+    let strides @ [input_stride, output_stride] = [channels + input_gap, channels + output_gap];
+    let tasks = tasks_wanted(
+        cpu.threads(),
+        (window.output_pixels() * channels).saturating_mul(window.taps()).saturating_mul(4),
     );
-    let tasks = tasks_wanted(cpu.threads(), output.len().saturating_mul(window.taps()).saturating_mul(4));
     let chain = window.taps().isqrt().max(64);
-    cpu.for_each_piece(output, window.output_pixels().div_ceil(tasks) * channels, |start, mut piece| {
+    cpu.for_each_piece(output, window.output_pixels().div_ceil(tasks) * output_stride, |start, mut piece| {
         // An average in float16 would be rounded at every addition.
         #[cfg(target_arch = "aarch64")]
         if pooling == Pooling::Max
+            && strides == [channels; 2]
             && let Some(pooler) = fp16::MaxPooler::new(cpu.isa(), window, channels, input)
         {
             return pooler.run(start / channels, piece.typed());
         }
         let ([depth, height, width], mut starts) = (&window.axes, Vec::new());
-        for line in window.lines(start / channels..(start + piece.len()) / channels) {
+        for line in window.lines(start / output_stride..(start + piece.len()).div_ceil(output_stride)) {
             starts.clear();
             for z in depth.inner_taps(line.z).map(|tap| depth.position(line.z, tap) as usize) {
                 for y in height.inner_taps(line.y).map(|tap| height.position(line.y, tap) as usize) {
-                    halt::push(&mut starts, window.line_start(line.image, z, y) * channels);
+                    halt::push(&mut starts, window.line_start(line.image, z, y) * input_stride);
                 }
             }
             let line_count = match pooling {
@@ -54,10 +70,10 @@ pub fn pool(cpu: &Cpu, pooling: Pooling, window: &Window, channels: usize, input
                 }
                 _ => depth.inner_taps(line.z).len() as f32 * height.inner_taps(line.y).len() as f32,
             };
-            let output = piece.range(line.first * channels..(line.first + line.xs.len()) * channels);
+            let output = piece.range(line.first * output_stride..(line.first + line.xs.len()) * output_stride - output_gap);
             with_float!(input.dtype(), T => {
                 let (input, output) = (input.typed::<T>(), output.typed::<T>());
-                let pooler = LinePooler { pooling, width, channels, chain, input, starts: &starts, line_count };
+                let pooler = LinePooler { pooling, width, channels, strides, chain, input, starts: &starts, line_count };
                 match pooling {
                     Pooling::Max => vectorized!(cpu.isa(), simd => pooler.run::<_, true>(simd, line.xs, output)),
                     _ => vectorized!(cpu.isa(), simd => pooler.run::<_, false>(simd, line.xs, output)),
@@ -72,6 +88,8 @@ struct LinePooler<'a, T> {
     pooling: Pooling,
     width: &'a Axis,
     channels: usize,
+    /// From pixel to pixel, in the input and in the output.
+    strides: [usize; 2],
     /// How many taps are summed apart. Two short chains of additions round far less than one long one.
     chain: usize,
     input: &'a [T],
@@ -111,12 +129,13 @@ impl<T: Float> LinePooler<'_, T> {
     fn run<S: Simd, const IS_MAX: bool>(&self, simd: S, mut xs: Range<usize>, mut output: &mut [T]) {
         while !xs.is_empty() {
             let reach = self.reach(xs.clone());
-            let own =
-                output.split_off_mut(..reach.windows * self.channels).expect("there is a pixel for each");
+            let own = output.split_off_mut(..output.len().min(reach.windows * self.strides[1]));
+            let own = own.expect("there is a pixel for each");
             // At a stride of one, neighbouring pixels are just further channels.
-            let len = if self.width.stride == 1 { own.len() } else { self.channels };
-            for (window, output) in own.chunks_exact_mut(len).enumerate() {
-                let first = (reach.first + window * self.width.stride) * self.channels;
+            let are_joined = self.width.stride == 1 && self.strides == [self.channels; 2];
+            let [len, stride] = if are_joined { [own.len(); 2] } else { [self.channels, self.strides[1]] };
+            for (window, output) in own.chunks_mut(stride).enumerate() {
+                let first = (reach.first + window * self.width.stride) * self.strides[0];
                 let mut done = 0;
                 while const { S::HAS_VARIANTS } && done + VECTORS * S::LANES <= len {
                     self.vectors::<S, IS_MAX, VECTORS>(
@@ -154,7 +173,7 @@ impl<T: Float> LinePooler<'_, T> {
     ) {
         let mut totals = [simd.splat(if IS_MAX { f32::NEG_INFINITY } else { 0.0 }); N];
         let (mut sums, mut terms) = ([simd.splat(0.0); N], 0);
-        let step = self.width.dilation * self.channels;
+        let step = self.width.dilation * self.strides[0];
         for start in self.starts {
             let mut at = start + first;
             for _ in 0..reach.taps {
@@ -235,6 +254,29 @@ mod tests {
                     output
                         .assert_close(&expected, &format!("{} {pooling:?} {channels} {window:?}", cpu.isa()));
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn gaps_between_pixels_change_nothing() {
+        for (window, pooling) in windows().iter().flat_map(|window| POOLINGS.map(|pooling| (window, pooling)))
+        {
+            let (input, pixels) =
+                (Random(3).array(DType::F16, window.input_pixels() * 41), window.output_pixels());
+            for cpu in cpus() {
+                let [mut dense, mut wide] =
+                    [0, 2].map(|gap| Array::unwritten(DType::F16, extent(pixels, 41, gap)));
+                pool(&cpu, pooling, window, 41, input.slice(), dense.slice_mut());
+                pool_with_gaps(
+                    &cpu,
+                    pooling,
+                    window,
+                    41,
+                    (input.with_gaps(41, 5).slice(), 5),
+                    (wide.slice_mut(), 2),
+                );
+                assert_eq!(wide.bits_but_for_nan(), dense.with_gaps(41, 2).bits_but_for_nan(), "{window:?}");
             }
         }
     }
