@@ -1,3 +1,5 @@
+use fastrand::Rng;
+
 use crate::steps;
 
 const IMAGE: &str = "i = input f16 2,4,7,6; first = weight f16 32,4,1,1 0.5; x = Conv i first";
@@ -90,4 +92,39 @@ fn pools_and_rarer_convolutions_reach_into_a_concat() {
         "shift = weight f16 2,4,1,1 0.1; o = Conv i shift; d = DeformConv x point o; e = Conv x point; y = Concat d e axis=1",
         "Conv Conv DeformConv Conv",
     );
+}
+
+/// Convolutions, pools, chains, splits and joins of whichever images there are so far, each with its channels.
+fn random_network(random: &mut Rng) -> String {
+    let (mut listing, mut images) = (IMAGE.replace("f16", "f32"), vec![("x".to_owned(), 32)]);
+    for index in 0..random.usize(3..12) {
+        let pick =
+            |random: &mut Rng| images[random.usize(images.len().saturating_sub(4)..images.len())].clone();
+        let ((a, channels), (b, others), name) = (pick(random), pick(random), format!("v{index}"));
+        let (nodes, channels) = match random.u8(..8) {
+            0 | 1 => {
+                let (side, pad) = if random.bool() { (1, 0) } else { (3, 1) };
+                let weights = format!("w{index} = weight f32 16,{channels},{side},{side} 0.02");
+                (format!("{weights}; {name} = Conv {a} w{index} pads={pad},{pad},{pad},{pad}"), 16)
+            }
+            2 => (format!("{name} = MaxPool {a} kernel_shape=3,1 pads=1,0,1,0"), channels),
+            3 if channels == others => (format!("t{index} = Tanh {a}; {name} = Add t{index} {b}"), channels),
+            3 | 4 if channels % 32 == 0 => {
+                images.push((format!("h{index}"), channels / 2));
+                (format!("h{index} {name} = Split {a} axis=1"), channels / 2)
+            }
+            _ => (format!("{name} = Concat {a} {b} axis=1"), channels + others),
+        };
+        listing += &format!("; {nodes}");
+        images.push((name, channels));
+    }
+    let last = Vec::from_iter(images.iter().rev().take(3).rev().map(|image| &*image.0));
+    format!("{listing}; y = Concat {} axis=1", last.join(" "))
+}
+
+#[test]
+fn random_networks_give_the_results_of_their_nodes() {
+    let mut random = Rng::with_seed(5);
+    let copy_nothing = (0..150).filter(|_| !steps(&random_network(&mut random)).contains("Concat")).count();
+    assert!(copy_nothing > 0);
 }
