@@ -81,6 +81,12 @@ fn a_half_value_is_rounded_before_a_threshold() {
 }
 
 #[test]
+fn a_half_relu_and_one_sum_stay_apart() {
+    let listing = "a = input f16 40,; b = input f16 40,; s = Add a b; y = Relu s";
+    assert_eq!([listing, &listing.replace("f16", "f32")].map(steps), ["Add Relu", "Add+Relu"]);
+}
+
+#[test]
 fn casts_of_bytes_and_truth_values_join_a_chain() {
     assert_eq!(steps("i = input i32 3,50 99; f = Cast i to=f32; y = Div f 255"), "Div");
     assert_eq!(steps("x = input f32 3,50; c = Less x 0.5; f = Cast c to=f32; y = Mul f x"), "Less+Mul");

@@ -9,7 +9,7 @@ use halfwise_kernels::activation::Activation;
 use translate::{Given, translate};
 
 use super::expansion;
-use super::flow::Flow;
+use super::flow::{Flow, activation};
 use crate::ir::{BufferId, Convolution, Epilogue, Op, Prologue, Step};
 
 /// Starts from the last step of a chain.
@@ -75,8 +75,17 @@ pub(super) fn join_each_other(flow: Flow, last: &Step) -> Option<Step> {
         [step] => {
             group.members().len() == 1 || step.op.takes_any_vector_types() && group.has_only_vector_casts()
         }
+        [first, second] if group.members().len() == 2 => [(first, second), (second, first)]
+            .iter()
+            .any(|(relu, other)| is_half_relu(flow, relu) && matches!(other.op, Op::Arithmetic { .. })),
         _ => false,
     };
     let op = Op::Chain(translate(flow, Some(&group).filter(|_| !is_alone)?, None)?);
     Some(Step { name: group.name(), operations: group.operations(), op, outputs: last.outputs.clone() })
+}
+
+/// Whether it is a ReLU that works on bits. That and one arithmetic kernel take less time than a chain of the two.
+fn is_half_relu(flow: Flow, step: &Step) -> bool {
+    let dtype = flow.dtype(step.output());
+    matches!(activation(step), Some((Activation::Relu, input)) if dtype.is_half() && flow.dtype(input) == dtype)
 }
