@@ -1,5 +1,6 @@
 //! Products whose output is too small to share among threads, and which are cut along their depth instead.
 
+use super::STREAMING_ROWS;
 use super::operands::{Products, Sizes};
 use super::task::Task;
 use crate::product::epilogue::{Destination, Epilogue, Region};
@@ -17,8 +18,9 @@ pub(super) fn parts(Sizes { products, rows, depth, columns }: Sizes, blocks: Dep
     if products > 1 || rows > MOST_OUTPUT[0] || columns > MOST_OUTPUT[1] {
         return None;
     }
-    // One row waits for its weights about as long as four take to multiply them.
-    let parts = most_tasks(depth.saturating_mul(rows.max(4) * columns)).min(blocks.count / 2).min(MOST_PARTS);
+    let parts = most_tasks(depth.saturating_mul(rows.max(STREAMING_ROWS) * columns))
+        .min(blocks.count / 2)
+        .min(MOST_PARTS);
     (parts >= 4).then_some(parts)
 }
 

@@ -26,6 +26,8 @@ use crate::{Cpu, SliceMut};
 const LEFT_BUDGET: usize = 32 << 10;
 const SUMS_BUDGET: usize = 32 << 10;
 const MAX_TASK_ROWS: usize = 120;
+/// Fewer rows than this wait for their weights, and take no less time.
+const STREAMING_ROWS: usize = 8;
 /// The rows and the columns below which a task's share of reading the other operand starts to tell.
 pub(crate) const LEAST_TASK: [usize; 2] = [24, 256];
 
@@ -85,7 +87,7 @@ impl Products<'_, '_, '_> {
             panel_width
         };
         let column_cut = Cut::new(columns, unit, most_columns);
-        let work = (products * rows * columns).saturating_mul(depth + 16);
+        let work = (products * rows.max(STREAMING_ROWS) * columns).saturating_mul(depth + 16);
         let grid = TaskGrid { products, rows: row_cut, columns: column_cut }.refined(
             cpu.threads(),
             work,

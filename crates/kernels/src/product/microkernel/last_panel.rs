@@ -2,7 +2,7 @@
 
 use super::interface::{Rows, Strip};
 use super::panels::Panels;
-use super::tile::TILE_VECTORS;
+use super::tile;
 use crate::Float;
 use crate::simd::{Simd, Vector};
 
@@ -19,7 +19,7 @@ pub(super) fn multiply<S: Simd, W: Float>(simd: S, rows: &Rows, panels: &Panels,
 
 #[inline(always)]
 fn multiply_as<S: Simd, W: Float>(simd: S, rows: &Rows, panels: &Panels, strip: &mut Strip<f32>) {
-    let (width, depth, count) = (TILE_VECTORS * S::LANES, panels.depth, strip.rows.len());
+    let (width, depth, count) = (tile::width::<S>(), panels.depth, strip.rows.len());
     let column = (panels.count - 1) * width;
     let weights = panels.only(panels.count - 1..panels.count).weights::<W>(width);
     let values = &rows.values.typed::<f32>()[strip.rows.start * rows.stride..];

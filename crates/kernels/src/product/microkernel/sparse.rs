@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::interface::{Rows, Strip};
 use super::panels::{GROUP_COLUMNS, Panels};
-use super::tile::{Scales, TILE_VECTORS, TileLoop};
+use super::tile::{self, Scales, TILE_VECTORS, TileLoop};
 use crate::runtime::aligned::CACHE_LINE;
 use crate::simd::{MAX_LANES, Mask, Simd, Vector, for_each_vector};
 use crate::{DType, Float, Isa, Scratch, vectorized};
@@ -137,7 +137,7 @@ impl Nonzeros {
         is_kept: impl Fn(S::Vector) -> <S::Vector as Vector>::Mask,
     ) {
         let (left, stride) = (block.values.typed::<f32>(), block.stride);
-        let step_bytes = TILE_VECTORS * S::LANES * weights.size();
+        let step_bytes = tile::width::<S>() * weights.size();
         // The offsets are only moved about, so they can travel as floats.
         let ramp: [f32; MAX_SLAB_DEPTH] =
             std::array::from_fn(|step| f32::from_bits((step * step_bytes) as u32));
@@ -194,9 +194,9 @@ impl Nonzeros {
     ) {
         let (simd, first, rows) = (inner.simd(), strip.rows.start, strip.rows.len());
         let (row_scales, scales) =
-            (block.values.typed::<f32>()[self.depth..].as_ptr(), panels.scales(TILE_VECTORS * S::LANES));
+            (block.values.typed::<f32>()[self.depth..].as_ptr(), panels.scales(tile::width::<S>()));
         let (sums, sums_stride, accumulate) = (&mut *strip.sums, strip.stride, strip.accumulate);
-        let (width, vectors) = (TILE_VECTORS * S::LANES, GROUP_COLUMNS / S::LANES);
+        let (width, vectors) = (tile::width::<S>(), GROUP_COLUMNS / S::LANES);
         assert!(panels.depth == self.depth && panels.count * width == GROUP_COLUMNS);
         let (weights, panel_stride) = (panels.weights::<W>(width), panels.stride / size_of::<W>());
         let last = self.slabs().len() - 1;

@@ -4,7 +4,7 @@ use super::interface::{Geometry, Job, Microkernel, PanelSource, Rows, Strip};
 use super::last_panel;
 use super::panels::{GROUP_COLUMNS, Panels, Prefetch};
 use super::sparse::Nonzeros;
-use super::tile::{self, TILE_VECTORS, TileLoop};
+use super::tile::{self, TileLoop};
 use crate::access::staging::narrow;
 use crate::simd::Simd;
 use crate::summary::finite::are_finite;
@@ -33,11 +33,7 @@ impl Microkernel for Widening {
     #[inline]
     fn geometry(self) -> Geometry {
         fn of<S: Simd + TileLoop<f32, f32>>(_: S) -> Geometry {
-            Geometry {
-                tile_rows: S::MOST_ROWS,
-                panel_width: TILE_VECTORS * S::LANES,
-                block_depth: BLOCK_DEPTH,
-            }
+            Geometry { tile_rows: S::MOST_ROWS, panel_width: tile::width::<S>(), block_depth: BLOCK_DEPTH }
         }
         with_simd!(self.isa, simd => of(simd))
     }
@@ -103,7 +99,7 @@ fn multiply_with<S: Simd + TileLoop<f32, W>, W: Float>(
     prefetch: &mut Prefetch,
 ) {
     if const { S::HAS_VARIANTS } {
-        if let Some(nonzeros) = nonzeros.filter(|_| panels.count * TILE_VECTORS * S::LANES == GROUP_COLUMNS) {
+        if let Some(nonzeros) = nonzeros.filter(|_| panels.count * tile::width::<S>() == GROUP_COLUMNS) {
             return nonzeros.multiply::<W, S>(simd, rows, panels, strip, prefetch.next);
         }
         if panels.unread_columns >= S::LANES {

@@ -1,6 +1,6 @@
 //! Covering a strip of rows with tiles.
 
-use super::walk::{Scales, TILE_VECTORS, TileLoop, TileSums, TileWalk};
+use super::walk::{Scales, TileLoop, TileSums, TileWalk, width};
 use crate::Float;
 use crate::access::matrix::span;
 use crate::product::microkernel::interface::{Rows, Strip};
@@ -16,7 +16,7 @@ pub fn multiply<L: Float, W: Float, I: TileLoop<L, W>>(
     strip: &mut Strip<f32>,
     prefetch: &mut Prefetch,
 ) {
-    let (count, width) = (strip.rows.len(), TILE_VECTORS * I::Simd::LANES);
+    let (count, width) = (strip.rows.len(), width::<I::Simd>());
     if count == 0 || panels.count == 0 {
         return;
     }
@@ -112,7 +112,7 @@ impl<L: Float, W: Float> Tiles<L, W> {
                             }
                             let columns = scales.wrapping_byte_add(panel * panel_stride * size_of::<W>());
                             let scales = Scales { row: walk.left.cast(), columns };
-                            let target = sums.add(panel * TILE_VECTORS * I::Simd::LANES);
+                            let target = sums.add(panel * width::<I::Simd>());
                             store_tile(
                                 inner,
                                 tile,
