@@ -75,7 +75,7 @@ def test_each_sum_is_within_the_bound_of_the_terms_that_count(form, change):
         x, w, units = operands(change, seed)
         y, (x, w) = multiply(form, x, w), (each.astype(np.float64) for each in (x, w))
         exact = x @ w
-        # The bound of docs/products.md, for the inputs that have a weight, and then the result's own rounding.
+        # The bound of docs/products.md, for the inputs that have a weight, plus the result's rounding.
         norms = np.sqrt((x / units) ** 2 @ (w != 0)) * np.linalg.norm(w * units[:, None], axis=0)
         assert (abs(y - exact) <= 2**-11 * (norms + abs(exact)) + 2**-25).all()
         # Errors do not all point one way, so each column is about as good as float16 can hold it.
