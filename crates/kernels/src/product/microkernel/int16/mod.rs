@@ -130,12 +130,14 @@ impl Microkernel for Int16 {
                     continue;
                 }
                 (_, Isa::Avx2(simd)) if simd.has_vnni() => {
-                    multiply_with(PairLoop::<_, true>(simd), scaled, panels, strip, prefetch)
+                    multiply_with(PairLoop::<_, true>(simd), tile::multiply, scaled, panels, strip, prefetch)
                 }
                 (_, Isa::Avx2(simd)) => {
-                    multiply_with(PairLoop::<_, false>(simd), scaled, panels, strip, prefetch)
+                    multiply_with(PairLoop(simd), tile::wide::multiply, scaled, panels, strip, prefetch)
                 }
-                (_, Isa::Avx512(simd)) => multiply_with(PairLoop(simd), scaled, panels, strip, prefetch),
+                (_, Isa::Avx512(simd)) => {
+                    multiply_with(PairLoop(simd), tile::multiply, scaled, panels, strip, prefetch)
+                }
                 (_, Isa::Portable(_)) => unreachable!("the job was refused"),
             }
             if !scaled.unfinished(rows, &strip.rows, form).is_empty() {
@@ -188,6 +190,7 @@ fn runs<'a>(panels: &'a Panels) -> impl Iterator<Item = (Range<usize>, Form)> + 
 
 fn multiply_with<I: TileLoop<f32, f32, Simd: PairSimd>>(
     inner: I,
+    by_tiles: fn(I, &Rows, &Panels, &mut Strip<f32>, &mut Prefetch),
     scaled: &ScaledRows,
     panels: &Panels,
     strip: &mut Strip<f32>,
@@ -197,6 +200,6 @@ fn multiply_with<I: TileLoop<f32, f32, Simd: PairSimd>>(
     let panels = &Panels { first_step: panels.first_step / 2, depth: rows.depth, ..*panels };
     match scaled.nonzeros().filter(|_| panels.count * tile::width::<I::Simd>() == GROUP_COLUMNS) {
         Some(nonzeros) => nonzeros.multiply(inner, &rows, panels, strip, prefetch.next),
-        None => tile::multiply(inner, &rows, panels, strip, prefetch),
+        None => by_tiles(inner, &rows, panels, strip, prefetch),
     }
 }

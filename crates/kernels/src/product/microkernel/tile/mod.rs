@@ -11,6 +11,8 @@ mod pairs;
 mod portable;
 mod strip;
 mod walk;
+#[cfg(target_arch = "x86_64")]
+pub(super) mod wide;
 
 #[cfg(target_arch = "x86_64")]
 pub(super) use pairs::PairLoop;

@@ -136,7 +136,7 @@ impl<L: Float, W: Float> Tiles<L, W> {
 /// # Safety
 /// `target` is valid for `ROWS` rows of one panel's width, and so are `scales` if the loop has any.
 #[inline(always)]
-unsafe fn store_tile<L, W, I: TileLoop<L, W>, const ROWS: usize>(
+pub(super) unsafe fn store_tile<L, W, I: TileLoop<L, W>, const ROWS: usize>(
     inner: I,
     tile: TileSums<I::Simd, ROWS>,
     (scales, scales_stride): (Scales, usize),
