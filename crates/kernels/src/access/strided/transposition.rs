@@ -73,28 +73,40 @@ impl Transposition {
             let (plane, tile) = (tiles.start / per_plane, tiles.start % per_plane);
             let (rows, columns) = self.tile(tile);
             let (source, target) = self.origins(plane);
-            let (mut source, mut target) = (
+            let (source, target) = (
                 source + (rows.start + columns.start * column_stride) as isize,
                 target + rows.start * row_stride + columns.start,
             );
             // Small planes follow one another along the innermost of the other axes.
-            let (count, strides) = match self.outer.last() {
-                Some(&(axis, span)) if per_plane == 1 => {
-                    ((axis.len - plane % axis.len).min(tiles.len()), (axis.stride, span))
+            let (count, [source_step, target_step]) = match self.outer.last() {
+                Some(&(ViewAxis { len, stride: stride @ 0.. }, span)) if per_plane == 1 => {
+                    ((len - plane % len).min(tiles.len()), [stride as usize, span])
                 }
-                _ => (1, (0, 0)),
+                _ => (1, [0, 0]),
             };
-            for _ in 0..count {
-                let tile = Tile {
-                    source: &input[source as usize..],
-                    target: output.pointer(target..target + (rows.len() - 1) * row_stride + columns.len()),
-                    size: [rows.len(), columns.len()],
-                    column_stride,
-                    row_stride,
-                };
-                // SAFETY: the pointer was checked for the tile, which no other task has.
-                unsafe { tile.copy::<SIDE>() };
-                (source, target) = (source + strides.0, target + strides.1);
+            let (source, size) = (&input[source as usize..], [rows.len(), columns.len()]);
+            let last_row = (count - 1) * target_step + (rows.len() - 1) * row_stride;
+            let target = output.pointer::<T>(target..target + last_row + columns.len());
+            let last_column = (count - 1) * source_step + (columns.len() - 1) * column_stride;
+            assert!(last_column + rows.len() <= source.len());
+            let series = (0..count).map(|step| Tile {
+                source: &source[step * source_step..],
+                target: target.wrapping_add(step * target_step),
+                size,
+                column_stride,
+                row_stride,
+            });
+            // SAFETY: the source and the target were checked up to the last tile, and no other task has these.
+            unsafe {
+                match size {
+                    [rows, columns] if rows >= SIDE && columns >= SIDE => {
+                        series.for_each(|tile| tile.copy_squares::<SIDE>())
+                    }
+                    [rows, 2] if rows >= SIDE && row_stride == 2 => {
+                        series.for_each(|tile| tile.copy_pairs::<SIDE>())
+                    }
+                    _ => series.for_each(|tile| tile.copy_narrow::<SIDE>()),
+                }
             }
             tiles.start += count;
         }
@@ -129,34 +141,46 @@ struct Tile<'a, T> {
     row_stride: usize,
 }
 
+/// Where the pieces of `SIDE` that cover `len` start. The last overlaps the one before.
+#[inline(always)]
+fn starts<const SIDE: usize>(len: usize) -> impl Iterator<Item = usize> {
+    (0..len.div_ceil(SIDE)).map(move |piece| (piece * SIDE).min(len - SIDE))
+}
+
+/// `SIDE` elements fill a register. Each method needs the source to be readable, and the target writable,
+/// at every element of the tile.
 impl<T: Pod> Tile<'_, T> {
-    /// `SIDE` elements fill a register.
-    ///
-    /// # Safety
-    /// The target may be written at each element of the tile.
+    /// For a tile with at least `SIDE` rows and columns.
     #[inline(always)]
-    unsafe fn copy<const SIDE: usize>(self) {
+    unsafe fn copy_squares<const SIDE: usize>(self) {
+        for row in starts::<SIDE>(self.size[0]) {
+            for column in starts::<SIDE>(self.size[1]) {
+                // SAFETY: the square is within the tile.
+                unsafe { self.square::<SIDE>(row, column, [SIDE; 2]) };
+            }
+        }
+    }
+
+    /// For a tile with at least `SIDE` rows, which are two long and lie together, as in a channel shuffle.
+    #[inline(always)]
+    unsafe fn copy_pairs<const SIDE: usize>(self) {
+        for row in starts::<SIDE>(self.size[0]) {
+            // SAFETY: those rows are within the tile.
+            unsafe {
+                let zipped = zip::<T>(self.load(row, 0), self.load(row, 1));
+                self.target.add(2 * row).cast::<[Register; 2]>().write_unaligned(zipped);
+            }
+        }
+    }
+
+    /// For a tile with fewer than `SIDE` rows or columns.
+    #[inline(always)]
+    unsafe fn copy_narrow<const SIDE: usize>(self) {
         let Self { source, size: [rows, columns], column_stride, row_stride, .. } = self;
-        assert!((columns - 1) * column_stride + rows <= source.len());
-        // The last square overlaps the one before.
-        let squares = |len: usize| (0..len.div_ceil(SIDE)).map(move |square| (square * SIDE).min(len - SIDE));
         let (mut rows_left, mut columns_left) = (0..rows, 0..columns);
-        // SAFETY: the assertion covers reads within the tile. Each branch says why it may go beyond.
+        // SAFETY: each branch says why it may go beyond the tile's elements.
         unsafe {
-            if rows >= SIDE && columns >= SIDE {
-                for row in squares(rows) {
-                    for column in squares(columns) {
-                        self.square::<SIDE>(row, column, [SIDE; 2]);
-                    }
-                }
-                return;
-            } else if rows >= SIDE && columns == 2 && row_stride == 2 {
-                for row in squares(rows) {
-                    let zipped = zip::<T>(self.load(row, 0), self.load(row, 1));
-                    self.target.add(2 * row).cast::<[Register; 2]>().write_unaligned(zipped);
-                }
-                return;
-            } else if columns >= SIDE {
+            if columns >= SIDE {
                 // Reading runs on past the rows, as far as the input goes.
                 while columns_left.len() >= SIDE
                     && (columns_left.start + SIDE - 1) * column_stride + SIDE <= source.len()

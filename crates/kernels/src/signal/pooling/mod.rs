@@ -10,7 +10,7 @@ use crate::access::window::{Axis, Window};
 use crate::runtime::halt;
 use crate::runtime::split::tasks_wanted;
 use crate::simd::{Simd, Vector};
-use crate::{Cpu, Float, Slice, SliceMut, vectorized, with_float};
+use crate::{Cpu, Float, Scratch, Slice, SliceMut, vectorized, with_float};
 
 /// Vectors of channels pooled together, so that their chains of additions overlap.
 const VECTORS: usize = 4;
@@ -41,6 +41,12 @@ pub fn pool_with_gaps(
 ) {
     assert_eq!(input.len(), extent(window.input_pixels(), channels, input_gap));
     assert_eq!(output.len(), extent(window.output_pixels(), channels, output_gap));
+    if let Some([lines, columns]) = apart(window).filter(|_| pooling == Pooling::Max) {
+        return Scratch::with(input.dtype(), lines.output_pixels() * channels, |mut between| {
+            pool_with_gaps(cpu, pooling, &lines, channels, (input, input_gap), (between.reborrow(), 0));
+            pool_with_gaps(cpu, pooling, &columns, channels, (between.as_slice(), 0), (output, output_gap));
+        });
+    }
     let strides @ [input_stride, output_stride] = [channels + input_gap, channels + output_gap];
     let tasks = tasks_wanted(
         cpu.threads(),
@@ -81,6 +87,18 @@ pub fn pool_with_gaps(
             });
         }
     });
+}
+
+/// A large window as one along the lines and then one across them, if that takes far fewer taps and no more
+/// room than the input.
+fn apart(window: &Window) -> Option<[Window; 2]> {
+    let ([depth, height, width], kept) = (window.axes, |len| Axis { input: len, output: len, ..Axis::UNIT });
+    let [lines, columns] =
+        [[kept(depth.input), kept(height.input), width], [depth, height, kept(width.output)]]
+            .map(|axes| Window { axes, ..*window });
+    let work = |window: &Window| window.output_pixels().saturating_mul(window.taps());
+    (width.output <= width.input && work(&lines).saturating_add(work(&columns)) < work(window) / 2)
+        .then_some([lines, columns])
 }
 
 /// The input under one line of the output.
@@ -241,7 +259,8 @@ mod tests {
     #[test]
     fn matches_float64() {
         let mut random = Random(1);
-        for (case, window) in windows().iter().enumerate() {
+        let large = Axis { input: 9, output: 9, kernel: 7, stride: 1, dilation: 1, padding: [3, 3] };
+        for (case, window) in windows().iter().chain([&Window::new(2, &[large; 2])]).enumerate() {
             for (channels, pooling) in
                 [1, 7, 8, 9, 31, 32, 33].into_iter().flat_map(|c| POOLINGS.map(|p| (c, p)))
             {

@@ -128,7 +128,7 @@ impl Taps {
     fn blend_short_runs<T: Float>(
         &self,
         isa: Isa,
-        mut rows: Range<usize>,
+        rows: Range<usize>,
         run: usize,
         input: &[T],
         mut output: SliceMut,
@@ -136,14 +136,32 @@ impl Taps {
         let (mut stage, len) = ([0.0; STAGE], output.len());
         for start in (0..len).step_by(STAGE / run * run) {
             let stage = &mut stage[..(STAGE / run * run).min(len - start)];
-            for (sums, row) in stage.chunks_exact_mut(run).zip(&mut rows) {
-                for (lane, sum) in sums.iter_mut().enumerate() {
-                    let term = |&(index, weight): &Tap| weight as f32 * input[index * run + lane].widen();
-                    *sum = self.row(row).iter().fold(0.0, |sum, tap| sum + term(tap));
+            let taps =
+                self.starts[rows.start + start / run..].windows(2).map(|ends| &self.taps[ends[0]..ends[1]]);
+            if run == 1 {
+                stage
+                    .iter_mut()
+                    .zip(taps)
+                    .for_each(|(sum, taps)| *sum = weighted(taps, |index| input[index]));
+            } else {
+                for (sums, taps) in stage.chunks_exact_mut(run).zip(taps) {
+                    for (lane, sum) in sums.iter_mut().enumerate() {
+                        *sum = weighted(taps, |index| input[index * run + lane]);
+                    }
                 }
             }
             staging::narrow(isa, stage, output.range(start..start + stage.len()));
         }
+    }
+}
+
+#[inline(always)]
+fn weighted<T: Float>(taps: &[Tap], value: impl Fn(usize) -> T) -> f32 {
+    let add = |sum: f32, &(index, weight): &Tap| sum + weight as f32 * value(index).widen();
+    match taps {
+        // Linear interpolation needs no loop.
+        [first, second] => add(add(0.0, first), second),
+        _ => taps.iter().fold(0.0, add),
     }
 }
 
