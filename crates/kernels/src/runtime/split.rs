@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// Multiply-adds below which a task costs more to hand over than to do.
-const MIN_TASK_WORK: usize = 1 << 18;
+const MIN_TASK_WORK: usize = 1 << 17;
 /// Work is interrupted between tasks, so even one thread cuts it into pieces of about this many.
 const MAX_TASK_WORK: usize = 1 << 28;
 /// Spare tasks let a thread that was held up be relieved by the others.
