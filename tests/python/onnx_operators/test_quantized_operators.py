@@ -5,7 +5,16 @@ import onnx
 import pytest
 
 import halfwise
-from support.models import apply, assert_like_onnxruntime, assert_same, model, node, normal, run, run_onnxruntime
+from support.models import (
+    apply,
+    assert_like_onnxruntime,
+    assert_same,
+    model,
+    node,
+    normal,
+    run,
+    run_onnxruntime,
+)
 
 
 def draw(dtype, *shape):

@@ -48,6 +48,16 @@ impl Axis {
         self.taps_before(output, self.padding[0]).min(end)..end
     }
 
+    /// How many of the windows at `outputs`, from the first on, can be treated as one: those that lie wholly
+    /// on the input, or else only the first.
+    #[inline]
+    pub(crate) fn alike(&self, outputs: Range<usize>) -> usize {
+        let room_after = |first: usize| self.input.checked_sub(first + self.extent());
+        self.source(outputs.start, 0)
+            .and_then(room_after)
+            .map_or(1, |room| outputs.len().min(room / self.stride + 1))
+    }
+
     /// How many taps of the window at `output` fall on the input or its padding. Rounding the
     /// output's length up can leave some beyond both.
     #[inline]

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use crate::access::matrix::Matrix;
+use crate::access::strided::Runs;
 use crate::access::window::Window;
 use crate::conv::Filter;
 use crate::product::microkernel::{Int8, Microkernel, PanelSource, Panels};
@@ -168,24 +169,32 @@ fn copy_patches(
     let ([depth, height, width], own) = (&window.axes, right.depth / window.taps());
     let (channels, is_contiguous) = (own * right.groups, right.groups == 1 && width.dilation == 1);
     for line in window.lines(pixels) {
-        for tap_z in depth.inner_taps(line.z) {
-            for tap_y in height.inner_taps(line.y) {
+        let mut xs = line.xs.clone();
+        while !xs.is_empty() {
+            let (taps, count) = (width.inner_taps(xs.start), width.alike(xs.clone()));
+            let (run, patches) =
+                (if is_contiguous { taps.len().max(1) } else { 1 }, line.first + xs.start - line.xs.start);
+            let runs = Runs {
+                count,
+                len: run * own,
+                source_stride: (width.stride * channels) as isize,
+                target_stride: right.depth,
+            };
+            for (tap_z, tap_y) in
+                depth.inner_taps(line.z).flat_map(|z| height.inner_taps(line.y).map(move |y| (z, y)))
+            {
                 let (z, y) =
                     (depth.position(line.z, tap_z) as usize, height.position(line.y, tap_y) as usize);
-                let source = &input[window.line_start(line.image, z, y) * channels..];
-                let first_tap = (tap_z * height.kernel + tap_y) * width.kernel;
-                for (x, patch) in
-                    line.xs.clone().zip(target[line.first * right.depth..].chunks_mut(right.depth))
-                {
-                    let taps = width.inner_taps(x);
-                    let run = if is_contiguous { taps.len().max(1) } else { 1 };
-                    for tap in taps.step_by(run) {
-                        let start = width.position(x, tap) as usize * channels + group * own;
-                        patch[(first_tap + tap) * own..][..run * own]
-                            .copy_from_slice(&source[start..][..run * own]);
-                    }
+                for tap in taps.clone().step_by(run) {
+                    let pixel = window.line_start(line.image, z, y) + width.position(xs.start, tap) as usize;
+                    let step = ((tap_z * height.kernel + tap_y) * width.kernel + tap) * own;
+                    runs.copy_between(
+                        &input[pixel * channels + group * own..],
+                        &mut target[patches * right.depth + step..],
+                    );
                 }
             }
+            xs.start += count;
         }
     }
 }

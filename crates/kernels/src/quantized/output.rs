@@ -1,7 +1,6 @@
 //! What becomes of a product's integer sums, while they are in cache.
 
 use super::{parameter, rounded};
-use crate::elementwise::cast::cast;
 use crate::product::epilogue::{Destination, Epilogue, Region};
 use crate::product::microkernel::GROUP_COLUMNS;
 use crate::runtime::disjoint::Disjoint;
@@ -51,10 +50,11 @@ impl Output<'_> {
             for first in (0..columns).step_by(GROUP_COLUMNS) {
                 let region =
                     Region { rows: rows.clone(), columns: first..columns.min(first + GROUP_COLUMNS) };
-                for (integers, row) in block.iter_mut().zip(rows.clone()) {
-                    let floats = &sums[row * columns..][region.columns.clone()];
-                    cast(cpu, floats.into(), (&mut integers[..floats.len()]).into(), false);
-                }
+                vectorized!(cpu.isa(), _simd => for (integers, row) in block.iter_mut().zip(rows.clone()) {
+                    for (integer, &sum) in integers.iter_mut().zip(&sums[row * columns..][region.columns.clone()]) {
+                        *integer = sum as i32;
+                    }
+                });
                 // SAFETY: each task has rows of its own.
                 unsafe { sink.finish(cpu.isa(), block, &region, columns) };
             }

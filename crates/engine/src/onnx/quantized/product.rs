@@ -172,7 +172,10 @@ impl Operands {
 
     fn product(&self, site: &Site) -> Result<Product> {
         let (a, packed) = (site.shape(self.inputs[0]), self.weights.as_ref().map(|weights| weights.shape()));
-        let b = packed.as_ref().map_or_else(|| site.shape(self.inputs[1]), |shape| shape);
+        let b = match &packed {
+            Some(shape) => shape,
+            None => site.shape(self.inputs[1]),
+        };
         let (shape, product) = ProductShape::fixed([a, b], [false; 2])?;
         let Sizes { rows, depth, columns, .. } = product.sizes;
         let batch = Broadcast::new(&[leading(a), leading(b)]).expect("the product's shape was checked");

@@ -7,11 +7,8 @@ use crate::{Slice, SliceMut, with_bits};
 
 /// Copies `count` rows of `len` elements, neither of which is zero. Each side comes with its stride.
 pub fn copy_rows([count, len]: [usize; 2], (source, from): (Slice, usize), (target, to): (SliceMut, usize)) {
-    with_bits!(source.dtype(), T => {
-        let (source, target) = (&source.bits::<T>()[..span(count, from, len)], &mut target.bits::<T>()[..span(count, to, len)]);
-        // SAFETY: both were sliced for the rows.
-        unsafe { Runs { count, len, source_stride: from as isize, target_stride: to }.copy(source.as_ptr(), target.as_mut_ptr()) }
-    })
+    let runs = Runs { count, len, source_stride: from as isize, target_stride: to };
+    with_bits!(source.dtype(), T => runs.copy_between(source.bits::<T>(), target.bits::<T>()))
 }
 
 /// Runs of one length, whose starts are evenly spaced in the source and in the target.
@@ -24,7 +21,16 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
-    /// The sizes are in elements of `T`.
+    /// Copies at least one run, which go forwards from the start of each slice. The sizes are in elements.
+    #[inline]
+    pub fn copy_between<T: Copy>(self, source: &[T], target: &mut [T]) {
+        let source = &source[..span(self.count, self.source_stride as usize, self.len)];
+        let target = &mut target[..span(self.count, self.target_stride, self.len)];
+        // SAFETY: both were sliced for the runs. A negative stride would have been too long for that.
+        unsafe { self.copy(source.as_ptr(), target.as_mut_ptr()) }
+    }
+
+    /// Like [`copy_between`](Self::copy_between), for a source that may go backwards or a target that is shared.
     ///
     /// # Safety
     /// Every run is readable from `source` on and writable from `target` on, and the two do not overlap.

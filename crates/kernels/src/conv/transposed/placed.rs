@@ -92,12 +92,18 @@ impl<'a> Placed<'a> {
         let piece_len = self.window.output_pixels().div_ceil(self.tasks(cpu)) * pixel_len;
         cpu.for_each_piece(share, piece_len, |start, mut piece| {
             piece.reborrow().bytes().fill(0);
-            self.for_each_stretch(start / pixel_len..(start + piece.len()) / pixel_len, gap, &mut |stretch| {
-                let runs = stretch.runs([self.step_len(gap), pixel_len]);
-                let (source, target) = (whole.range(stretch.whole), piece.range(stretch.own.start - start..stretch.own.end - start));
-                // SAFETY: both were sliced for the runs.
-                with_bits!(whole.dtype(), T => unsafe { runs.copy(source.bits::<T>().as_ptr(), target.bits::<T>().as_mut_ptr()) });
-            });
+            self.for_each_stretch(
+                start / pixel_len..(start + piece.len()) / pixel_len,
+                gap,
+                &mut |stretch| {
+                    let runs = stretch.runs([self.step_len(gap), pixel_len]);
+                    let (source, target) = (
+                        whole.range(stretch.whole),
+                        piece.range(stretch.own.start - start..stretch.own.end - start),
+                    );
+                    with_bits!(whole.dtype(), T => runs.copy_between(source.bits::<T>(), target.bits::<T>()));
+                },
+            );
         });
     }
 

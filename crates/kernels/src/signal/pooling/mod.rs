@@ -136,11 +136,7 @@ impl<T: Float> LinePooler<'_, T> {
             _ => taps.len(),
         };
         let first = width.position(xs.start, taps.start).max(0) as usize;
-        let windows = match taps.len() == width.kernel {
-            true => xs.len().min((width.input - first - width.extent()) / width.stride + 1),
-            false => 1,
-        };
-        Reach { windows, first, taps: taps.len(), divisor: self.line_count * counted as f32 }
+        Reach { windows: width.alike(xs), first, taps: taps.len(), divisor: self.line_count * counted as f32 }
     }
 
     #[inline(always)]
