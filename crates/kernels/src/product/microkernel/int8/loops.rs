@@ -7,8 +7,14 @@ use crate::Isa;
 use crate::access::matrix::span;
 use crate::product::microkernel::interface::Strip;
 
-/// Multiplies a strip's rows by one panel. The CPU must have the loop's instructions.
-type Multiply = unsafe fn(&Operands, Strip<i32>);
+/// Multiplies a strip's rows by one panel.
+#[derive(Clone, Copy, Debug)]
+pub struct Loop {
+    /// The CPU must have its instructions.
+    pub multiply: unsafe fn(&Operands, Strip<i32>),
+    /// Whether it takes each quad of a row in 16 bits: the two even steps, and then the two odd ones.
+    pub takes_words: bool,
+}
 
 pub struct Operands<'a> {
     /// From the strip's first row on. Each has a quad for every line of weights.
@@ -22,9 +28,9 @@ pub struct Operands<'a> {
 pub struct Loops {
     pub tile_rows: usize,
     pub panel_width: usize,
-    pub exact: Multiply,
+    pub exact: Loop,
     /// A faster loop, for weights that cannot make it saturate.
-    pub saturating: Option<Multiply>,
+    pub saturating: Option<Loop>,
 }
 
 impl Loops {
@@ -34,11 +40,11 @@ impl Loops {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2(avx2) if avx2.has_vnni() => avx_vnni::LOOPS,
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(_) => Self { saturating: Some(avx2_bytes::LOOPS.exact), ..avx2_words::LOOPS },
+            Isa::Avx2(_) => Self { saturating: Some(avx2_bytes::LOOP), ..avx2_words::LOOPS },
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512(avx512) if avx512.has_vnni() => avx512_vnni::LOOPS,
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(_) => Self { saturating: Some(avx512_bytes::LOOPS.exact), ..avx512_words::LOOPS },
+            Isa::Avx512(_) => Self { saturating: Some(avx512_bytes::LOOP), ..avx512_words::LOOPS },
             #[cfg(target_arch = "aarch64")]
             Isa::Neon(_) => neon::LOOPS,
         }
@@ -46,12 +52,13 @@ impl Loops {
 }
 
 /// Defines a module of [`Loops`] whose tiles are `$rows` by two vectors. `$dot` adds to each lane of
-/// `$sums` the products of that lane's four unsigned `$bytes` and four signed `$weights`.
+/// `$sums` the products of that lane's four signed `$weights` and a row's quad, which is in every
+/// lane of one vector of bytes, or of two of [words](Loop::takes_words).
 macro_rules! tile_loops {
     ($(
         $(#[$cfg:meta])*
         mod $name:ident: $rows:literal rows of $vector:ty $(, with $features:literal from $arch:ident)?,
-            |$sums:ident, $bytes:ident, $weights:ident| $dot:expr;
+            |$sums:ident, [$($part:ident),*], $weights:ident| $dot:expr;
     )*) => {$(
         $(#[$cfg])*
         mod $name {
@@ -60,10 +67,13 @@ macro_rules! tile_loops {
             use super::*;
 
             const LANES: usize = size_of::<$vector>() / size_of::<i32>();
+            const PARTS: usize = [$(stringify!($part)),*].len();
             type Line = [$vector; 2];
 
+            pub const LOOP: Loop = Loop { multiply, takes_words: PARTS == 2 };
+            #[allow(dead_code, reason = "a loop that saturates is never used alone")]
             pub const LOOPS: Loops =
-                Loops { tile_rows: $rows, panel_width: 2 * LANES, exact: multiply, saturating: None };
+                Loops { tile_rows: $rows, panel_width: 2 * LANES, exact: LOOP, saturating: None };
 
             $(#[target_feature(enable = $features)])?
             fn multiply(operands: &Operands, mut strip: Strip<i32>) {
@@ -82,15 +92,16 @@ macro_rules! tile_loops {
             $(#[target_feature(enable = $features)])?
             fn tile<const ROWS: usize>(&Operands { left, stride, ref weights }: &Operands, strip: &mut Strip<i32>) -> usize {
                 let count = weights.lines.len() / size_of::<Line>();
-                let left = left[strip.rows.start * stride..][..span(ROWS, stride, count * QUAD)].as_ptr();
+                let left = left[strip.rows.start * stride..][..span(ROWS, stride, count * PARTS * QUAD)].as_ptr();
                 let mut totals = [Line::zeroed(); ROWS];
                 let mut add_line = |quad: usize, line: &[u8]| {
                     assert!(quad < count);
                     let line: Line = pod_read_unaligned(line);
                     for (row, totals) in totals.iter_mut().enumerate() {
                         // SAFETY: `left` was sliced for `ROWS` rows of `count` quads.
-                        let bytes = unsafe { left.add(row * stride + quad * QUAD).cast::<u32>().read_unaligned() };
-                        let $bytes: $vector = cast([bytes; LANES]);
+                        let parts = unsafe { left.add(row * stride).cast::<[u32; PARTS]>().add(quad).read_unaligned() };
+                        let [$($part),*] = parts;
+                        $(let $part: $vector = cast([$part; LANES]);)*
                         for (total, $weights) in totals.iter_mut().zip(line) {
                             let $sums = *total;
                             *total = $dot;
@@ -134,48 +145,42 @@ fn dot_lanes(mut sums: [i32; 4], bytes: [i32; 4], weights: [i32; 4]) -> [i32; 4]
 }
 
 tile_loops! {
-    mod portable: 4 rows of [i32; 4], |sums, bytes, weights| dot_lanes(sums, bytes, weights);
+    mod portable: 4 rows of [i32; 4], |sums, [bytes], weights| dot_lanes(sums, bytes, weights);
 
     #[cfg(target_arch = "x86_64")]
     mod avx_vnni: 6 rows of __m256i, with "avx2,avxvnni" from x86_64,
-        |sums, bytes, weights| _mm256_dpbusd_avx_epi32(sums, bytes, weights);
+        |sums, [bytes], weights| _mm256_dpbusd_avx_epi32(sums, bytes, weights);
 
     #[cfg(target_arch = "x86_64")]
     mod avx512_vnni: 8 rows of __m512i, with "avx512f,avx512vnni" from x86_64,
-        |sums, bytes, weights| _mm512_dpbusd_epi32(sums, bytes, weights);
+        |sums, [bytes], weights| _mm512_dpbusd_epi32(sums, bytes, weights);
 
     #[cfg(target_arch = "x86_64")]
-    mod avx2_bytes: 4 rows of __m256i, with "avx2" from x86_64, |sums, bytes, weights| {
+    mod avx2_bytes: 4 rows of __m256i, with "avx2" from x86_64, |sums, [bytes], weights| {
         _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(bytes, weights), _mm256_set1_epi16(1)))
     };
 
     #[cfg(target_arch = "x86_64")]
-    mod avx512_bytes: 8 rows of __m512i, with "avx512bw" from x86_64, |sums, bytes, weights| {
+    mod avx512_bytes: 8 rows of __m512i, with "avx512bw" from x86_64, |sums, [bytes], weights| {
         _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(bytes, weights), _mm512_set1_epi16(1)))
     };
 
-    // These widen the even and the odd bytes in place. The compiler does that once for a tile.
+    // These widen the even and the odd weights in place. The compiler does that once for all of a tile's rows.
     #[cfg(target_arch = "x86_64")]
-    mod avx2_words: 4 rows of __m256i, with "avx2" from x86_64, |sums, bytes, weights| {
-        let even_weights = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(weights));
-        let even = _mm256_madd_epi16(_mm256_and_si256(bytes, _mm256_set1_epi16(0xff)), even_weights);
-        let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(bytes), _mm256_srai_epi16::<8>(weights));
-        _mm256_add_epi32(_mm256_add_epi32(sums, even), odd)
+    mod avx2_words: 4 rows of __m256i, with "avx2" from x86_64, |sums, [even, odd], weights| {
+        let even = _mm256_madd_epi16(even, _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(weights)));
+        _mm256_add_epi32(_mm256_add_epi32(sums, even), _mm256_madd_epi16(odd, _mm256_srai_epi16::<8>(weights)))
     };
 
     #[cfg(target_arch = "x86_64")]
-    mod avx512_words: 8 rows of __m512i, with "avx512bw" from x86_64, |sums, bytes, weights| {
-        let even_weights = _mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(weights));
-        let even = _mm512_madd_epi16(_mm512_and_si512(bytes, _mm512_set1_epi16(0xff)), even_weights);
-        let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(bytes), _mm512_srai_epi16::<8>(weights));
-        _mm512_add_epi32(_mm512_add_epi32(sums, even), odd)
+    mod avx512_words: 8 rows of __m512i, with "avx512bw" from x86_64, |sums, [even, odd], weights| {
+        let even = _mm512_madd_epi16(even, _mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(weights)));
+        _mm512_add_epi32(_mm512_add_epi32(sums, even), _mm512_madd_epi16(odd, _mm512_srai_epi16::<8>(weights)))
     };
 
     #[cfg(target_arch = "aarch64")]
-    mod neon: 8 rows of int32x4_t, with "neon" from aarch64, |sums, bytes, weights| {
-        let (bytes, weights): (uint16x8_t, int16x8_t) = (cast(bytes), cast(weights));
-        let even = vmulq_s16(cast(vandq_u16(bytes, vdupq_n_u16(0xff))), vshrq_n_s16::<8>(vshlq_n_s16::<8>(weights)));
-        let odd = vmulq_s16(cast(vshrq_n_u16::<8>(bytes)), vshrq_n_s16::<8>(weights));
-        vpadalq_s16(vpadalq_s16(sums, even), odd)
+    mod neon: 8 rows of int32x4_t, with "neon" from aarch64, |sums, [even, odd], weights| {
+        let even = vmulq_s16(cast(even), vshrq_n_s16::<8>(vshlq_n_s16::<8>(cast(weights))));
+        vpadalq_s16(vpadalq_s16(sums, even), vmulq_s16(cast(odd), vshrq_n_s16::<8>(cast(weights))))
     };
 }

@@ -7,37 +7,66 @@
 mod loops;
 mod panel;
 
+use std::cell::OnceCell;
+
 use loops::{Loops, Operands};
 use panel::{Layout, QUAD};
 
 use super::interface::{Geometry, Job, Microkernel, PanelSource, Rows, Strip};
 use super::panels::{Panels, Prefetch};
-use crate::{DType, Isa, Scratch};
+use crate::{DType, Isa, Scratch, vectorized};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Int8(Loops);
+pub struct Int8 {
+    isa: Isa,
+    loops: Loops,
+}
+
+/// Other forms of a block of rows.
+pub struct Copies {
+    /// With zeros to fill the last quad, if that is short.
+    padded: Option<Scratch>,
+    /// In 16 bits, once a panel has needed that.
+    words: OnceCell<Scratch>,
+}
 
 impl Int8 {
     pub fn new(isa: Isa) -> Self {
-        Self(Loops::of(isa))
+        Self { isa, loops: Loops::of(isa) }
     }
 
     fn layout(self) -> Layout {
-        Layout { width: self.0.panel_width, splits_pairs: self.0.saturating.is_some() }
+        Layout { width: self.loops.panel_width, splits_pairs: self.loops.saturating.is_some() }
+    }
+
+    fn words(self, rows: &[u8], count: usize, quads: usize, stride: usize) -> Scratch {
+        const EVEN: u32 = 0x00ff_00ff;
+        let mut words = Scratch::new(count * quads * 2);
+        let targets = bytemuck::cast_slice_mut::<_, [u32; 2]>(&mut words);
+        vectorized!(self.isa, _simd => for row in 0..count {
+            for (target, &quad) in targets[row * quads..][..quads].iter_mut().zip(rows[row * stride..].as_chunks().0) {
+                let quad = u32::from_le_bytes(quad);
+                *target = [quad & EVEN, quad >> 8 & EVEN];
+            }
+        });
+        words
     }
 }
 
 impl Microkernel for Int8 {
     type Sum = i32;
-    /// The rows padded with zeros to whole quads, unless they are that long.
-    type Prepared = Option<Scratch>;
+    type Prepared = Copies;
 
     fn for_job(job: Job) -> Option<Self> {
         (job.dtype == DType::I8).then(|| Self::new(job.isa))
     }
 
     fn geometry(self) -> Geometry {
-        Geometry { tile_rows: self.0.tile_rows, panel_width: self.0.panel_width, block_depth: usize::MAX }
+        Geometry {
+            tile_rows: self.loops.tile_rows,
+            panel_width: self.loops.panel_width,
+            block_depth: usize::MAX,
+        }
     }
 
     fn panel_bytes(self, depth: usize) -> usize {
@@ -56,8 +85,8 @@ impl Microkernel for Int8 {
         dtype == DType::U8
     }
 
-    fn prepare(self, &Rows { values, count, depth, stride, .. }: &Rows) -> Option<Scratch> {
-        (!depth.is_multiple_of(QUAD)).then(|| {
+    fn prepare(self, &Rows { values, count, depth, stride, .. }: &Rows) -> Copies {
+        let padded = (!depth.is_multiple_of(QUAD)).then(|| {
             let mut padded = Scratch::new(count * depth.div_ceil(QUAD));
             let rows =
                 bytemuck::cast_slice_mut::<_, u8>(&mut padded).chunks_mut(depth.next_multiple_of(QUAD));
@@ -66,31 +95,40 @@ impl Microkernel for Int8 {
                 row[depth..].fill(0);
             }
             padded
-        })
+        });
+        Copies { padded, words: OnceCell::new() }
     }
 
     fn multiply(
         self,
         rows: &Rows,
-        padded: &Option<Scratch>,
+        copies: &Copies,
         panels: &Panels,
         strip: &mut Strip<i32>,
         _: &mut Prefetch,
     ) {
-        let (left, stride) = match padded {
+        let (left, stride) = match &copies.padded {
             Some(padded) => (bytemuck::cast_slice(padded), rows.depth.next_multiple_of(QUAD)),
             None => (rows.values.typed::<u8>(), rows.stride),
         };
-        let (left, first) = (&left[strip.rows.start * stride..], panels.first_step / QUAD);
+        let (first, quads) = (panels.first_step / QUAD, rows.depth.div_ceil(QUAD));
         for index in 0..panels.count {
-            let bytes = panels.only(index..index + 1).bytes;
-            let weights = self.layout().read(bytes, first..first + rows.depth.div_ceil(QUAD));
-            let multiply = self.0.saturating.filter(|_| weights.cannot_saturate).unwrap_or(self.0.exact);
-            let sums = &mut strip.sums[index * self.0.panel_width..];
+            let weights = self.layout().read(panels.only(index..index + 1).bytes, first..first + quads);
+            let chosen =
+                self.loops.saturating.filter(|_| weights.cannot_saturate).unwrap_or(self.loops.exact);
+            let (left, stride) = match chosen.takes_words {
+                true => {
+                    let words = copies.words.get_or_init(|| self.words(left, rows.count, quads, stride));
+                    (bytemuck::cast_slice(words), 2 * quads * QUAD)
+                }
+                false => (left, stride),
+            };
+            let left = &left[strip.rows.start * stride..];
+            let sums = &mut strip.sums[index * self.loops.panel_width..];
             let strip =
                 Strip { rows: 0..strip.rows.len(), sums, stride: strip.stride, accumulate: strip.accumulate };
             // SAFETY: the loops were chosen by a token for their instructions.
-            unsafe { multiply(&Operands { left, stride, weights }, strip) };
+            unsafe { (chosen.multiply)(&Operands { left, stride, weights }, strip) };
         }
     }
 
