@@ -22,7 +22,9 @@ HEADER = """\
 Option = OpSchema.FormalParameterOption
 
 
-def microsoft(name: str, inputs: str, outputs: str, floats: Sequence[str]) -> OpSchema:
+def microsoft(
+    name: str, inputs: str, outputs: str, floats: Sequence[str], domain: str = "com.microsoft"
+) -> OpSchema:
     """Describe an operator of ONNX Runtime, which the ``onnx`` package does not know."""
 
     def formals(text: str) -> list[OpSchema.FormalParameter]:
@@ -35,10 +37,11 @@ def microsoft(name: str, inputs: str, outputs: str, floats: Sequence[str]) -> Op
 
     tensors = [f"tensor({element})" for element in floats]
     variables = {"T": tensors, "Q": tensors, "U": ["tensor(float)"], "M": ["tensor(int32)"]}
+    variables["S"] = ["tensor(float)", "tensor(double)"]
     variables |= {variable: ["tensor(int8)", "tensor(uint8)"] for variable in "AB" if variable in inputs}
     return OpSchema(
         name,
-        "com.microsoft",
+        domain,
         1,
         inputs=formals(inputs),
         outputs=formals(outputs),
@@ -55,6 +58,10 @@ def schemas() -> Iterator[OpSchema]:
     yield microsoft("FastGelu", "T T?", "T", [*narrow, "double"])
     yield microsoft("BiasGelu", "T T", "T", [*narrow, "double"])
     yield microsoft("SkipLayerNormalization", "T T T T? T?", "T U? U? T?", narrow)
+    yield microsoft("SkipSimplifiedLayerNormalization", "T T T T?", "T U? U? T?", narrow)
+    # It has these two in the standard domain, the first until opset 17 brings ONNX's own.
+    yield microsoft("LayerNormalization", "T Q Q?", "Q S? S?", [*narrow, "double"], domain="")
+    yield microsoft("SimplifiedLayerNormalization", "T Q", "Q S?", [*narrow, "double"], domain="")
     yield microsoft("Attention", "T T T? M? T? T? M?", "T T?", narrow)
     yield microsoft("MultiHeadAttention", "T T? T? T? M? T? T? T? M? M?", "T T? T? Q?", narrow)
     yield microsoft("DynamicQuantizeMatMul", "T B T B? T?", "T", ["float"])

@@ -35,6 +35,7 @@ pub enum Reason {
     Cancelling,
     Power,
     LongSum,
+    ResidualStream,
     ExpOrLog,
     Threshold,
     Position,
@@ -104,6 +105,9 @@ impl fmt::Display for Reason {
                 "handles squares or other powers, as in a written-out norm, which overflow or vanish"
             }
             Self::LongSum => "handles a sum or product of many values, which may overflow",
+            Self::ResidualStream => {
+                "hands on a residual sum, whose roundings would add up from layer to layer"
+            }
             Self::ExpOrLog => "is part of a chain with exp or log, which needs a wide range",
             Self::Threshold => "leads to a ranking, rounding or comparison, where near ties must stay apart",
             Self::Position => "computes angles, coordinates or parameters, which need all their bits",

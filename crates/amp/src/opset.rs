@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::mem::take;
 
 use halfwise_graph::{
-    Attribute, Class, DType, Error, Graph, Model, Names, Node, Tensor, Type, Types, infer_types, schema,
+    Attribute, Class, DType, ElemType, Error, Graph, Model, Names, Node, Tensor, Types, infer_types, schema,
 };
 
 /// The opsets whose differences are known here.
@@ -84,9 +84,8 @@ impl Raiser {
             }
             if node.domain.is_empty() {
                 let rank = node.inputs.iter().chain(&node.outputs).find_map(|name| ranks.get(name).copied());
-                let ty = node.input(0).and_then(|name| types.get(name));
                 let obstacle = |cause| Error::new(format!("{label} {cause}"));
-                self.check(&node, ty).map_err(obstacle)?;
+                self.check(&node, types).map_err(obstacle)?;
                 self.adapt(&mut node, rank);
             }
             self.nodes.push(node);
@@ -100,7 +99,8 @@ impl Raiser {
     }
 
     /// Refuses what has no equal in the new opset, or was never pinned down in the old one.
-    fn check(&self, node: &Node, data: Option<Type>) -> Result<(), &'static str> {
+    fn check(&self, node: &Node, types: &Types) -> Result<(), &'static str> {
+        let type_of = |input| types.get(node.input(input)?);
         let is = |name, text: &str| text_of(node, name) == Some(text.as_bytes());
         let has_more_outputs = node.outputs.iter().skip(1).any(|name| !name.is_empty());
         let changes = match node.op_type.as_str() {
@@ -116,7 +116,13 @@ impl Raiser {
                 let pads_itself = is("auto_pad", "SAME_UPPER") || is("auto_pad", "SAME_LOWER");
                 self.crosses(11) && (pads_itself || node.attributes.contains_key("output_shape"))
             }
-            "Clip" | "Pad" => self.crosses(11) && data != Some(DType::F32.into()),
+            "Clip" | "Pad" => self.crosses(11) && type_of(0) != Some(DType::F32.into()),
+            // ONNX Runtime's own form has more types than the standard one.
+            "LayerNormalization" if self.crosses(17) => {
+                let stashes_float64 =
+                    node.int("stash_type") == Some(ElemType::Plain(DType::F64).code().into());
+                type_of(0) != type_of(1) || stashes_float64
+            }
             "GroupNormalization" => self.crosses(21),
             _ => false,
         };

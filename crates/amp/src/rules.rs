@@ -85,6 +85,7 @@ impl Rules<'_> {
         self.pin(id, self.handles_counts(vertex).then_some(Reason::ShapeArithmetic));
         self.pin(id, self.rounds_statistics(vertex).then_some(Reason::Parameters));
         self.pin(id, self.handles_raw_input(vertex).then_some(Reason::RawInput));
+        self.pin(id, self.hands_on_residual(vertex).then_some(Reason::ResidualStream));
         self.pin_centring(id, vertex);
         self.pin_extreme_variance(id, vertex);
 
@@ -179,6 +180,12 @@ impl Rules<'_> {
         self.is_strict()
             && vertex.class != Class::Product
             && vertex.operands().any(|id| self.flat.values[id].is_raw)
+    }
+
+    /// A skip norm's last output is the sum before the norm, which nothing ever brings back into range.
+    fn hands_on_residual(&self, vertex: &Vertex) -> bool {
+        let has_sum = vertex.node.outputs.get(3).is_some_and(|name| !name.is_empty());
+        self.is_strict() && vertex.node.op_type.starts_with("Skip") && has_sum
     }
 
     fn rounds_statistics(&self, vertex: &Vertex) -> bool {

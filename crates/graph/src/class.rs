@@ -111,6 +111,7 @@ fn row(op_type: &str) -> (Class, &'static [Property]) {
 
         "BatchNormalization" | "InstanceNormalization" | "GroupNormalization" => (Norm, &[]),
         "LayerNormalization" | "RMSNormalization" | "SkipLayerNormalization" => (Norm, &[]),
+        "SimplifiedLayerNormalization" | "SkipSimplifiedLayerNormalization" => (Norm, &[]),
         "LpNormalization" | "MeanVarianceNormalization" => (Norm, &[]),
 
         "Pow" | "Reciprocal" | "ReduceL2" | "ReduceSumSquare" => (Power, &[]),

@@ -55,7 +55,7 @@ pub fn type_attribute(op_type: &str) -> Option<&'static str> {
         "RandomNormal" | "RandomNormalLike" | "RandomUniform" | "RandomUniformLike" => "dtype",
         "BlackmanWindow" | "HammingWindow" | "HannWindow" | "MelWeightMatrix" => "output_datatype",
         "QuantizeLinear" | "DequantizeLinear" | "DequantizePacked" => "output_dtype",
-        "LayerNormalization" => "stash_type",
+        "LayerNormalization" | "SimplifiedLayerNormalization" => "stash_type",
         "Pack" => "output_type",
         _ => return None,
     })
@@ -195,7 +195,8 @@ fn default_elem(node: &Node, input: &dyn Fn(usize) -> Option<ElemType>) -> Optio
         "Bernoulli" | "EyeLike" | "RandomNormalLike" | "RandomUniformLike" => input(0),
         "SequenceAt" | "SequenceConstruct" | "SplitToSequence" | "ConcatFromSequence" => input(0),
         "LinearAttention" | "MultiHeadAttention" => input(0),
-        "RandomNormal" | "RandomUniform" | "SequenceEmpty" | "LayerNormalization" => plain(DType::F32),
+        "RandomNormal" | "RandomUniform" | "SequenceEmpty" => plain(DType::F32),
+        "LayerNormalization" | "SimplifiedLayerNormalization" => plain(DType::F32),
         "BlackmanWindow" | "HammingWindow" | "HannWindow" | "MelWeightMatrix" => plain(DType::F32),
         "LabelEncoder" if has("values_tensor") => elem_of("values_tensor"),
         "LabelEncoder" if has("values_floats") => plain(DType::F32),

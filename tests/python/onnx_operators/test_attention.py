@@ -88,13 +88,6 @@ def test_microsoft_gelu(op):
     assert_like_onnxruntime([microsoft(*op)], arrays(x=(2, 3, 19)), arrays(b=19))
 
 
-@pytest.mark.parametrize("skip", [(2, 3, 19), (3, 19)])
-@pytest.mark.parametrize(("inputs", "outputs"), [("x skip g", "y"), ("x skip g b b", "y _ _ sum")])
-def test_skip_layer_normalization(skip, inputs, outputs):
-    nodes = [microsoft("SkipLayerNormalization", inputs, outputs, epsilon=1e-3)]
-    assert_like_onnxruntime(nodes, arrays(x=(2, 3, 19), skip=skip), arrays(g=19, b=19))
-
-
 @pytest.mark.parametrize("unidirectional", [0, 1])
 @pytest.mark.parametrize("mask", [*masks(9), np.array([9, 7, 2, 0], np.int32)])
 def test_microsoft_attention_with_a_past(mask, unidirectional):

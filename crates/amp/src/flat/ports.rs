@@ -55,7 +55,7 @@ impl Ports {
             ports.obstacle = Some(Reason::NoHalfForm(request.half));
         }
         if request.target == Target::Session {
-            ports.spare_from_rounding(node, inputs);
+            ports.spare_from_rounding(node, schema, inputs);
         }
         ports
     }
@@ -67,7 +67,7 @@ impl Ports {
     }
 
     /// Leaves in float32 what our engine can take that way.
-    fn spare_from_rounding(&mut self, node: &Node, inputs: &[&FlatValue]) {
+    fn spare_from_rounding(&mut self, node: &Node, schema: &Schema, inputs: &[&FlatValue]) {
         let is_scaling = node.is("Mul") || node.is("Div");
         let is_operand = |value: &FlatValue| {
             value.is_count && is_scaling
@@ -90,7 +90,7 @@ impl Ports {
                     .for_each(|demand| *demand = Demand::Parameter);
             }
             (_, _, demands) => {
-                let parameters = demands.iter_mut().zip(inputs).skip(first_parameter(node));
+                let parameters = demands.iter_mut().zip(inputs).skip(first_parameter(node, schema));
                 parameters
                     .filter(|(_, value)| value.is_constant)
                     .for_each(|(demand, _)| *demand = Demand::Parameter);
@@ -112,7 +112,7 @@ fn data_variables(
     match node.op_type.as_str() {
         _ if node.has(Property::Casts) && result.is_some() => variables.chain(result).collect(),
         // These let data have several types, but runtimes do not.
-        "RMSNormalization" => variables.collect(),
+        _ if has_type_of_scale(node, schema) => variables.collect(),
         "Attention" if node.domain.is_empty() && result.is_some() => {
             schema.inputs[..3].iter().map(|param| param.variable).collect()
         }
@@ -138,12 +138,17 @@ fn ignores_input_type(node: &Node) -> bool {
     }
 }
 
+/// Whether it is a norm whose result has the type of its scale, which may differ from that of its data.
+fn has_type_of_scale(node: &Node, schema: &Schema) -> bool {
+    Class::of(node) == Class::Norm && schema.outputs[0].variable != schema.inputs[0].variable
+}
+
 /// The inputs from this index on are parameters, whatever type variable they have.
-fn first_parameter(node: &Node) -> usize {
+fn first_parameter(node: &Node, schema: &Schema) -> usize {
     match node.op_type.as_str() {
-        "Conv" | "ConvTranspose" | "Gemm" | "SkipLayerNormalization" => 2,
-        // Its scale sets the type of its result.
-        "RMSNormalization" => usize::MAX,
+        "Conv" | "ConvTranspose" | "Gemm" => 2,
+        "SkipLayerNormalization" | "SkipSimplifiedLayerNormalization" => 2,
+        _ if has_type_of_scale(node, schema) => 2,
         "Clip" => 1,
         _ if Class::of(node) == Class::Norm => 1,
         _ => usize::MAX,

@@ -95,6 +95,7 @@ const NORMS: Family = &[
     ("LpNormalization", norm::vector::lp_normalization),
     ("MeanVarianceNormalization", norm::vector::mean_variance_normalization),
     ("RMSNormalization", norm::row::rms_normalization),
+    ("SimplifiedLayerNormalization", norm::row::rms_normalization),
     ("Softmax", softmax::softmax),
 ];
 
@@ -117,7 +118,8 @@ const MICROSOFT: Family = &[
     ("Gelu", functions::gelu),
     ("MatMulIntegerToFloat", quantized::product::matmul_integer_to_float),
     ("MultiHeadAttention", attention::microsoft::multi_head_attention),
-    ("SkipLayerNormalization", norm::row::skip_layer_normalization),
+    ("SkipLayerNormalization", norm::skip::skip_layer_normalization),
+    ("SkipSimplifiedLayerNormalization", norm::skip::skip_simplified_layer_normalization),
 ];
 
 const ELEMENTWISE: Family = &[

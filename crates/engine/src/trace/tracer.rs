@@ -16,6 +16,7 @@ pub(crate) type Outputs = Vec<Option<Traced>>;
 pub(crate) type TraceFn = dyn Fn(&mut Tracer) -> Result<Outputs> + Send + Sync;
 
 /// What a trace must know of a node besides its operator and its inputs.
+#[derive(Clone)]
 pub(crate) struct Signature {
     pub name: Arc<str>,
     pub op_type: &'static str,
@@ -116,6 +117,23 @@ impl<'t> Tracer<'t, '_> {
             .step(self.author(), op, vec![Some((dtype, shape.to_vec()))])?
             .remove(0)
             .expect("it has a type"))
+    }
+
+    /// Adds the steps of a part of the node: what `operator` makes of these inputs, for outputs of these types.
+    pub fn part(
+        &mut self,
+        inputs: &[Option<Traced>],
+        dtypes: &[Option<DType>],
+        operator: impl FnOnce(&mut Tracer) -> Result<Outputs>,
+    ) -> Result<Outputs> {
+        let Self { cpu, symbols, folds_up_to, .. } = *self;
+        let node = &Signature { dtypes: dtypes.to_vec(), ..self.node.clone() };
+        operator(&mut Tracer { cpu, symbols, inputs, trace: self.trace, node, folds_up_to })
+    }
+
+    /// The type of each of the node's outputs, unless it is left out.
+    pub fn dtypes(&self) -> &'t [Option<DType>] {
+        &self.node.dtypes
     }
 
     /// The node's output is the first input's elements in `layout`, under another shape.

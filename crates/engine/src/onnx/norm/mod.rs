@@ -5,6 +5,7 @@ pub mod batch;
 pub mod group;
 pub mod lrn;
 pub mod row;
+pub mod skip;
 pub mod softmax;
 pub mod vector;
 

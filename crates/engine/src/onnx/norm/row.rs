@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use halfwise_graph::{DType, ElemType, Tensor};
-use halfwise_kernels::binary::{self, Arithmetic, Broadcast};
+use halfwise_kernels::binary::Broadcast;
 use halfwise_kernels::row_norm::{Operands, RowNorm};
-use halfwise_kernels::{Operand, Scratch, Slice, cast};
 
 use super::{Array, reduced};
 use crate::Result;
@@ -13,44 +12,70 @@ use crate::cpu::norm::normalise_rows;
 use crate::ir::{Len, Op, volume};
 use crate::onnx::support::broadcast::broadcast_to;
 use crate::onnx::support::types::all_vectorised;
-use crate::operator::{Io, Layout, Loader, Operator, Routine, RoutineFn, Site, Traced, axis_index};
+use crate::operator::{
+    Io, Layout, Loader, Operator, Outputs, Routine, RoutineFn, Site, Traced, Tracer, axis_index,
+};
 
 pub fn layer_normalization(node: &mut Loader) -> Result<Operator> {
-    load(node, true)
+    let norm = Normalisation::load(node, true)?;
+    Operator::traced(move |tracer| norm.trace(tracer))
 }
 
+/// RMSNormalization, and ONNX Runtime's SimplifiedLayerNormalization, which may yield the inverse roots too.
 pub fn rms_normalization(node: &mut Loader) -> Result<Operator> {
-    load(node, false)
+    let norm = Normalisation::load(node, false)?;
+    Operator::traced(move |tracer| {
+        let dtypes = [tracer.dtypes()[0], None, tracer.dtypes().get(1).copied().flatten()];
+        let mut outputs = tracer.part(tracer.inputs, &dtypes, |tracer| norm.trace(tracer))?;
+        outputs.remove(1);
+        Ok(outputs)
+    })
 }
 
-fn load(node: &mut Loader, centres: bool) -> Result<Operator> {
-    let (axis, epsilon) = (node.int("axis")?.unwrap_or(-1), node.float("epsilon")?.unwrap_or(1e-5));
-    let wants_float64 = node.int("stash_type")? == Some(ElemType::Plain(DType::F64).code().into());
-    let is_vectorised = all_vectorised(node)? && !wants_float64;
-    let in_any_form: Arc<RoutineFn> = Arc::new(move |site| {
-        let shape = site.shape(0);
-        let axis = axis_index(axis, shape.len())?;
-        let norm = RowNorm { len: shape[axis..].iter().product(), centres, epsilon };
-        let parameters = [Parameter::new(site, 1, "scale", axis)?, Parameter::new(site, 2, "bias", axis)?];
-        let groups = reduced(shape, |other| other >= axis);
-        if !is_vectorised || norm.len == 0 {
-            return Ok(plain(site, norm, groups));
-        }
-        let routine =
-            Routine::new([shape, &groups, &groups], move |io| normalise(io, norm, io.input(0), &parameters));
-        Ok(routine.with_any_vector_types())
-    });
-    Operator::traced(move |tracer| {
-        let shape = tracer.shape(0);
-        let axis = axis_index(axis, shape.len())?;
+/// From the data, a scale and a bias to the result, the means and the inverse deviations.
+pub(super) struct Normalisation {
+    axis: i64,
+    centres: bool,
+    epsilon: f32,
+    is_vectorised: bool,
+    in_any_form: Arc<RoutineFn>,
+}
+
+impl Normalisation {
+    fn load(node: &mut Loader, centres: bool) -> Result<Self> {
+        let (axis, epsilon) = (node.int("axis")?.unwrap_or(-1), node.float("epsilon")?.unwrap_or(1e-5));
+        let wants_float64 = node.int("stash_type")? == Some(ElemType::Plain(DType::F64).code().into());
+        Ok(Self::new(axis, centres, epsilon, all_vectorised(node)? && !wants_float64))
+    }
+
+    pub fn new(axis: i64, centres: bool, epsilon: f32, is_vectorised: bool) -> Self {
+        let in_any_form: Arc<RoutineFn> = Arc::new(move |site| {
+            let shape = site.shape(0);
+            let axis = axis_index(axis, shape.len())?;
+            let norm = RowNorm { len: shape[axis..].iter().product(), centres, epsilon };
+            let parameters =
+                [Parameter::new(site, 1, "scale", axis)?, Parameter::new(site, 2, "bias", axis)?];
+            let groups = reduced(shape, |other| other >= axis);
+            if !is_vectorised || norm.len == 0 {
+                return Ok(plain(site, norm, groups));
+            }
+            let routine = Routine::new([shape, &groups, &groups], move |io| normalise(io, norm, &parameters));
+            Ok(routine.with_any_vector_types())
+        });
+        Self { axis, centres, epsilon, is_vectorised, in_any_form }
+    }
+
+    pub fn trace(&self, tracer: &mut Tracer) -> Result<Outputs> {
+        let (&Self { centres, epsilon, .. }, shape) = (self, tracer.shape(0));
+        let axis = axis_index(self.axis, shape.len())?;
         let unpadded = |shape: &[Len]| Vec::from_iter(shape.iter().skip_while(|len| **len == 1).cloned());
         let is_one_row = |parameter: &Traced| {
             parameter.shape.len() <= shape.len()
                 && tracer.symbols.all_equal(&unpadded(&parameter.shape), &unpadded(&shape[axis..]))
         };
         let len = volume(&shape[axis..]);
-        if !is_vectorised || len == 0 || !tracer.inputs[1..].iter().flatten().all(is_one_row) {
-            return tracer.opaque(&in_any_form);
+        if !self.is_vectorised || len == 0 || !tracer.inputs[1..].iter().flatten().all(is_one_row) {
+            return tracer.opaque(&self.in_any_form);
         }
         let (input, scale, bias) =
             (tracer.buffer(0, Layout::Plain)?, tracer.optional_buffer(1)?, tracer.optional_buffer(2)?);
@@ -59,38 +84,7 @@ fn load(node: &mut Loader, centres: bool) -> Result<Operator> {
             reduced(shape, |other| other >= axis),
         );
         tracer.step(op, &[shape, &groups, &groups], Layout::Plain)
-    })
-}
-
-/// ONNX Runtime's layer normalisation of `input + skip + bias`.
-pub fn skip_layer_normalization(node: &mut Loader) -> Result<Operator> {
-    ensure!(all_vectorised(node)?, "float64 is not supported");
-    let epsilon = node.float("epsilon")?.unwrap_or(1e-12);
-    Operator::opaque(move |site| {
-        let shape = site.shape(0);
-        let axis = axis_index(-1, shape.len())?;
-        ensure!(shape[axis] > 0, "the input {shape:?} has no channels");
-        let norm = RowNorm { len: shape[axis], centres: true, epsilon };
-        let parameters = [Parameter::new(site, 2, "scale", axis)?, Parameter::new(site, 3, "shift", axis)?];
-        let skip = broadcast_to("skip", site.shape(1), shape)?;
-        let bias = site.optional(4).map(|bias| broadcast_to("bias", &bias.shape, shape)).transpose()?;
-        let groups = reduced(shape, |other| other == axis);
-        let routine = Routine::new([shape, &groups, &groups, shape], move |io| {
-            let mut sum = Scratch::new(skip.len());
-            let mut add = |walk, addend: Slice, to| {
-                binary::arithmetic(io.cpu, Arithmetic::Add, walk, addend.into(), to, (&mut sum[..]).into());
-            };
-            add(&skip, io.input(1), io.input(0).into());
-            if let Some(bias) = &bias {
-                add(bias, io.input(4), Operand::Output);
-            }
-            if let Some(output) = io.optional_output(3) {
-                cast::cast(io.cpu, sum[..].into(), output, false);
-            }
-            normalise(io, norm, sum[..].into(), &parameters)
-        });
-        Ok(routine.with_any_vector_types())
-    })
+    }
 }
 
 /// A scale or a bias.
@@ -118,12 +112,12 @@ impl Parameter {
     }
 }
 
-fn normalise(io: &mut Io, norm: RowNorm, input: Slice, parameters: &[Parameter; 2]) -> Result<()> {
+fn normalise(io: &mut Io, norm: RowNorm, parameters: &[Parameter; 2]) -> Result<()> {
     let expanded = [parameters[0].expanded(io)?, parameters[1].expanded(io)?];
     let [scale, bias] = [0, 1].map(|index| {
         expanded[index].as_ref().map(Tensor::data).or(io.optional_input(parameters[index].input))
     });
-    normalise_rows(io, norm, Operands { input, scale, bias }, None);
+    normalise_rows(io, norm, Operands { input: io.input(0), scale, bias }, None);
     Ok(())
 }
 

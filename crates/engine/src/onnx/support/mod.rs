@@ -3,5 +3,6 @@
 pub mod broadcast;
 pub mod eager;
 pub mod lanes;
+pub mod parts;
 pub mod types;
 pub mod window;
