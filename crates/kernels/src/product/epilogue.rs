@@ -9,7 +9,7 @@ use crate::elementwise::activation::Activation;
 use crate::elementwise::chain::{Block, Formula, Source, Target};
 use crate::runtime::aligned::CACHE_LINE;
 use crate::runtime::disjoint::Disjoint;
-use crate::simd::math::coarse;
+use crate::simd::math::{coarse, hard_swish};
 use crate::simd::{Simd, Vector};
 use crate::{DType, Float, Isa, Scratch, Slice, SliceMut, vectorized, with_float, with_simd};
 
@@ -146,6 +146,9 @@ impl<'a> Destination<'a> {
         unsafe {
             match (clamp, activation, tail) {
                 (Some(clamp), _, None) => block.store(clamp, output),
+                (_, Some(Activation::HardSwish), None) if const { !matches!(T::DTYPE, DType::BF16) } => {
+                    block.store(HardSwish, output)
+                }
                 (_, Some(Activation::Silu), None)
                     if const { !matches!(T::DTYPE, DType::BF16) } && is_coarse =>
                 {
@@ -243,20 +246,20 @@ impl Inlined for Clamp {
     }
 }
 
-macro_rules! coarse_activations {
-    ($($name:ident => $function:ident),*) => {$(
+macro_rules! inlined_activations {
+    ($($name:ident => $function:path),*) => {$(
         #[derive(Clone, Copy)]
         struct $name;
 
         impl Inlined for $name {
             #[inline(always)]
             fn apply<V: Vector>(self, value: V) -> V {
-                coarse::$function(value)
+                $function(value)
             }
         }
     )*};
 }
-coarse_activations!(Silu => silu, Gelu => gelu, GeluTanh => gelu_tanh);
+inlined_activations!(HardSwish => hard_swish, Silu => coarse::silu, Gelu => coarse::gelu, GeluTanh => coarse::gelu_tanh);
 
 /// Rows of sums, as wide as `scale` and `bias`.
 struct SumRows<'a, S, T> {

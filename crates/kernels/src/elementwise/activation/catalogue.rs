@@ -77,7 +77,7 @@ activations! {
 
     /// `x · relu6(x + 3) / 6`
     "hard_swish": HardSwish is cheap,
-    |x| x.no_less_than(-3.0) * ((x + 3.0).clamp(0.0, 6.0) * (1.0 / 6.0)),
+    |x| math::hard_swish(x),
     Vector::select(x.within(-3.0, 3.0), (x + 1.5) * (1.0 / 3.0), x.choose(x.above(0.0), 1.0, 0.0));
 
     "tanh": Tanh,

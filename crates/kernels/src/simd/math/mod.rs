@@ -18,7 +18,7 @@ mod trigonometric;
 pub use exponential::{Decay, ROUNDER, exp, exp_m1, exp_nonpositive, sigmoid, tanh};
 pub use logarithm::{ln, ln_1p};
 pub use normal::{NORMAL_LIMIT, erf, gaussian, tail_ratio};
-pub use piecewise::Piecewise;
+pub use piecewise::{Piecewise, hard_swish};
 pub use polynomial::polynomial;
 pub use power::pow;
 pub use trigonometric::{cos, sin};

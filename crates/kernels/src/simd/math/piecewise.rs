@@ -62,3 +62,8 @@ pub trait Piecewise: Vector {
 }
 
 impl<V: Vector> Piecewise for V {}
+
+#[inline(always)]
+pub fn hard_swish<V: Vector>(x: V) -> V {
+    x.no_less_than(-3.0) * ((x + 3.0).clamp(0.0, 6.0) * (1.0 / 6.0))
+}
