@@ -5,7 +5,7 @@ use halfwise_graph::{Error, Model, Node};
 use crate::calibrate::Findings;
 use crate::flat::{FlatGraph, Vertex};
 use crate::measure::Ranges;
-use crate::repair::{Evidence, Repair};
+use crate::repair::{Evidence, Repair, costs};
 use crate::{Decision, Reason, Request, Target, placement, rewrite, rules};
 
 /// A decision for each node of a model, subgraphs included.
@@ -53,6 +53,11 @@ impl<'a> PrecisionPlan<'a> {
         moves.iter().for_each(|(&vertex, &reason)| self.findings.pins[vertex] = Some(reason));
         self.decide();
         !moves.is_empty()
+    }
+
+    /// What half precision gains in this plan. The unit serves only to compare plans of one model.
+    pub fn gain(&self) -> f64 {
+        costs(&self.flat, &self.decisions).iter().sum()
     }
 
     /// Moves to float32 a node that fails in half precision. Returns whether it was free to move.

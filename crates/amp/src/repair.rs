@@ -60,7 +60,7 @@ impl Repair<'_> {
         let total: f64 = roundings.iter().map(|it| it.blame).sum();
         roundings.iter_mut().for_each(|it| it.blame /= total);
         roundings.retain(|it| it.blame > 0.0 && !it.vertices.iter().any(|&vertex| self.is_forced[vertex]));
-        let costs = self.costs();
+        let costs = costs(self.flat, self.decisions);
         let worth =
             |it: &RoundedInput| it.blame / it.vertices.iter().map(|&vertex| costs[vertex]).sum::<f64>();
         roundings.sort_by(|a, b| worth(b).total_cmp(&worth(a)));
@@ -109,20 +109,6 @@ impl Repair<'_> {
 
     fn is_half(&self, vertex: VertexId) -> bool {
         self.decisions[vertex] == Decision::Half
-    }
-
-    fn costs(&self) -> Vec<f64> {
-        let weights = |vertex: &Vertex| {
-            vertex.operands().filter_map(|id| self.flat.values[id].contents).map(|it| it.len).sum::<usize>()
-                as f64
-        };
-        let all_weights = self.flat.vertices.iter().map(weights).sum::<f64>().max(1.0);
-        let cost = |(id, vertex): (VertexId, &Vertex)| match (self.is_half(id), gains(self.flat, vertex)) {
-            (false, _) => 0.0,
-            (true, false) => 1.0,
-            (true, true) => PRODUCT_COST + WEIGHTS_COST * weights(vertex) / all_weights,
-        };
-        self.flat.vertices.iter().enumerate().map(cost).collect()
     }
 
     fn reason(&self, vertex: VertexId, value: ValueId, share: f64) -> Reason {
@@ -221,6 +207,21 @@ impl Repair<'_> {
             _ => error,
         }
     }
+}
+
+/// What it would cost to move each vertex to float32.
+pub fn costs(flat: &FlatGraph, decisions: &[Decision]) -> Vec<f64> {
+    let weights = |vertex: &Vertex| {
+        vertex.operands().filter_map(|id| flat.values[id].contents).map(|it| it.len).sum::<usize>() as f64
+    };
+    let all_weights = flat.vertices.iter().map(weights).sum::<f64>().max(1.0);
+    let cost =
+        |(vertex, decision): (&Vertex, &Decision)| match (*decision == Decision::Half, gains(flat, vertex)) {
+            (false, _) => 0.0,
+            (true, false) => 1.0,
+            (true, true) => PRODUCT_COST + WEIGHTS_COST * weights(vertex) / all_weights,
+        };
+    flat.vertices.iter().zip(decisions).map(cost).collect()
 }
 
 struct Ledger {

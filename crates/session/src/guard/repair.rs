@@ -16,6 +16,8 @@ const AIM: f64 = 0.25;
 const MAX_ROUNDS: usize = 6;
 /// A model that goes on missing on new inputs is not worth more of them.
 const MAX_MISSES: usize = 3;
+/// A repair that keeps less than this share of the gain saves less time than its checks take.
+const LEAST_GAIN: f64 = 0.25;
 
 /// A program that is right on the inputs of `rerun`, and the [risk](super::verdict::Verdict::risk) that is left.
 /// The run had the nodes `in_half`, and the session has had `misses` before it.
@@ -36,6 +38,7 @@ pub(super) fn repair(
     let aim = if has_drifted { AIM * tolerance } else { tolerance };
     let request = programs.compiler.request(&reference.stored, &programs.promoted().into_iter().collect())?;
     let mut plan = PrecisionPlan::new(&reference.model, &request)?;
+    let least_gain = if has_drifted { LEAST_GAIN * plan.gain() } else { 0.0 };
     let mut survey = survey.map_or_else(|| Survey::of_reference(rerun, reference, verdict.row), Ok)?;
     plan.calibrate(&survey.ranges, tolerance);
 
@@ -52,6 +55,9 @@ pub(super) fn repair(
             if !has_moved && (round > 0 || !failed.is_empty()) {
                 break;
             }
+        }
+        if plan.gain() < least_gain {
+            break;
         }
         let candidate = programs.compiler.follow(&plan)?;
         (verdict, sighting) = reference.try_out(rerun, &candidate.program);
