@@ -121,6 +121,11 @@ def test_onnxruntimes_fused_products(columns, optional):
         assert_like_onnxruntime(nodes, {"a": a}, constants)
 
 
+def test_a_very_deep_integer_convolution_is_exact():
+    x = draw(np.uint8, 1, 1 << 19, 1) % 16
+    assert apply("ConvInteger", x, x).item() == (x.astype(np.int64) ** 2).sum()
+
+
 def test_a_linear_product_with_a_scale_for_each_column():
     constants = {"as": steps(), "az": draw(np.uint8), "b": draw(np.int8, 9, 20) // 2, "bs": steps(20)}
     constants |= {"bz": np.zeros(20, np.int8), "ys": np.float32(1), "yz": np.uint8(100)}

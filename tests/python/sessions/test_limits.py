@@ -126,10 +126,6 @@ HOSTILE = {
         "imports version",
     ),
     "a long shape": (model(f"{ones('n', 7, 1 << 24)} y = Expand(x, n)"), "rank=32"),
-    "a deep integer convolution": (
-        model(f"{ones('a', 2, 1, 1 << 19, 1)} y = ConvInteger(a, a)"),
-        "at most 65536",
-    ),
     "a transposed convolution that is all cropped": (
         model(
             f"{ones('a', 1, 1, 1, 2, 2)} y = ConvTranspose"

@@ -80,12 +80,23 @@ def test_a_chain_overflows_only_where_it_is_stored():
     assert_caught(in_half(nodes, {"x": X}, constants), {"x": X}, {"x": 2.9 * X})
 
 
-def test_dequantised_weights_that_do_not_fit_are_an_overflow():
-    constants = {"q": (normal(WIDTH, WIDTH) * 30).astype(np.int8), "scale": np.float32(1e3)}
+def dequantising(weights):
     nodes = [node("DequantizeLinear", "q scale", "w"), node("MatMul", "x w", "h"), node("Relu", "h")]
-    proto, feeds = model(nodes, {"x": X}, constants), {"x": 1e-3 * X}
+    return model(nodes, {"x": X}, {"q": (weights * 30).astype(np.int8), "scale": np.float32(1e3)})
+
+
+def test_dequantised_weights_that_do_not_fit_are_an_overflow():
+    # Weights that are half zeros stay in float16 on every CPU.
+    proto = dequantising(normal(WIDTH, WIDTH) * (np.arange(WIDTH) % 2)[:, None])
     with pytest.raises(halfwise.HalfOverflowError, match=r"\(MatMul\) overflows: it reaches 1.\de5"):
-        halfwise.Session(proto, guard="raise").run(None, feeds)
+        halfwise.Session(proto, guard="raise").run(None, {"x": 1e-3 * X})
+
+
+@pytest.mark.filterwarnings("ignore::halfwise.OverflowWarning")
+def test_dense_weights_beyond_float16_are_scaled_or_repaired():
+    proto, feeds = dequantising(normal(WIDTH, WIDTH)), {"x": 1e-3 * X}
+    result, expected = (halfwise.Session(proto, it).run(None, feeds)[0] for it in ("f16", "f32"))
+    assert distance(result, expected) < TOLERANCE
 
 
 @pytest.mark.parametrize("is_half_file", [False, True])
