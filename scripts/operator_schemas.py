@@ -38,6 +38,11 @@ def microsoft(
     tensors = [f"tensor({element})" for element in floats]
     variables = {"T": tensors, "Q": tensors, "U": ["tensor(float)"], "M": ["tensor(int32)"]}
     variables["S"] = ["tensor(float)", "tensor(double)"]
+    variables |= {"P": ["tensor(uint8)"], "Z": ["tensor(uint8)", *tensors]}
+    variables |= {
+        "N": ["tensor(uint8)", "tensor(int4)", "tensor(uint4)"],
+        "I": ["tensor(int32)", "tensor(int64)"],
+    }
     variables |= {variable: ["tensor(int8)", "tensor(uint8)"] for variable in "AB" if variable in inputs}
     return OpSchema(
         name,
@@ -66,6 +71,8 @@ def schemas() -> Iterator[OpSchema]:
     yield microsoft("MultiHeadAttention", "T T? T? T? M? T? T? T? M? M?", "T T? T? Q?", narrow)
     yield microsoft("DynamicQuantizeMatMul", "T B T B? T?", "T", ["float"])
     yield microsoft("MatMulIntegerToFloat", "A B T T A? B? T?", "T", ["float", "float16"])
+    yield microsoft("MatMulNBits", "T P T Z? M? T?", "T", narrow)
+    yield microsoft("GatherBlockQuantized", "N I T N?", "T", narrow)
 
 
 def type_set(types: Iterable[str]) -> str:

@@ -112,12 +112,14 @@ fn data_variables(
     match node.op_type.as_str() {
         _ if node.has(Property::Casts) && result.is_some() => variables.chain(result).collect(),
         // These let data have several types, but runtimes do not.
+        "MatMulNBits" => variables.collect(),
         _ if has_type_of_scale(node, schema) => variables.collect(),
         "Attention" if node.domain.is_empty() && result.is_some() => {
             schema.inputs[..3].iter().map(|param| param.variable).collect()
         }
         // What these make is cast afterwards, where that is needed.
         "DequantizeLinear" | "EyeLike" | "RandomNormalLike" | "RandomUniformLike" => Vec::new(),
+        "GatherBlockQuantized" => Vec::new(),
         _ if ignores_input_type(node) => Vec::new(),
         // Other float32 inputs are parameters of data that is not float32.
         _ if outputs.first().is_none_or(|&ty| ty != FLOAT32) => {
@@ -146,7 +148,7 @@ fn has_type_of_scale(node: &Node, schema: &Schema) -> bool {
 /// The inputs from this index on are parameters, whatever type variable they have.
 fn first_parameter(node: &Node, schema: &Schema) -> usize {
     match node.op_type.as_str() {
-        "Conv" | "ConvTranspose" | "Gemm" => 2,
+        "Conv" | "ConvTranspose" | "Gemm" | "MatMulNBits" => 2,
         "SkipLayerNormalization" | "SkipSimplifiedLayerNormalization" => 2,
         _ if has_type_of_scale(node, schema) => 2,
         "Clip" => 1,

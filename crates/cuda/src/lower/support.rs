@@ -37,13 +37,14 @@ pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
         Op::RowNorm { .. } => step.outputs.iter().skip(1).all(Option::is_none),
         Op::Reduce(reduce) => terms(reduce.reducer).is_some() && reduce.middle().is_some(),
         Op::Convolution(convolution) => convolution.prologue.is_none(),
+        // Packed weights are the CPU's.
+        Op::MatMul(product) => product.right.buffer().is_some(),
         Op::Gather { .. }
         | Op::Cast { .. }
         | Op::BatchNorm { .. }
         | Op::GroupNorm { .. }
         | Op::Softmax { .. }
         | Op::Pool { .. }
-        | Op::MatMul(_)
         | Op::Attention(_) => true,
     }
 }

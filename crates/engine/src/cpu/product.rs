@@ -35,7 +35,7 @@ pub(super) fn convolution(op: &Convolution, frame: Frame) -> Call {
                     weights.release_pages();
                     convolution
                 },
-                Some(Form::Matrix(_)) => unreachable!("it was packed for a convolution"),
+                Some(Form::Matrix(_) | Form::Blocks(_)) => unreachable!("it was packed for a convolution"),
                 None => &pack(io.input(1), io.input(1).dtype()),
             };
             let prologue = match &prologue {
@@ -95,6 +95,10 @@ pub(super) fn matmul(op: &MatMul, frame: Frame) -> Call {
                             output.range(span),
                         );
                     }
+                }
+                Some(Form::Blocks(weights)) => {
+                    let left = product.matrix(0, left, 0).data.range(0..sizes.rows * sizes.depth);
+                    weights.multiply(cpu, left, sizes.rows, epilogue, output);
                 }
                 Some(Form::InFile(weights, _)) => {
                     product.run(cpu, [left, weights.data()], epilogue, output);

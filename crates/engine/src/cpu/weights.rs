@@ -6,12 +6,15 @@ use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::Cpu;
 use halfwise_kernels::conv::{Algorithm, Convolution, Filter};
 use halfwise_kernels::gemm::{Matrix, PackedMatrices};
+use halfwise_kernels::quantized::PackedBlocks;
 
 use crate::constant::Constant;
 use crate::ir::Packed;
 
-pub(super) enum Form {
+pub(crate) enum Form {
     Matrix(PackedMatrices),
+    /// Weights of a few bits. Their operator packs them itself, since no other device takes them.
+    Blocks(Arc<PackedBlocks>),
     Filter(Convolution),
     /// Read from the file at each run, and rounded to this type.
     InFile(Tensor, DType),

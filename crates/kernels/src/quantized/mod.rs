@@ -1,5 +1,6 @@
 //! Numbers held as small integers: `value = (integer − zero point) · scale`.
 
+mod blocks;
 mod fit;
 mod operands;
 mod output;
@@ -7,6 +8,7 @@ mod product;
 #[cfg(test)]
 mod tests;
 
+pub use blocks::{BlockFormat, PackedBlocks};
 pub use fit::quantize_to_fit;
 pub use operands::{Left, PackedBytes};
 pub use output::{Output, Requantization};

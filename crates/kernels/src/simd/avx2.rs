@@ -232,6 +232,14 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
+    fn bit_field(self, first: u32, count: u32) -> Self {
+        in_registers!({
+            let shifted = _mm256_srl_epi32(_mm256_castps_si256(self.0), _mm_cvtsi32_si128(first as i32));
+            Self(_mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32((1 << count) - 1))))
+        })
+    }
+
+    #[inline(always)]
     fn split_exponent(self) -> (Self, Self) {
         in_registers!({
             let fraction = _mm256_andnot_ps(_mm256_set1_ps(f32::INFINITY), self.0);

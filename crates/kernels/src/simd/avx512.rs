@@ -225,6 +225,14 @@ impl Vector for F32x16 {
     }
 
     #[inline(always)]
+    fn bit_field(self, first: u32, count: u32) -> Self {
+        in_registers!({
+            let shifted = _mm512_srl_epi32(_mm512_castps_si512(self.0), _mm_cvtsi32_si128(first as i32));
+            Self(_mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32((1 << count) - 1))))
+        })
+    }
+
+    #[inline(always)]
     fn split_exponent(self) -> (Self, Self) {
         in_registers!({
             let mantissa = _mm512_getmant_ps::<_MM_MANT_NORM_1_2, _MM_MANT_SIGN_SRC>(self.0);

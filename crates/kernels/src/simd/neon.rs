@@ -201,6 +201,14 @@ impl Vector for F32x4 {
     }
 
     #[inline(always)]
+    fn bit_field(self, first: u32, count: u32) -> Self {
+        in_registers!({
+            let shifted = vshlq_u32(vreinterpretq_u32_f32(self.0), vdupq_n_s32(-(first as i32)));
+            Self(vcvtq_f32_u32(vandq_u32(shifted, vdupq_n_u32((1 << count) - 1))))
+        })
+    }
+
+    #[inline(always)]
     fn split_exponent(self) -> (Self, Self) {
         in_registers!({
             let mantissa = vbslq_f32(vdupq_n_u32(f32::INFINITY.to_bits()), vdupq_n_f32(1.0), self.0);

@@ -1,5 +1,6 @@
 //! Vectors whose lanes each hold two int16 values, or one int32, in the place of a float.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::avx2::{Avx2, F32x8, Mask8};
@@ -26,6 +27,23 @@ pub trait PairSimd: Simd {
 
     /// Int32 values as floats.
     fn convert(self, integers: Self::Vector) -> Self::Vector;
+
+    /// `BITS` bits of each int16 value, from bit `first` on.
+    fn fields<const BITS: usize>(self, pairs: Self::Vector, first: i32) -> Self::Vector;
+
+    /// Adds both products of each lane's pairs to its int32 sum.
+    ///
+    /// # Safety
+    /// If `VNNI` is set, the CPU has it.
+    unsafe fn add_products<const VNNI: bool>(
+        self,
+        sums: Self::Vector,
+        a: Self::Vector,
+        b: Self::Vector,
+    ) -> Self::Vector;
+
+    /// The greatest lane of a vector of floats that has no NaN.
+    fn greatest(self, values: Self::Vector) -> f32;
 }
 
 /// Evaluates `$body` with `$simd` bound to the token of `$isa`, which is one of those with pairs.
@@ -85,6 +103,38 @@ impl PairSimd for Avx2 {
     fn convert(self, integers: F32x8) -> F32x8 {
         F32x8(in_registers!(_mm256_cvtepi32_ps(_mm256_castps_si256(integers.0))))
     }
+
+    #[inline(always)]
+    fn fields<const BITS: usize>(self, pairs: F32x8, first: i32) -> F32x8 {
+        in_registers!({
+            let shifted = _mm256_srl_epi16(_mm256_castps_si256(pairs.0), _mm_cvtsi32_si128(first));
+            F32x8(_mm256_castsi256_ps(_mm256_and_si256(shifted, _mm256_set1_epi16((1 << BITS) - 1))))
+        })
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn add_products<const VNNI: bool>(self, F32x8(mut sums): F32x8, a: F32x8, b: F32x8) -> F32x8 {
+        if !VNNI {
+            let terms = _mm256_madd_epi16(_mm256_castps_si256(a.0), _mm256_castps_si256(b.0));
+            return F32x8(_mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(sums), terms)));
+        }
+        // SAFETY: the caller vouches for the instruction, which touches only these registers.
+        unsafe {
+            asm!("{{vex}} vpdpwssd {}, {}, {}", inout(ymm_reg) sums, in(ymm_reg) a.0, in(ymm_reg) b.0,
+                options(pure, nomem, nostack, preserves_flags));
+        }
+        F32x8(sums)
+    }
+
+    #[inline(always)]
+    fn greatest(self, values: F32x8) -> f32 {
+        in_registers!({
+            let four = _mm_max_ps(_mm256_castps256_ps128(values.0), _mm256_extractf128_ps::<1>(values.0));
+            let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+        })
+    }
 }
 
 impl PairSimd for Avx512 {
@@ -133,5 +183,33 @@ impl PairSimd for Avx512 {
     #[inline(always)]
     fn convert(self, integers: F32x16) -> F32x16 {
         F32x16(in_registers!(_mm512_cvtepi32_ps(_mm512_castps_si512(integers.0))))
+    }
+
+    #[inline(always)]
+    fn fields<const BITS: usize>(self, pairs: F32x16, first: i32) -> F32x16 {
+        in_registers!({
+            let shifted = _mm512_srl_epi16(_mm512_castps_si512(pairs.0), _mm_cvtsi32_si128(first));
+            F32x16(_mm512_castsi512_ps(_mm512_and_si512(shifted, _mm512_set1_epi16((1 << BITS) - 1))))
+        })
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512bw")]
+    unsafe fn add_products<const VNNI: bool>(self, F32x16(mut sums): F32x16, a: F32x16, b: F32x16) -> F32x16 {
+        if !VNNI {
+            let terms = _mm512_madd_epi16(_mm512_castps_si512(a.0), _mm512_castps_si512(b.0));
+            return F32x16(_mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(sums), terms)));
+        }
+        // SAFETY: the caller vouches for the instruction, which touches only these registers.
+        unsafe {
+            asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a.0, in(zmm_reg) b.0,
+                options(pure, nomem, nostack, preserves_flags));
+        }
+        F32x16(sums)
+    }
+
+    #[inline(always)]
+    fn greatest(self, values: F32x16) -> f32 {
+        in_registers!(_mm512_reduce_max_ps(values.0))
     }
 }

@@ -129,6 +129,11 @@ impl Vector for F32x4 {
     }
 
     #[inline]
+    fn bit_field(self, first: u32, count: u32) -> Self {
+        self.map(|a| (a.to_bits() >> first & ((1 << count) - 1)) as i32 as f32)
+    }
+
+    #[inline]
     fn split_exponent(self) -> (Self, Self) {
         let mantissa = self.map(|a| f32::from_bits(a.to_bits() & !f32::INFINITY.to_bits() | 1f32.to_bits()));
         (mantissa, self.map(|a| (a.to_bits() >> 23) as i32 as f32 - 127.0))

@@ -32,6 +32,9 @@ pub trait Vector:
     /// The number whose sign and exponent field are the low nine bits of `self`, with no fraction.
     fn low_bits_as_exponent(self) -> Self;
 
+    /// The number that `count` bits of each lane spell, from bit `first` on.
+    fn bit_field(self, first: u32, count: u32) -> Self;
+
     /// The mantissa, from 1 to 2, and the exponent of a positive, normal number.
     fn split_exponent(self) -> (Self, Self);
 

@@ -20,7 +20,7 @@ use super::packed::DepthBlocks;
 pub use super::packed::PackedMatrices;
 pub use crate::access::matrix::Matrix;
 use crate::runtime::split::{Cut, TaskGrid};
-use crate::{Cpu, SliceMut};
+use crate::{Cpu, DType, SliceMut};
 
 /// Float32 values of the left operand, and of unfinished sums, that a task keeps in L2.
 const LEFT_BUDGET: usize = 32 << 10;
@@ -48,6 +48,11 @@ pub fn matmul<'a>(
     Products { sizes, left: &left, origin, right, side_by_side: false }.run(cpu, epilogue, output);
 }
 
+/// As many multiply-adds as take the time that these products do.
+pub(crate) fn work(Sizes { products, rows, depth, columns }: Sizes) -> usize {
+    (products * rows.max(STREAMING_ROWS) * columns).saturating_mul(depth + 16)
+}
+
 impl Products<'_, '_, '_> {
     pub(crate) fn run(&self, cpu: &Cpu, epilogue: Epilogue, output: SliceMut) {
         let Sizes { products, rows, depth, columns } = self.sizes;
@@ -64,6 +69,9 @@ impl Products<'_, '_, '_> {
             Right::Plain(matrices) => {
                 let dtypes = [self.origin.dtype(), matrices(0).data.dtype(), output.dtype()];
                 AnyMicrokernel::fastest(Job::computed(cpu, dtypes, [rows.min(MAX_TASK_ROWS), depth, columns]))
+            }
+            Right::Encoded(_) => {
+                AnyMicrokernel::fastest(Job::computed(cpu, [DType::F32; 3], [rows, depth, columns]))
             }
         };
         let (blocks, Geometry { tile_rows, panel_width, .. }) =
@@ -87,10 +95,9 @@ impl Products<'_, '_, '_> {
             panel_width
         };
         let column_cut = Cut::new(columns, unit, most_columns);
-        let work = (products * rows.max(STREAMING_ROWS) * columns).saturating_mul(depth + 16);
         let grid = TaskGrid { products, rows: row_cut, columns: column_cut }.refined(
             cpu.threads(),
-            work,
+            work(self.sizes),
             LEAST_TASK,
         );
         let destination = Destination::new(cpu.isa(), epilogue, output);

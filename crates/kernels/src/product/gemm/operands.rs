@@ -22,7 +22,13 @@ pub enum Right<'a> {
     Packed(&'a PackedMatrices),
     /// Each product's matrix, to be packed as it is used.
     Plain(&'a (dyn Fn(usize) -> Matrix<'a> + Sync)),
+    /// One matrix for all the products, to be made float32 as it is used.
+    Encoded(&'a Decode<'a>),
 }
+
+/// Writes some steps and up to a group of columns, in rows a whole group apart. The steps start at a multiple of
+/// 16 and the columns at a panel's edge, and there is room to round both up likewise.
+pub type Decode<'a> = dyn Fn(Range<usize>, Range<usize>, &mut [f32]) + Sync + 'a;
 
 /// Writes the given rows and depth range of one product's left operand, with the given row stride.
 /// It may return false if they are all zeros.

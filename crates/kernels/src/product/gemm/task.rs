@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::operands::{Origin, Products, Right};
-use crate::access::matrix::padded_stride;
+use crate::access::matrix::{Matrix, padded_stride};
 use crate::product::epilogue::{Destination, Region};
 use crate::product::microkernel::{
     AnyMicrokernel, GROUP_COLUMNS, Geometry, Microkernel, Panels, Prefetch, Rows, Strip,
@@ -123,7 +123,8 @@ impl<'d> Task<'_, '_, '_, 'd> {
         group: usize,
         room: &'s mut Option<PackingRoom>,
     ) -> (Panels<'s>, Panels<'s>) {
-        let columns = self.group_columns(group);
+        let (steps, columns) = (self.blocks.range(block), self.group_columns(group));
+        let new_room = || PackingRoom::new(self.kernel, self.blocks.size, GROUP_COLUMNS);
         match self.products.right {
             Right::Packed(packed) => {
                 let (next_block, next_group) = if columns.end < self.columns.end {
@@ -135,9 +136,16 @@ impl<'d> Task<'_, '_, '_, 'd> {
                 (packed.panels(self.product, block, columns), next)
             }
             Right::Plain(matrices) => {
-                let new_room = || PackingRoom::new(self.kernel, self.blocks.size, GROUP_COLUMNS);
-                let room = room.get_or_insert_with(new_room);
-                let (panels, _) = room.pack(matrices(self.product), self.blocks.range(block), columns);
+                let (panels, _) =
+                    room.get_or_insert_with(new_room).pack(matrices(self.product), steps, columns);
+                (panels, panels)
+            }
+            Right::Encoded(decode) => {
+                let mut floats = Scratch::new(self.blocks.size * GROUP_COLUMNS);
+                decode(steps.clone(), columns.clone(), &mut floats);
+                let floats = Matrix::row_major(floats[..].into(), GROUP_COLUMNS);
+                let (panels, _) =
+                    room.get_or_insert_with(new_room).pack(floats, 0..steps.len(), 0..columns.len());
                 (panels, panels)
             }
         }

@@ -1,7 +1,5 @@
 //! The inner loop for pairs of int16, which travel as the bits of floats.
 
-use std::arch::asm;
-
 use super::walk::{TileLoop, TileSums, TileWalk};
 use super::{avx2, avx512};
 use crate::simd::avx2::{Avx2, F32x8};
@@ -34,24 +32,8 @@ impl<const VNNI: bool> TileLoop<f32, f32> for PairLoop<Avx2, VNNI> {
 
     #[inline(always)]
     fn add_term(self, total: F32x8, value: F32x8, weights: F32x8) -> F32x8 {
-        use std::arch::x86_64::*;
-
-        #[inline]
-        #[target_feature(enable = "avx2")]
-        unsafe fn add<const VNNI: bool>(F32x8(mut total): F32x8, value: F32x8, weights: F32x8) -> F32x8 {
-            if !VNNI {
-                let term = _mm256_madd_epi16(_mm256_castps_si256(value.0), _mm256_castps_si256(weights.0));
-                return F32x8(_mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(total), term)));
-            }
-            // SAFETY: the caller vouches for the instruction, which touches only these registers.
-            unsafe {
-                asm!("{{vex}} vpdpwssd {}, {}, {}", inout(ymm_reg) total, in(ymm_reg) value.0, in(ymm_reg) weights.0,
-                    options(pure, nomem, nostack, preserves_flags));
-            }
-            F32x8(total)
-        }
         // SAFETY: `self` proves the instructions present.
-        unsafe { add::<VNNI>(total, value, weights) }
+        unsafe { self.0.add_products::<VNNI>(total, value, weights) }
     }
 
     #[inline(always)]
@@ -82,18 +64,8 @@ impl TileLoop<f32, f32> for PairLoop<Avx512, true> {
 
     #[inline(always)]
     fn add_term(self, total: F32x16, value: F32x16, weights: F32x16) -> F32x16 {
-        #[inline]
-        #[target_feature(enable = "avx512f")]
-        unsafe fn add(F32x16(mut total): F32x16, value: F32x16, weights: F32x16) -> F32x16 {
-            // SAFETY: the caller vouches for the instruction, which touches only these registers.
-            unsafe {
-                asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) total, in(zmm_reg) value.0, in(zmm_reg) weights.0,
-                    options(pure, nomem, nostack, preserves_flags));
-            }
-            F32x16(total)
-        }
         // SAFETY: `self` proves the instructions present.
-        unsafe { add(total, value, weights) }
+        unsafe { self.0.add_products::<true>(total, value, weights) }
     }
 
     #[inline(always)]

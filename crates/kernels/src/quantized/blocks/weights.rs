@@ -1,0 +1,231 @@
+//! How weights of a few bits are laid out.
+//!
+//! A panel is two vectors wide and runs the whole depth, so one row streams it from first byte to last.
+//! Each of its blocks is some *lines*, the columns' scales, and their zero points if there are any.
+//! A line has a word of 32 bits for each column, with the even steps in its low half and the odd ones in its high half.
+
+use std::slice::ChunksExact;
+
+use crate::access::staging::narrow;
+use crate::simd::{MAX_LANES, Simd};
+use crate::{AlignedVec, Cpu, DType, Isa, SliceMut, f16};
+
+/// Longer blocks are cut, so that few values share a row's scale and no sum of integers overflows.
+const LONGEST_BLOCK: usize = 128;
+const WORD: usize = size_of::<u32>();
+
+/// The sizes of a matrix of codes. They are stored by columns, in whole blocks, with the low bits of a byte first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockFormat {
+    pub depth: usize,
+    pub columns: usize,
+    /// 2, 4 or 8.
+    pub bits: usize,
+    /// A power of two, from 16 on.
+    pub block: usize,
+}
+
+impl BlockFormat {
+    /// The blocks in a column.
+    pub fn blocks(&self) -> usize {
+        self.depth.div_ceil(self.block)
+    }
+
+    /// The bytes of one block's codes.
+    pub fn block_bytes(&self) -> usize {
+        self.block / 8 * self.bits
+    }
+}
+
+/// A right operand whose weights are `(code − zero point) · scale`.
+#[derive(Debug)]
+pub struct PackedBlocks {
+    isa: Isa,
+    format: BlockFormat,
+    /// The type of the node that they belong to.
+    dtype: DType,
+    layout: Layout,
+    bytes: AlignedVec<u8>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    /// 4 or 8. Codes of two bits take four.
+    pub bits: usize,
+    pub block: usize,
+    blocks: usize,
+    width: usize,
+    /// The type of the scales and zero points: float16 if that holds them all exactly.
+    parameters: DType,
+    pub has_zeros: bool,
+}
+
+impl Layout {
+    /// The zero point of weights that come with none.
+    pub fn middle(&self) -> i32 {
+        1 << (self.bits - 1)
+    }
+
+    fn code_bytes(&self) -> usize {
+        self.block / 8 * self.bits * self.width
+    }
+
+    fn parameter_bytes(&self) -> usize {
+        self.width * self.parameters.size()
+    }
+
+    fn block_bytes(&self) -> usize {
+        self.code_bytes() + self.parameter_bytes() * (1 + usize::from(self.has_zeros))
+    }
+
+    fn panel_bytes(&self) -> usize {
+        self.blocks * self.block_bytes()
+    }
+
+    /// The lines of a block, each as two vectors of words.
+    #[inline(always)]
+    pub fn lines<'a, S: Simd>(&self, block: &'a [u8]) -> ChunksExact<'a, u8> {
+        block[..self.code_bytes()].chunks_exact(2 * S::LANES * WORD)
+    }
+
+    #[inline(always)]
+    pub fn scales<S: Simd>(&self, simd: S, block: &[u8]) -> [S::Vector; 2] {
+        self.read_parameters(simd, &block[self.code_bytes()..])
+    }
+
+    /// How far the zero points of a block that [has some](Self::has_zeros) are above the [middle](Self::middle).
+    #[inline(always)]
+    pub fn offsets<S: Simd>(&self, simd: S, block: &[u8]) -> [S::Vector; 2] {
+        self.read_parameters(simd, &block[self.code_bytes() + self.parameter_bytes()..])
+    }
+
+    #[inline(always)]
+    fn read_parameters<S: Simd>(&self, simd: S, bytes: &[u8]) -> [S::Vector; 2] {
+        match self.parameters {
+            DType::F16 => two_vectors::<S, f16>(simd, bytes),
+            _ => two_vectors::<S, f32>(simd, bytes),
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn two_vectors<S: Simd, T: crate::Float>(simd: S, bytes: &[u8]) -> [S::Vector; 2] {
+    let start = bytes[..2 * S::LANES * size_of::<T>()].as_ptr().cast::<T>();
+    // SAFETY: the slicing checks the length.
+    unsafe { [simd.read(start), simd.read(start.add(S::LANES))] }
+}
+
+impl PackedBlocks {
+    /// Packs the weights of a node of type `dtype`. Each column has a scale for each block, and as many zero
+    /// points. Without those, the zero point is half the range of the codes.
+    pub fn new(
+        cpu: &Cpu,
+        dtype: DType,
+        format: BlockFormat,
+        codes: &[u8],
+        scales: &[f32],
+        zeros: Option<&[f32]>,
+    ) -> Self {
+        assert!(matches!(format.bits, 2 | 4 | 8) && format.block.is_power_of_two() && format.block >= 16);
+        let (count, half_range) = (format.columns * format.blocks(), f32::from(1u8 << (format.bits - 1)));
+        assert_eq!([codes.len(), scales.len()], [count * format.block_bytes(), count]);
+        assert!(zeros.is_none_or(|zeros| zeros.len() == count));
+        let zeros = zeros.filter(|zeros| zeros.iter().any(|&zero| zero != half_range));
+        let offset = |index: usize| zeros.map_or(0.0, |zeros| zeros[index] - half_range);
+        let fits_half = |value: f32| f16::from_f32(value).to_f32() == value;
+        let is_half = (0..count).all(|index| fits_half(scales[index]) && fits_half(offset(index)));
+        let block = format.block.min(LONGEST_BLOCK);
+        let layout = Layout {
+            bits: format.bits.max(4),
+            block,
+            blocks: format.depth.div_ceil(block),
+            width: 2 * cpu.isa().lanes(),
+            parameters: if is_half { DType::F16 } else { DType::F32 },
+            has_zeros: zeros.is_some(),
+        };
+        let mut bytes = AlignedVec::zeroed(format.columns.div_ceil(layout.width) * layout.panel_bytes());
+        cpu.for_each_piece((&mut bytes[..]).into(), layout.panel_bytes(), |start, panel| {
+            let first = start / layout.panel_bytes() * layout.width;
+            for (index, target) in panel.bytes().chunks_exact_mut(layout.block_bytes()).enumerate() {
+                let (lines, parameters) = target.split_at_mut(layout.code_bytes());
+                let mut values = [[0.0; 2 * MAX_LANES]; 2];
+                for (lane, column) in (first..format.columns).take(layout.width).enumerate() {
+                    let step = column * format.blocks() * format.block + index * block;
+                    let source = &codes[step / 8 * format.bits..][..block / 8 * format.bits];
+                    let words = bytemuck::cast_slice_mut(lines)[lane..].iter_mut().step_by(layout.width);
+                    interleave(format.bits, source, words);
+                    let place = step >> format.block.ilog2();
+                    (values[0][lane], values[1][lane]) = (scales[place], offset(place));
+                }
+                for (values, target) in values.iter().zip(parameters.chunks_mut(layout.parameter_bytes())) {
+                    narrow(
+                        cpu.isa(),
+                        &values[..layout.width],
+                        SliceMut::from_bytes(layout.parameters, target),
+                    );
+                }
+            }
+        });
+        Self { isa: cpu.isa(), format, dtype, layout, bytes }
+    }
+
+    pub fn format(&self) -> BlockFormat {
+        self.format
+    }
+
+    pub(super) fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// Whether the rows that meet them become int16.
+    pub(super) fn rounds_rows(&self, cpu: &Cpu) -> bool {
+        let has_pairs = cfg!(target_arch = "x86_64") && !matches!(self.isa, Isa::Portable(_));
+        has_pairs && self.dtype.is_half() && cpu.allows_int16()
+    }
+
+    #[inline]
+    pub(super) fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The columns in a panel.
+    pub(super) fn width(&self) -> usize {
+        self.layout.width
+    }
+
+    pub(super) fn padded_depth(&self) -> usize {
+        self.layout.blocks * self.layout.block
+    }
+
+    /// The blocks of one panel.
+    #[inline]
+    pub(super) fn blocks(&self, panel: usize) -> ChunksExact<'_, u8> {
+        let len = self.layout.panel_bytes();
+        self.bytes[panel * len..][..len].chunks_exact(self.layout.block_bytes())
+    }
+}
+
+/// Makes words of one column's `codes`.
+fn interleave<'a>(bits: usize, codes: &[u8], words: impl Iterator<Item = &'a mut u32>) {
+    // Exchanges the bits under `mask` with those that are `distance` higher.
+    let exchange = |word: u32, mask: u32, distance: u32| {
+        let changes = (word >> distance ^ word) & mask;
+        word ^ changes ^ changes << distance
+    };
+    let of_bytes = |word| exchange(word, 0x0000_ff00, 8);
+    let of_nibbles = |word| of_bytes(exchange(word, 0x00f0_00f0, 4));
+    // The middle code of two bits becomes that of four.
+    let of_quarters = |codes: u16| {
+        let codes = u32::from(codes);
+        (codes & 0x3333 | (codes >> 2 & 0x3333) << 16) + 0x6666_6666
+    };
+    match bits {
+        2 => {
+            words.zip(codes.as_chunks().0).for_each(|(word, &it)| *word = of_quarters(u16::from_le_bytes(it)))
+        }
+        4 => {
+            words.zip(codes.as_chunks().0).for_each(|(word, &it)| *word = of_nibbles(u32::from_le_bytes(it)))
+        }
+        _ => words.zip(codes.as_chunks().0).for_each(|(word, &it)| *word = of_bytes(u32::from_le_bytes(it))),
+    }
+}
