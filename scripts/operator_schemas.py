@@ -37,6 +37,10 @@ def microsoft(
 
     tensors = [f"tensor({element})" for element in floats]
     variables = {"T": tensors, "Q": tensors, "U": ["tensor(float)"], "M": ["tensor(int32)"]}
+    variables |= {
+        "L": ["tensor(int64)"],
+        "C": [*tensors, "tensor(int8)", "tensor(uint8)", "tensor(float8e4m3fn)"],
+    }
     variables["S"] = ["tensor(float)", "tensor(double)"]
     variables |= {"P": ["tensor(uint8)"], "Z": ["tensor(uint8)", *tensors]}
     variables |= {
@@ -69,6 +73,10 @@ def schemas() -> Iterator[OpSchema]:
     yield microsoft("SimplifiedLayerNormalization", "T Q", "Q S?", [*narrow, "double"], domain="")
     yield microsoft("Attention", "T T T? M? T? T? M?", "T T?", narrow)
     yield microsoft("MultiHeadAttention", "T T? T? T? M? T? T? T? M? M?", "T T? T? Q?", narrow)
+    yield microsoft(
+        "GroupQueryAttention", "T T? T? C? C? M M T? T? L? T? T? U? U? T? T? M?", "T C? C? T?", narrow
+    )
+    yield microsoft("RotaryEmbedding", "T L T T", "T", narrow)
     yield microsoft("DynamicQuantizeMatMul", "T B T B? T?", "T", ["float"])
     yield microsoft("MatMulIntegerToFloat", "A B T T A? B? T?", "T", ["float", "float16"])
     yield microsoft("MatMulNBits", "T P T Z? M? T?", "T", narrow)

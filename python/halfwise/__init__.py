@@ -15,7 +15,7 @@ from halfwise._errors import (
 )
 from halfwise._model import Limits
 from halfwise._report import Culprit, Layer, OutputCheck, Range, Report, Size
-from halfwise._session import Session, ValueInfo
+from halfwise._session import Session, Stream, ValueInfo
 
 __all__ = [
     "Culprit",
@@ -35,6 +35,7 @@ __all__ = [
     "RunError",
     "Session",
     "Size",
+    "Stream",
     "ToleranceError",
     "ValueInfo",
     "compare",

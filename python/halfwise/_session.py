@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -141,14 +143,7 @@ class Session:
 
         On a GPU, feeds and `out` may be CUDA tensors. If a feed is one, so are the new outputs.
         """
-        if isinstance(output_names, str):
-            raise TypeError(
-                f"output_names is the string {output_names!r}, but must be a list of names or None"
-            )
-        if not isinstance(input_feed, Mapping):
-            raise TypeError(
-                f"input_feed is a {type(input_feed).__name__}, but must map input names to arrays"
-            )
+        _check_arguments(output_names, input_feed)
         names = list(output_names or (name for name, *_ in self._outputs))
         call = Call.among([*input_feed.values(), *(out if isinstance(out, list | tuple) else ())])
         try:
@@ -156,13 +151,22 @@ class Session:
                 self._run(names, input_feed) if call is None else self._run_with(call, names, input_feed)
             )
         finally:
-            for message, is_overflow in self._native.take_warnings():
-                warnings.warn(message, OverflowWarning if is_overflow else PrecisionWarning, stacklevel=2)
+            _give_warnings()
         if out is not None:
             check_out(out, len(outputs))
         if call is not None:
             return deliver_with(self._native, call, names, outputs, out or [None] * len(outputs), input_feed)
         return outputs if out is None else deliver(names, outputs, out)
+
+    def stream(self, state: Mapping[str, str] | None = None) -> Stream:
+        """Start a series of runs that keeps state between them. A session may have many.
+
+        `state` maps the name of each output that is kept to the input that it feeds in the next run. By
+        default those are a decoder's `present.*` and `past_key_values.*`.
+        """
+        if state is not None and not isinstance(state, Mapping):
+            raise TypeError(f"state is a {type(state).__name__}, but must map output names to input names")
+        return Stream(self, self._native.stream(None if state is None else list(state.items())))
 
     def _run(self, names: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
         return self._native.run(names, [(name, self._feed(name, value)) for name, value in feeds.items()])
@@ -186,6 +190,69 @@ class Session:
         except (TypeError, ValueError, OverflowError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"input {name!r}: {error}") from error
+
+
+class Stream:
+    """Runs of a session that keep state between them, as a decoder or a recurrent model needs.
+
+    `Session.stream` makes one. State starts as zeros, and empty along an axis that grows. One thread at a
+    time may use a stream.
+    """
+
+    def __init__(self, session: Session, native: _native.Stream) -> None:
+        self._session, self._native, self._in_use = session, native, threading.Lock()
+        kept = self.state
+        self._other_outputs = [name for name, *_ in session._outputs if name not in kept]
+
+    @property
+    def state(self) -> dict[str, str]:
+        """The input that each kept output feeds."""
+        with self._alone():
+            return dict(self._native.state())
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Input | Sequence[Input]]
+    ) -> list[Any]:
+        """Compute the named outputs, or all that are not state, and keep the new state.
+
+        A state input that is fed takes the place of what was kept. A run that raises changes no state.
+        """
+        _check_arguments(output_names, input_feed)
+        feeds = [(name, self._session._feed(name, value)) for name, value in input_feed.items()]
+        with self._alone():
+            try:
+                outputs = self._native.begin(list(output_names or self._other_outputs), feeds)
+            finally:
+                _give_warnings()
+            self._native.commit()
+            return outputs
+
+    def reset(self) -> None:
+        """Forget the state, so that the next run is a first one."""
+        with self._alone():
+            self._native.reset()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        if not self._in_use.acquire(blocking=False):
+            raise RuntimeError("the stream is in use by another thread; give each thread its own")
+        try:
+            yield
+        finally:
+            self._in_use.release()
+
+
+def _check_arguments(output_names: object, input_feed: object) -> None:
+    if isinstance(output_names, str):
+        raise TypeError(f"output_names is the string {output_names!r}, but must be a list of names or None")
+    if not isinstance(input_feed, Mapping):
+        raise TypeError(f"input_feed is a {type(input_feed).__name__}, but must map input names to arrays")
+
+
+def _give_warnings() -> None:
+    """Warn the caller's caller of what the guard found in this thread's last run."""
+    for message, is_overflow in _native.Session.take_warnings():
+        warnings.warn(message, OverflowWarning if is_overflow else PrecisionWarning, stacklevel=3)
 
 
 def _value_info(name: str, dtype: str | None, is_sequence: bool, shape: list[int | str | None]) -> ValueInfo:

@@ -68,7 +68,7 @@ pub use hook::{Hook, Noise, Shown, Sighting, Watch, awaits_overflow, hooked};
 pub use onnx::unsupported;
 pub use options::Options;
 pub use plan::StepProfile;
-pub use program::{Program, Whole};
+pub use program::{Carry, Program, Whole};
 pub use value::{Sequence, Value, ValueRef};
 
 type Result<T> = std::result::Result<T, Error>;

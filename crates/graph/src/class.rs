@@ -90,7 +90,7 @@ fn row(op_type: &str) -> (Class, &'static [Property]) {
     match op_type {
         "Conv" | "ConvTranspose" | "Gemm" | "MatMul" | "GroupedMatMul" | "Einsum" => (Product, &[]),
         "Attention" | "MultiHeadAttention" | "LSTM" | "GRU" | "RNN" => (Product, &[]),
-        "MatMulNBits" => (Product, &[]),
+        "GroupQueryAttention" | "MatMulNBits" => (Product, &[]),
 
         "Identity" => (Move, &[OnlyCopies, KeepsOrder, KeepsValues, Passive]),
         "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" => (Move, &[OnlyCopies, KeepsOrder, KeepsValues]),

@@ -194,7 +194,7 @@ fn default_elem(node: &Node, input: &dyn Fn(usize) -> Option<ElemType>) -> Optio
         "Multinomial" => plain(DType::I32),
         "Bernoulli" | "EyeLike" | "RandomNormalLike" | "RandomUniformLike" => input(0),
         "SequenceAt" | "SequenceConstruct" | "SplitToSequence" | "ConcatFromSequence" => input(0),
-        "LinearAttention" | "MultiHeadAttention" => input(0),
+        "LinearAttention" | "MultiHeadAttention" | "GroupQueryAttention" => input(0),
         "RandomNormal" | "RandomUniform" | "SequenceEmpty" => plain(DType::F32),
         "LayerNormalization" | "SimplifiedLayerNormalization" => plain(DType::F32),
         "BlackmanWindow" | "HammingWindow" | "HannWindow" | "MelWeightMatrix" => plain(DType::F32),

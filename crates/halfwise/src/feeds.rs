@@ -6,14 +6,20 @@ use crate::ops::TensorForm;
 use crate::value::quoted_names;
 use crate::{Error, Model, Result, ValueInfo, ValueRef};
 
-pub(crate) fn check_feeds(model: &Model, feeds: &[(&str, ValueRef)]) -> Result<()> {
-    check_names(model, feeds, check_value)
+/// An input may be missing if it `is_supplied` in another way.
+pub(crate) fn check_feeds(
+    model: &Model,
+    feeds: &[(&str, ValueRef)],
+    is_supplied: impl Fn(&str) -> bool,
+) -> Result<()> {
+    check_names(model, feeds, is_supplied, check_value)
 }
 
 /// Checks that the feeds are the model's inputs, and has `check_value` look at each.
 pub(crate) fn check_names<V: Copy>(
     model: &Model,
     feeds: &[(&str, V)],
+    is_supplied: impl Fn(&str) -> bool,
     check_value: impl Fn(&ValueInfo, V) -> Result<()>,
 ) -> Result<()> {
     for (index, &(name, value)) in feeds.iter().enumerate() {
@@ -26,7 +32,11 @@ pub(crate) fn check_names<V: Copy>(
         }
         check_value(input, value)?;
     }
-    match model.inputs().iter().find(|input| find(feeds, input.name()).is_none()) {
+    match model
+        .inputs()
+        .iter()
+        .find(|input| find(feeds, input.name()).is_none() && !is_supplied(input.name()))
+    {
         Some(input) => {
             Err(Error::wrong_value(format!("input {:?} is missing; it takes {input}", input.name())))
         }

@@ -39,7 +39,7 @@ pub use halfwise_session::{Accumulate, Guard, Precision};
 pub use interrupt::interruptible;
 pub use model::{Download, Model, ModelBuilder, Summary};
 pub use scalar::{Number, cast};
-pub use session::{Device, Hardware, Session, SessionBuilder, Step};
+pub use session::{Device, Hardware, Session, SessionBuilder, Step, Stream};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
 pub use value::{Dim, Value, ValueInfo, ValueRef};
 

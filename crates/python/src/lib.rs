@@ -11,6 +11,7 @@ mod interrupt;
 mod model;
 mod ops;
 mod session;
+mod stream;
 
 #[pyo3::pymodule]
 mod _native {
@@ -34,6 +35,8 @@ mod _native {
     };
     #[pymodule_export]
     use crate::session::Session;
+    #[pymodule_export]
+    use crate::stream::Stream;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -17,6 +17,7 @@ use crate::error::Result;
 use crate::interrupt::detached;
 use crate::model::Source;
 use crate::ops::ThreadCount;
+use crate::stream::Stream;
 
 /// The name, the element type, whether it is a sequence, and the shape.
 type Declaration<'py> = (String, Option<&'static str>, bool, Vec<Bound<'py, PyAny>>);
@@ -87,13 +88,18 @@ impl Session {
         names: Vec<String>,
         feeds: Vec<(String, Feed)>,
     ) -> Result<Vec<Bound<'py, PyAny>>> {
-        let names: Vec<_> = names.iter().map(String::as_str).collect();
-        let feeds = feeds
-            .iter()
-            .map(|(name, feed)| Ok((name.as_str(), feed.value()?)))
-            .collect::<Result<Vec<_>>>()?;
-        let outputs = detached(py, |_| self.inner.run_outputs(&names, &feeds))??;
-        Ok(outputs.into_iter().map(|value| to_python(py, value)).collect::<PyResult<_>>()?)
+        run_detached(py, &names, &feeds, |names, feeds| self.inner.run_outputs(names, feeds))
+    }
+
+    /// Takes pairs of an output and an input, or else finds a decoder's by name.
+    fn stream(&self, state: Option<Vec<(String, String)>>) -> Result<Stream> {
+        let inner = match &state {
+            Some(pairs) => {
+                self.inner.stream_with(&Vec::from_iter(pairs.iter().map(|(a, b)| (&**a, &**b))))?
+            }
+            None => self.inner.stream()?,
+        };
+        Ok(inner.into())
     }
 
     /// Takes one feed or more. Gives nothing if the model needs them in ordinary memory.
@@ -128,7 +134,21 @@ impl Session {
     }
 }
 
-enum Feed<'py> {
+/// Has `run` compute the named outputs without the GIL.
+pub fn run_detached<'py>(
+    py: Python<'py>,
+    names: &[String],
+    feeds: &[(String, Feed)],
+    run: impl FnOnce(&[&str], &[(&str, ValueRef)]) -> halfwise::Result<Vec<Value>> + Send,
+) -> Result<Vec<Bound<'py, PyAny>>> {
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    let feeds: Vec<_> =
+        feeds.iter().map(|(name, feed)| Ok((name.as_str(), feed.value()?))).collect::<Result<_>>()?;
+    let outputs = detached(py, |_| run(&names, &feeds))??;
+    Ok(outputs.into_iter().map(|value| to_python(py, value)).collect::<PyResult<_>>()?)
+}
+
+pub enum Feed<'py> {
     Tensor(Array<'py>),
     Sequence(Vec<Tensor>),
 }

@@ -35,7 +35,7 @@ pub(crate) struct Compiler {
     pub precision: Precision,
     pub cpu: Cpu,
     /// What runs the programs, if not the CPU.
-    backend: Option<Arc<dyn Backend>>,
+    pub backend: Option<Arc<dyn Backend>>,
     /// The half types of the model's own values.
     pub own_types: HashSet<DType>,
     /// What a conversion left in the model.

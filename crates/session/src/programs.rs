@@ -13,14 +13,14 @@ use halfwise_report::Result;
 
 use crate::Precision;
 use crate::compiler::{Compiled, Compiler, Typing};
+use crate::interface::Interface;
 
 /// Each program has its own copy of the weights, so few are kept.
 const MAX_PROGRAMS: usize = 5;
 
 pub struct Programs {
     pub(crate) model: Box<dyn StoredModel>,
-    /// The names of the model's outputs.
-    pub(crate) outputs: Vec<String>,
+    pub(crate) interface: Interface,
     pub(crate) compiler: Compiler,
     /// For compiling and checking, each of which takes much memory.
     pub(crate) turn: Turn,
@@ -43,12 +43,13 @@ impl Programs {
         cpu: Cpu,
         backend: Option<Arc<dyn Backend>>,
     ) -> Result<Self> {
-        let (graph, blame) = (read(&*model, &[])?, |error| model.blame(error));
-        let outputs = graph.graph.outputs.iter().map(|output| output.name.clone()).collect();
+        let (stored, blame) = (model.read()?, |error| model.blame(error));
+        let interface = Interface::of(&stored.graph);
+        let graph = model.inlined(feeding(stored, &[]))?;
         let compiler = Compiler::new(&graph, precision, cpu, backend).map_err(blame)?;
         let main = Arc::new(compiler.compile(graph, &Typing::AsOpened).map_err(blame)?);
         let state = Lock::new(Loaded { programs: vec![(Vec::new(), main)], ..Loaded::default() });
-        Ok(Self { model, outputs, compiler, turn: Turn::default(), state })
+        Ok(Self { model, interface, compiler, turn: Turn::default(), state })
     }
 
     pub fn precision(&self) -> Precision {
@@ -67,9 +68,9 @@ impl Programs {
         self.state.with(|state| state.types.clone())
     }
 
-    /// The graph of the program that takes the `optional` inputs.
+    /// The graph of the program that takes the `optional` inputs, with its functions inlined.
     pub(crate) fn read(&self, optional: &[&str]) -> Result<graph::Model> {
-        read(&*self.model, optional)
+        self.model.inlined(feeding(self.model.read()?, optional))
     }
 
     /// The program that takes the required inputs and then the `optional` ones, which are in the model's order.
@@ -127,13 +128,12 @@ impl Loaded {
     }
 }
 
-/// The model's graph, with its functions inlined and the `optional` inputs made ordinary ones.
-fn read(source: &dyn StoredModel, optional: &[&str]) -> Result<graph::Model> {
-    let mut model = source.read()?;
+/// The model with the `optional` inputs made ordinary ones, and without the other optional ones.
+fn feeding(mut model: graph::Model, optional: &[&str]) -> graph::Model {
     let graph::Graph { inputs, initializers, .. } = &mut model.graph;
     let stored: HashSet<_> = initializers.iter().map(|initializer| &*initializer.name).collect();
     let defaulted: Vec<_> = inputs.extract_if(.., |input| stored.contains(&*input.name)).collect();
     inputs.extend(defaulted.into_iter().filter(|input| optional.contains(&&*input.name)));
     initializers.retain(|initializer| !optional.contains(&&*initializer.name));
-    source.inlined(model)
+    model
 }

@@ -89,6 +89,12 @@ impl Ports {
                     .filter(|demand| **demand == Demand::Data)
                     .for_each(|demand| *demand = Demand::Parameter);
             }
+            // It reads its cache, its angles and its bias as they come, and hands the cache on in that type.
+            ("GroupQueryAttention", _, demands) => {
+                let spared = demands.iter_mut().skip(3).filter(|demand| **demand == Demand::Data);
+                spared.for_each(|demand| *demand = Demand::Parameter);
+                self.follows.iter_mut().skip(1).for_each(|follows| *follows &= node.input(3).is_none());
+            }
             (_, _, demands) => {
                 let parameters = demands.iter_mut().zip(inputs).skip(first_parameter(node, schema));
                 parameters
@@ -116,6 +122,9 @@ fn data_variables(
         _ if has_type_of_scale(node, schema) => variables.collect(),
         "Attention" if node.domain.is_empty() && result.is_some() => {
             schema.inputs[..3].iter().map(|param| param.variable).collect()
+        }
+        "GroupQueryAttention" if result.is_some() && outputs.get(1) == Some(&FLOAT32) => {
+            schema.outputs[..2].iter().map(|param| param.variable).collect()
         }
         // What these make is cast afterwards, where that is needed.
         "DequantizeLinear" | "EyeLike" | "RandomNormalLike" | "RandomUniformLike" => Vec::new(),
@@ -151,7 +160,7 @@ fn first_parameter(node: &Node, schema: &Schema) -> usize {
         "Conv" | "ConvTranspose" | "Gemm" | "MatMulNBits" => 2,
         "SkipLayerNormalization" | "SkipSimplifiedLayerNormalization" => 2,
         _ if has_type_of_scale(node, schema) => 2,
-        "Clip" => 1,
+        "Clip" | "RotaryEmbedding" => 1,
         _ if Class::of(node) == Class::Norm => 1,
         _ => usize::MAX,
     }

@@ -89,6 +89,11 @@ impl RowRanges {
     /// Takes in the rows of `tensor`, which has all the elements of an input of `shape` or some of each row.
     pub fn add(&mut self, cpu: &Cpu, name: &str, tensor: TensorView, shape: &[usize]) {
         self.add_figures(cpu, name, tensor, &Figure::OF_INPUTS);
+        self.add_length(name, shape);
+    }
+
+    /// Like [`add`](Self::add), for their length alone.
+    pub fn add_length(&mut self, name: &str, shape: &[usize]) {
         self.0
             .entry(name.to_owned())
             .or_default()

@@ -44,8 +44,8 @@ pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
         | Op::BatchNorm { .. }
         | Op::GroupNorm { .. }
         | Op::Softmax { .. }
-        | Op::Pool { .. }
-        | Op::Attention(_) => true,
+        | Op::Pool { .. } => true,
+        Op::Attention(attention) => attention.is_plain(),
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The CPU has a kernel for every [`Op`], so it also computes what is folded and what other devices hand back.
 
+mod attention;
 mod call;
 mod chain;
 pub(crate) mod elementwise;
@@ -123,7 +124,7 @@ pub(crate) fn prepare(step: &Step, buffers: &[Buffer], binding: &Binding) -> Res
         }
         Op::Convolution(convolution) => product::convolution(convolution, frame),
         Op::MatMul(product) => product::matmul(product, frame),
-        Op::Attention(attention) => product::attention(attention, lengths),
+        Op::Attention(attention) => attention::call(attention, lengths),
         Op::ByteProduct(product) => quantized::product(product, frame),
         Op::Opaque { routine, inputs, epilogue, .. } => {
             Arc::clone(&binding.routines[*routine]).into_call(inputs, epilogue.clone(), frame)

@@ -1,6 +1,5 @@
-//! Calls of convolutions, matrix products and attention.
+//! Calls of convolutions and matrix products.
 
-use halfwise_kernels::attention::Inputs;
 use halfwise_kernels::conv::{self, Algorithm};
 use halfwise_kernels::epilogue::{Epilogue, Tail};
 use halfwise_kernels::gemm::{self, Matrix, Right, Sizes};
@@ -12,7 +11,7 @@ use super::call::Call;
 use super::chain::after_product;
 use super::routine::Binding;
 use super::weights::Form;
-use crate::ir::{Attention, Convolution, Lengths, MatMul, Op, Packed, Prologue, Weights};
+use crate::ir::{Convolution, MatMul, Op, Packed, Prologue, Weights};
 
 pub(super) fn convolution(op: &Convolution, frame: Frame) -> Call {
     let (window, filter, packed, prologue) =
@@ -131,19 +130,6 @@ impl MatrixProduct {
         let [left, right] = [0, 1].map(|side| move |product| self.matrix(side, operands[side], product));
         gemm::matmul(cpu, self.sizes, &left, Right::Plain(&right), epilogue, output);
     }
-}
-
-pub(super) fn attention(op: &Attention, lengths: &Lengths) -> Call {
-    let (attention, buffers) = op.bind(lengths);
-    Call::fallible(buffers.into_iter().map(Some), move |io| {
-        let output = io.output(0);
-        attention.run(
-            io.cpu,
-            Inputs { slices: &io.inputs, visible: &|_, _| 0..attention.sizes.keys },
-            output,
-        );
-        Ok(())
-    })
 }
 
 /// Floating-point operations by the plain definition, whatever the algorithm. Zero if not counted.

@@ -1,5 +1,6 @@
-//! `softmax(adjust(scale · Q Kᵀ)) V`, with every key visible.
+//! `softmax(adjust(scale · Q Kᵀ)) V`
 
+use halfwise_graph::DType;
 use halfwise_kernels::attention::{self, HeadSizes, Zeroed};
 
 use super::BufferId;
@@ -19,6 +20,14 @@ pub struct Attention {
     pub key: Source,
     /// `[keys, value_depth]`
     pub value: Source,
+    /// If there is one, `key` and `value` hold only what follows it.
+    pub past: Option<Past>,
+    /// The half type to which the graph rounds a float32 key, and the same for the value. The kernel need not.
+    pub rounded: [Option<DType>; 2],
+    /// Without one, every key is visible.
+    pub band: Option<Band>,
+    /// `[1, 1]`: the score of one more key, whose value is zero.
+    pub sinks: Option<Source>,
     /// Where each head's `[queries, value_depth]` go in the output.
     pub output: Matrices,
     pub scale: f64,
@@ -31,6 +40,25 @@ pub struct Attention {
 pub struct Source {
     pub buffer: BufferId,
     pub matrices: Matrices,
+}
+
+/// The first keys and values, which lie in a stream's cache.
+#[derive(Clone, Debug)]
+pub struct Past {
+    pub keys: Len,
+    pub key: Source,
+    pub value: Source,
+}
+
+/// The keys that each query sees.
+#[derive(Clone, Debug)]
+pub struct Band {
+    /// For each sequence of the batch, the position of its first query and the number of its keys.
+    pub sequences: Vec<[Len; 2]>,
+    /// Whether a query sees no key after its own position.
+    pub is_causal: bool,
+    /// The most keys that a query sees, which are the last.
+    pub window: Option<usize>,
 }
 
 /// A change to the scores. A source is `[queries, keys]`.
@@ -49,6 +77,11 @@ pub enum Adjustment {
 }
 
 impl Attention {
+    /// Whether it has none of the things that only decoders need.
+    pub fn is_plain(&self) -> bool {
+        self.past.is_none() && self.rounded == [None; 2] && self.band.is_none() && self.sinks.is_none()
+    }
+
     /// What the kernels take, and the buffers that its sources number.
     pub fn bind(&self, lengths: &Lengths) -> (attention::Attention, Vec<BufferId>) {
         let mut buffers = Vec::new();
@@ -57,6 +90,12 @@ impl Attention {
             attention::Source { input: buffers.len() - 1, matrices: matrices.bind(lengths) }
         };
         let [query, key, value] = [&self.query, &self.key, &self.value].map(&mut source);
+        let past = self.past.as_ref().map(|Past { keys, key, value }| attention::Past {
+            keys: keys.bind(lengths),
+            key: source(key),
+            value: source(value),
+        });
+        let sinks = self.sinks.as_ref().map(&mut source);
         let adjustment = |adjustment: &Adjustment| match *adjustment {
             Adjustment::Scale(factor) => attention::Adjustment::Scale(factor),
             Adjustment::Tanh => attention::Adjustment::Tanh,
@@ -72,7 +111,20 @@ impl Attention {
                 .map(|it| it.bind(lengths));
         let (sizes, output) =
             (HeadSizes { heads, queries, keys, depth, value_depth }, self.output.bind(lengths));
-        let (scale, zeroed) = (self.scale, self.zeroed);
-        (attention::Attention { sizes, query, key, value, output, scale, adjustments, zeroed }, buffers)
+        let Self { rounded, scale, zeroed, .. } = *self;
+        let attention = attention::Attention {
+            sizes,
+            query,
+            key,
+            value,
+            past,
+            rounded,
+            sinks,
+            output,
+            scale,
+            adjustments,
+            zeroed,
+        };
+        (attention, buffers)
     }
 }

@@ -3,6 +3,7 @@
 //! Lengths may be symbols, so one list of steps serves many input shapes.
 
 mod attention;
+mod carried;
 mod chain;
 mod layout;
 mod len;
@@ -15,7 +16,8 @@ mod symbols;
 mod view;
 mod window;
 
-pub use attention::{Adjustment, Attention, Source};
+pub use attention::{Adjustment, Attention, Band, Past, Source};
+pub use carried::Carried;
 pub use chain::{Chain, ChainSource};
 pub use layout::Layout;
 pub use len::{Len, Lengths, examples, fixed, volume};

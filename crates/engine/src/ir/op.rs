@@ -263,10 +263,15 @@ macro_rules! operands {
                 Some(epilogue)
             }
             Op::Attention(attention) => {
-                let Attention { query, key, value, adjustments, .. } = &$($mut)? **attention;
+                let Attention { query, key, value, past, sinks, adjustments, .. } = &$($mut)? **attention;
                 add("query", &$($mut)? query.buffer);
                 add("key", &$($mut)? key.buffer);
                 add("value", &$($mut)? value.buffer);
+                if let Some(past) = past {
+                    add("past key", &$($mut)? past.key.buffer);
+                    add("past value", &$($mut)? past.value.buffer);
+                }
+                sinks.into_iter().for_each(|sinks| add("sinks", &$($mut)? sinks.buffer));
                 for adjustment in adjustments {
                     match adjustment {
                         Adjustment::Add(mask) => add("add", &$($mut)? mask.buffer),

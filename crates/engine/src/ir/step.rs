@@ -5,6 +5,7 @@ use std::sync::Arc;
 use halfwise_graph::{DType, Error, Tensor};
 
 use super::BufferId;
+use super::carried::Carried;
 use super::len::{Len, volume};
 use super::op::Op;
 use super::part::{Part, Rows};
@@ -103,6 +104,7 @@ pub struct Steps {
     pub buffers: Vec<Buffer>,
     /// The buffers that outlive the stage, each with the shape that it is handed on in.
     pub outputs: Vec<(BufferId, Vec<Len>)>,
+    pub carried: Vec<Carried>,
 }
 
 impl Steps {

@@ -172,6 +172,11 @@ impl View {
 }
 
 impl Matrices {
+    pub fn transposed(&self) -> Self {
+        let Self { origins, row_stride, column_stride } = self.clone();
+        Self { origins, row_stride: column_stride, column_stride: row_stride }
+    }
+
     /// Whether rows or columns lie together, as the kernels need.
     pub fn has_unit_stride(&self) -> bool {
         self.row_stride == 1 || self.column_stride == 1

@@ -117,9 +117,11 @@ const MICROSOFT: Family = &[
     ("FastGelu", gated::fast_gelu),
     ("GatherBlockQuantized", quantized::table::gather_block_quantized),
     ("Gelu", functions::gelu),
+    ("GroupQueryAttention", attention::grouped::group_query_attention),
     ("MatMulIntegerToFloat", quantized::product::matmul_integer_to_float),
     ("MatMulNBits", quantized::blocks::matmul_nbits),
     ("MultiHeadAttention", attention::microsoft::multi_head_attention),
+    ("RotaryEmbedding", attention::rotary::microsoft_rotary_embedding),
     ("SkipLayerNormalization", norm::skip::skip_layer_normalization),
     ("SkipSimplifiedLayerNormalization", norm::skip::skip_simplified_layer_normalization),
 ];

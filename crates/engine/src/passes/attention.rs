@@ -1,5 +1,6 @@
 //! Attention written out as two products with a softmax between them, and the transposes around them.
 
+use halfwise_kernels::DType;
 use halfwise_kernels::activation::Activation;
 use halfwise_kernels::attention::Zeroed;
 use halfwise_kernels::binary::Arithmetic;
@@ -7,13 +8,19 @@ use halfwise_kernels::softmax::Form;
 
 use super::flow::{Flow, fused};
 use super::operands::{Binary, Side};
-use crate::ir::{Adjustment, Attention, BufferId, Len, MatMul, Matrices, Op, Source, Step, View};
+use crate::ir::{Adjustment, Attention, BufferId, Len, MatMul, Matrices, Op, Origin, Source, Step, View};
 
 /// No exporter puts more steps than this between two landmarks, and the limit keeps the search linear.
 const MAX_STEPS: usize = 12;
 
 /// Starts from the product of queries and keys.
 pub(super) fn recognise(flow: Flow, step: &Step) -> Option<Step> {
+    let supported = |reads_caches| attention(flow, step, reads_caches).filter(|fused| flow.supports(fused));
+    supported(true).or_else(|| supported(false))
+}
+
+/// If it `reads_caches`, it takes float32 keys and values from before the casts that round them.
+fn attention(flow: Flow, step: &Step, reads_caches: bool) -> Option<Step> {
     let (first, key) = plain_product(step)?;
     let MatMul { products: heads, rows: queries, depth, columns: keys, .. } = first;
     let mut builder = Builder { flow, queries, keys, scale: 1.0, adjustments: Vec::new() };
@@ -29,9 +36,11 @@ pub(super) fn recognise(flow: Flow, step: &Step) -> Option<Step> {
     (weight_view.is_dense() && sizes.iter().all(|(own, wanted)| flow.equal(own, wanted))).then_some(())?;
 
     let value_depth = &second.columns;
-    let query = builder.factor(first.left, query_view, [queries, depth], true)?;
-    let key = builder.factor(key, key_view, [depth, keys], true)?;
-    let value = builder.factor(value, value_view, [&second.depth, value_depth], false)?;
+    let (query, _) = builder.factor(first.left, query_view, [queries, depth], Through::FACTORS)?;
+    let through = |factors| Through { factors, rounding: reads_caches };
+    let (key, rounded_key) = builder.factor(key, key_view, [depth, keys], through(true))?;
+    let (value, rounded_value) =
+        builder.factor(value, value_view, [&second.depth, value_depth], through(false))?;
     let (result, output) = destination(flow, last.output(), [&second.rows, value_depth])?;
     let Builder { scale, adjustments, .. } = builder;
     let [heads, queries, keys, depth, value_depth] =
@@ -45,6 +54,10 @@ pub(super) fn recognise(flow: Flow, step: &Step) -> Option<Step> {
         query,
         key,
         value,
+        past: None,
+        rounded: [rounded_key, rounded_value],
+        band: None,
+        sinks: None,
         output,
         scale,
         adjustments,
@@ -104,57 +117,95 @@ impl Builder<'_> {
     }
 
     fn mask(&mut self, operand: Side) -> Option<Source> {
-        let start = Trail { id: operand.id, view: operand.view(), scale: 1.0 };
-        self.source(start, [self.queries, self.keys], false, |it| {
-            it.column_stride == 0 || it.column_stride == 1
-        })
+        let is_readable = |it: &Matrices| it.column_stride == 0 || it.column_stride == 1;
+        let start = Trail::at(operand.id, operand.view());
+        Some(self.source(start, [self.queries, self.keys], Through::COPIES, is_readable)?.0)
     }
 
-    fn factor(&mut self, id: BufferId, view: View, size: [&Len; 2], may_scale: bool) -> Option<Source> {
-        self.source(Trail { id, view, scale: 1.0 }, size, may_scale, Matrices::has_unit_stride)
+    fn factor(
+        &mut self,
+        id: BufferId,
+        view: View,
+        size: [&Len; 2],
+        through: Through,
+    ) -> Option<(Source, Option<DType>)> {
+        self.source(Trail::at(id, view), size, through, Matrices::has_unit_stride)
     }
 
-    /// The earliest buffer in which the kernel can read an operand.
+    /// The earliest buffer in which the kernel can read an operand, and the type that it is rounded to afterwards.
     fn source(
         &mut self,
         start: Trail,
         size: [&Len; 2],
-        may_scale: bool,
+        through: Through,
         is_readable: fn(&Matrices) -> bool,
-    ) -> Option<Source> {
-        let trails = std::iter::successors(Some(start), |trail| trail.back(self.flow, may_scale));
+    ) -> Option<(Source, Option<DType>)> {
+        let trails = std::iter::successors(Some(start), |trail| trail.back(self.flow, through));
+        let trails =
+            trails.take(MAX_STEPS).filter(|trail| trail.rounded.is_none() || is_cache(self.flow, trail.id));
         let readable = |trail: Trail| {
             Some((trail.view.matrices(size, self.flow.context.symbols).filter(is_readable)?, trail))
         };
-        let (matrices, trail) = trails.take(MAX_STEPS).filter_map(readable).last()?;
+        let (matrices, trail) = trails.filter_map(readable).last()?;
         self.scale *= trail.scale;
-        Some(Source { buffer: trail.id, matrices })
+        Some((Source { buffer: trail.id, matrices }, trail.rounded))
     }
 }
 
-/// An operand as a multiple of a view of some buffer.
+/// Whether a buffer may hold a decoder's earlier tokens, which are too many to be rounded anew at every run.
+fn is_cache(flow: Flow, id: BufferId) -> bool {
+    let is_fed = matches!(flow.steps.buffers[id].origin, Origin::Input(_));
+    flow.dtype(id) == DType::F32
+        && (is_fed || flow.writer(id).is_some_and(|it| matches!(it.op, Op::Concat { .. })))
+}
+
+/// What an operand is followed back through, besides copies and widening casts.
+#[derive(Clone, Copy)]
+struct Through {
+    factors: bool,
+    rounding: bool,
+}
+
+impl Through {
+    const COPIES: Self = Self { factors: false, rounding: false };
+    const FACTORS: Self = Self { factors: true, rounding: false };
+}
+
+/// An operand as a multiple of a view of some buffer, perhaps rounded.
+#[derive(Clone)]
 struct Trail {
     id: BufferId,
     view: View,
     scale: f64,
+    rounded: Option<DType>,
 }
 
 impl Trail {
+    fn at(id: BufferId, view: View) -> Self {
+        Self { id, view, scale: 1.0, rounded: None }
+    }
+
     /// The same in terms of the buffer one step earlier.
-    fn back(&self, flow: Flow, may_scale: bool) -> Option<Self> {
-        let (step, view, scale) = (flow.writer(self.id)?, self.view.clone(), self.scale);
+    fn back(&self, flow: Flow, through: Through) -> Option<Self> {
+        let step = flow.writer(self.id)?;
         match step.op {
             Op::Views { input, ref views } => {
                 let output = step.outputs.iter().position(|&id| id == Some(self.id))?;
-                Some(Self { id: input, view: view.through(&views[output], flow.context.symbols)?, scale })
-            }
-            Op::Cast { input } if flow.unwidened(self.id) == input => Some(Self { id: input, view, scale }),
-            _ => Binary::both(step).filter(|_| may_scale).find_map(|binary| {
                 Some(Self {
-                    id: binary.own.id,
-                    view: view.clone(),
-                    scale: scale * constant_factor(flow, binary)?,
+                    id: input,
+                    view: self.view.through(&views[output], flow.context.symbols)?,
+                    ..*self
                 })
+            }
+            Op::Cast { input } if flow.unwidened(self.id) == input => {
+                Some(Self { id: input, ..self.clone() })
+            }
+            Op::Cast { input } if through.rounding && flow.cast_input(step).is_some() => {
+                Some(Self { id: input, rounded: Some(flow.dtype(self.id)), ..self.clone() })
+            }
+            _ => Binary::both(step).filter(|_| through.factors).find_map(|binary| {
+                let scale = self.scale * constant_factor(flow, binary)?;
+                Some(Self { id: binary.own.id, scale, ..self.clone() })
             }),
         }
     }

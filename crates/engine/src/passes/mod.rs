@@ -5,6 +5,7 @@
 //! depends on is checked, and a near miss is left as it is.
 
 mod attention;
+mod caches;
 mod casts;
 mod chains;
 mod concats;
@@ -38,6 +39,7 @@ pub(crate) const PASSES: &[(&str, Pass)] = &[
     ("norm", |context, steps| rewrite(context, steps, norm::recognise)),
     ("gate", |context, steps| rewrite(context, steps, gate::recognise)),
     ("attention", |context, steps| rewrite(context, steps, attention::recognise)),
+    ("caches", caches::hand_on_new_tokens),
     ("rows", rows::keep_only_what_is_kept),
     ("views", |context, steps| rewrite(context, steps, views::absorb_previous)),
     ("scaled sums", |context, steps| rewrite(context, steps, scaled_sums::absorb_following)),

@@ -19,7 +19,7 @@ pub(crate) use prelude::{Action, Described, Evaluation, Measure, Prelude};
 use crate::Result;
 use crate::cpu::overflow::Ran;
 use crate::cpu::{self, Binding, Call};
-use crate::ir::{Buffer, BufferId, Lengths, Part, Step};
+use crate::ir::{Buffer, BufferId, Carried, Lengths, Part, Step};
 
 /// A plan keeps a value that follows from shapes up to this size, and computes a larger one at each run.
 pub(crate) const MAX_FOLDED_BYTES: usize = 1 << 20;
@@ -151,6 +151,11 @@ impl Plan {
     /// Each output's buffer and shape.
     pub fn outputs(&self) -> impl Iterator<Item = (BufferId, Vec<usize>)> {
         self.blueprint.steps.outputs.iter().map(|(id, shape)| (*id, self.lengths().of(shape)))
+    }
+
+    /// What a stream carries from one run to the next.
+    pub(crate) fn carried(&self) -> &[Carried] {
+        &self.blueprint.steps.carried
     }
 
     /// The entry in a profile for a step that ran on the CPU.

@@ -1,5 +1,6 @@
 //! A loaded graph, ready to run.
 
+mod carry;
 mod instruction;
 mod load;
 mod lookups;
@@ -12,6 +13,7 @@ mod tracing;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use carry::Carry;
 use halfwise_graph::{Graph, Model, Type, infer_types};
 use load::Code;
 use registers::Registers;
@@ -49,13 +51,34 @@ impl Program {
     }
 
     pub fn run(&self, inputs: &[ValueRef]) -> Result<Vec<Value>> {
-        self.execute(inputs, None)
+        self.carry(inputs, &mut [], None)
     }
 
     /// Runs, and times each step.
     pub fn profile(&self, inputs: &[ValueRef]) -> Result<(Vec<Value>, Vec<StepProfile>)> {
         let mut steps = Vec::new();
-        Ok((self.execute(inputs, Some(&mut steps))?, steps))
+        Ok((self.carry(inputs, &mut [], Some(&mut steps))?, steps))
+    }
+
+    /// Whether a run can take an input as a [cache](Carry::cached), and give only what an output adds to it.
+    pub fn can_carry(&self, input: usize, output: usize) -> bool {
+        carry::is_possible(&self.code, input, output)
+    }
+
+    /// Runs for a stream, and notes in each of the `carries` how its output came. They must be
+    /// [possible](Self::can_carry).
+    pub fn carry(
+        &self,
+        inputs: &[ValueRef],
+        carries: &mut [Carry],
+        mut profile: Option<&mut Vec<StepProfile>>,
+    ) -> Result<Vec<Value>> {
+        let mut registers = self.registers(inputs, carries)?;
+        for stage in &self.code.stages {
+            stage.run(&self.options, &mut registers, profile.as_deref_mut())?;
+        }
+        carries.iter_mut().zip(&registers.carries).for_each(|(carry, (done, _))| *carry = *done);
+        Ok(self.code.outputs.iter().map(|output| registers.share(output)).collect())
     }
 
     /// The plan for tensors of these shapes, if the program needs nothing else, so that a back end can
@@ -83,7 +106,7 @@ impl Program {
     /// The steps of each stage that is not eager, after only those passes whose names are `wanted`. They can be printed.
     pub fn steps(&self, inputs: &[ValueRef], wanted: impl Fn(&str) -> bool) -> Result<Vec<Steps>> {
         let passes = Vec::from_iter(PASSES.iter().copied().filter(|(name, _)| wanted(name)));
-        let (mut registers, mut all) = (self.registers(inputs)?, Vec::new());
+        let (mut registers, mut all) = (self.registers(inputs, &[])?, Vec::new());
         for stage in &self.code.stages {
             if !stage.is_eager() {
                 all.push(stage.planner.steps(&self.options, &stage.inputs(&registers)?, &passes)?);
@@ -98,16 +121,7 @@ impl Program {
         self.code.stages.iter().map(|stage| stage.planner.template_count()).sum()
     }
 
-    fn execute(&self, inputs: &[ValueRef], mut profile: Option<&mut Vec<StepProfile>>) -> Result<Vec<Value>> {
-        let mut registers = self.registers(inputs)?;
-        self.code
-            .stages
-            .iter()
-            .try_for_each(|stage| stage.run(&self.options, &mut registers, profile.as_deref_mut()))?;
-        Ok(self.code.outputs.iter().map(|output| registers.share(output)).collect())
-    }
-
-    fn registers<'a>(&self, inputs: &'a [ValueRef<'a>]) -> Result<Registers<'a>> {
+    fn registers<'a>(&self, inputs: &'a [ValueRef<'a>], carries: &[Carry]) -> Result<Registers<'a>> {
         let declared: &[(String, Type)] = &self.code.inputs;
         ensure!(
             inputs.len() == declared.len(),
@@ -115,10 +129,21 @@ impl Program {
             inputs.len(),
             declared.len()
         );
-        for (input, (name, ty)) in inputs.iter().zip(declared) {
-            ensure!(input.ty() == *ty, "input \"{name}\" is {}, but the graph takes {ty}", input.ty());
+        for (index, (input, (name, ty))) in inputs.iter().zip(declared).enumerate() {
+            let is_cache = || carries.iter().any(|carry| carry.input == index && carry.cached.is_some());
+            ensure!(
+                input.ty() == *ty || is_cache(),
+                "input \"{name}\" is {}, but the graph takes {ty}",
+                input.ty()
+            );
         }
-        Ok(Registers { inputs, values: vec![None; self.code.registers] })
+        let placed =
+            |carry: &Carry| (*carry, self.code.outputs[carry.output].register().expect("it is possible"));
+        Ok(Registers {
+            inputs,
+            values: vec![None; self.code.registers],
+            carries: carries.iter().map(placed).collect(),
+        })
     }
 }
 
@@ -132,6 +157,6 @@ impl Subgraph for Program {
     }
 
     fn run(&self, inputs: &[ValueRef]) -> Result<Vec<Value>> {
-        self.execute(inputs, None)
+        self.carry(inputs, &mut [], None)
     }
 }

@@ -1,11 +1,14 @@
 //! The values that pass between the stages of one run.
 
+use super::carry::Carry;
 use super::instruction::{Argument, Register};
 use crate::{Value, ValueRef};
 
 pub(super) struct Registers<'a> {
     pub inputs: &'a [ValueRef<'a>],
     pub values: Vec<Option<Value>>,
+    /// With the register of each one's output.
+    pub carries: Vec<(Carry, Register)>,
 }
 
 impl Registers<'_> {

@@ -3,11 +3,13 @@
 //! Most models are one stage. A detector, say, is planned up to its `NonMaxSuppression`, which
 //! runs by itself; what follows is planned for the number of boxes that came out.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use halfwise_graph::TensorView;
 use smallvec::SmallVec;
 
+use super::carry::Link;
 use super::instruction::{Argument, Instruction, Register};
 use super::planner::{Planner, StageInput};
 use super::registers::Registers;
@@ -28,6 +30,7 @@ pub(super) fn split(
     registers: usize,
     declared: &[Vec<Option<usize>>],
 ) -> Vec<Stage> {
+    let instructions = with_late_casts(instructions, declared.len());
     let derived = derived_from_shapes(&instructions, registers);
     let needed = needed_for_settings(&instructions, &derived);
     let mut groups: Vec<Vec<Instruction>> = Vec::new();
@@ -71,6 +74,25 @@ pub(super) fn split(
         }
     };
     (1..).zip(groups).map(stage).collect()
+}
+
+/// Puts each cast to floats of one of the first `inputs` registers just before its first reader. A decoder's cache then goes
+/// from input to output within one stage, and no copy of it lives longer than its layer.
+fn with_late_casts(instructions: Vec<Instruction>, inputs: usize) -> Vec<Instruction> {
+    let (mut ordered, mut waiting) = (Vec::with_capacity(instructions.len()), BTreeMap::new());
+    for instruction in instructions {
+        let casts_input = instruction.signature.op_type == "Cast"
+            && instruction.signature.dtypes.iter().flatten().all(|dtype| dtype.is_vectorised())
+            && instruction.reads().all(|register| register < inputs);
+        let result = instruction.writes().next().filter(|_| casts_input);
+        ordered.extend(instruction.reads().filter_map(|register| waiting.remove(&register)));
+        match result {
+            Some(register) => _ = waiting.insert(register, instruction),
+            None => ordered.push(instruction),
+        }
+    }
+    ordered.extend(waiting.into_values());
+    ordered
 }
 
 /// Which registers follow from constants and shapes alone.
@@ -135,9 +157,14 @@ impl Stage {
             }
         } else {
             let inputs = self.inputs(registers)?;
-            let prepared = self.planner.plan(options, &inputs)?;
+            let prepared = self.planner.plan(options, &inputs, &Link::all(&self.planner, registers))?;
             let tensors = prepared.executable.run(&prepared.plan, &inputs, profile)?;
             drop(inputs);
+            for carried in prepared.plan.carried() {
+                let output = self.planner.outputs[carried.output];
+                let carry = registers.carries.iter_mut().find(|(_, register)| *register == output);
+                carry.expect("it was planned for").0.added = carried.added;
+            }
             for (&register, tensor) in self.planner.outputs.iter().zip(tensors) {
                 registers.values[register] = Some(tensor.into());
             }

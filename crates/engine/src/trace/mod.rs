@@ -4,6 +4,7 @@
 //! that is [like the example](Symbols). Two things are settled on the way, since later shapes and views
 //! depend on them: what is constant is computed (`fold`, `integers`), and each value gets a `layout`.
 
+mod carried;
 mod example;
 mod fold;
 mod integers;

@@ -126,8 +126,20 @@ impl<'t> Tracer<'t, '_> {
         dtypes: &[Option<DType>],
         operator: impl FnOnce(&mut Tracer) -> Result<Outputs>,
     ) -> Result<Outputs> {
+        let settings = self.node.settings.iter().copied().filter(|&index| index < inputs.len()).collect();
+        self.part_with_settings(inputs, settings, dtypes, operator)
+    }
+
+    /// Like [`part`](Self::part), where the `settings` among its inputs are not the node's.
+    pub fn part_with_settings(
+        &mut self,
+        inputs: &[Option<Traced>],
+        settings: Vec<usize>,
+        dtypes: &[Option<DType>],
+        operator: impl FnOnce(&mut Tracer) -> Result<Outputs>,
+    ) -> Result<Outputs> {
         let Self { cpu, symbols, folds_up_to, .. } = *self;
-        let node = &Signature { dtypes: dtypes.to_vec(), ..self.node.clone() };
+        let node = &Signature { dtypes: dtypes.to_vec(), settings, ..self.node.clone() };
         operator(&mut Tracer { cpu, symbols, inputs, trace: self.trace, node, folds_up_to })
     }
 

@@ -48,7 +48,7 @@ impl Sample {
 
     pub(super) fn new(model: &Model, tensors: Vec<(String, Tensor)>) -> Result<Self> {
         let sample = Self { path: None, is_photo: false, batch: None, tensors };
-        check_feeds(model, &sample.feeds()).map(|()| sample)
+        check_feeds(model, &sample.feeds(), |_| false).map(|()| sample)
     }
 
     /// What to pass to [`Session::run`](crate::Session::run).

@@ -91,7 +91,7 @@ impl SessionBuilder {
         let programs =
             model.within_limits(|| Programs::new(Box::new(model.clone()), self.precision, cpu, backend))?;
         let guarded = Guarded::new(programs, self.guard, self.tolerance, self.listener.clone())?;
-        Ok(Session { model, cuda, guarded })
+        Ok(Session { model, cuda, guarded: guarded.into() })
     }
 
     fn cpu(&self) -> Result<Cpu> {

@@ -5,8 +5,7 @@ use halfwise_cuda::{Cuda, DeviceTensor, Held, Stream};
 use halfwise_engine::Whole;
 use halfwise_engine::{self as engine, Program};
 use halfwise_graph as graph;
-use halfwise_kernels::Cpu;
-use halfwise_session::{Answer, Job, RunInputs};
+use halfwise_session::{Answer, Job, Programs, RunInputs};
 
 use crate::feeds::{check_names, check_tensor, mismatch};
 use crate::{Error, Result, Session, Tensor, TensorView, ValueInfo};
@@ -40,10 +39,15 @@ impl<'a> CudaSession<'a> {
         let Self(session, cuda) = self;
         session.model().within_limits(|| {
             let positions = session.positions(names)?;
-            check_names(session.model(), feeds, |input, tensor| match input.is_sequence() {
-                true => Err(Error::wrong_type(mismatch(input, "one tensor"))),
-                false => Self::new(session, tensor).and_then(|_| check_tensor(input, tensor.into())),
-            })?;
+            check_names(
+                session.model(),
+                feeds,
+                |_| false,
+                |input, tensor| match input.is_sequence() {
+                    true => Err(Error::wrong_type(mismatch(input, "one tensor"))),
+                    false => Self::new(session, tensor).and_then(|_| check_tensor(input, tensor.into())),
+                },
+            )?;
             let (fed, optional) = session.in_order(feeds);
             let job = DeviceJob { cuda, fed, optional, positions, stream };
             let compiled = session.guarded.programs.taking(&job.optional)?;
@@ -111,11 +115,11 @@ impl Job for DeviceJob<'_> {
             .map(Some)
     }
 
-    fn ranges(&self, cpu: &Cpu) -> Result<RowRanges> {
+    fn ranges(&self, programs: &Programs) -> Result<RowRanges> {
         let mut ranges = RowRanges::default();
         for (input, tensor) in &self.fed {
             ranges.add(
-                cpu,
+                programs.cpu(),
                 input.name(),
                 self.download(&tensor.thinned(MEASURED_PER_ROW))?.view(),
                 tensor.shape(),

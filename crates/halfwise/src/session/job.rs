@@ -3,8 +3,7 @@
 use halfwise_convert::RowRanges;
 use halfwise_engine::{self as engine, Program, StepProfile};
 use halfwise_graph as graph;
-use halfwise_kernels::Cpu;
-use halfwise_session::{Job, RunInputs};
+use halfwise_session::{Job, Programs, RunInputs, ranges_of};
 
 use crate::{DType, Result, Tensor, ValueInfo, ValueRef};
 
@@ -19,6 +18,10 @@ impl<'a> HostJob<'a> {
         let inputs =
             fed.into_iter().map(|(input, value)| (input.name(), EngineFeed::new(input, value))).collect();
         Self { inputs, optional, is_profiled }
+    }
+
+    pub fn named(&self) -> impl Iterator<Item = (&str, engine::ValueRef<'_>)> {
+        self.inputs.iter().map(|(name, input)| (*name, input.as_ref()))
     }
 }
 
@@ -35,18 +38,8 @@ impl Job for HostJob<'_> {
         if self.is_profiled { program.profile(&inputs) } else { Ok((program.run(&inputs)?, Vec::new())) }
     }
 
-    fn ranges(&self, cpu: &Cpu) -> Result<RowRanges> {
-        let mut ranges = RowRanges::default();
-        for (name, input) in &self.inputs {
-            let mut add = |tensor: graph::TensorView| ranges.add(cpu, name, tensor, tensor.shape());
-            match input {
-                EngineFeed::Tensor(tensor) => add(*tensor),
-                EngineFeed::Sequence(sequence) => {
-                    sequence.tensors.iter().for_each(|tensor| add(tensor.view()))
-                }
-            }
-        }
-        Ok(ranges)
+    fn ranges(&self, programs: &Programs) -> Result<RowRanges> {
+        Ok(ranges_of(programs, self.named()))
     }
 
     fn inputs(&self) -> Result<RunInputs> {

@@ -4,9 +4,11 @@ mod builder;
 mod cuda;
 mod device;
 mod job;
+mod stream;
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::SessionBuilder;
@@ -16,6 +18,7 @@ use halfwise_cuda::Cuda;
 use halfwise_engine as engine;
 use halfwise_session::{Answer, Guarded, Job};
 use job::HostJob;
+pub use stream::Stream;
 
 use crate::feeds::{self, check_feeds};
 use crate::value::quoted_names;
@@ -39,7 +42,8 @@ pub struct Session {
     /// With its files held open.
     model: Model,
     cuda: Option<Cuda>,
-    guarded: Guarded,
+    /// Its streams share it.
+    guarded: Arc<Guarded>,
 }
 
 /// The cost of one step of a run. A step is a node, or several that were fused.
@@ -109,15 +113,7 @@ impl Session {
                 break answer;
             }
         };
-        let step = |engine::StepProfile { name, operation, shape, duration, flops, is_offloaded }| Step {
-            name,
-            operation,
-            shape,
-            duration,
-            flops,
-            device: if is_offloaded { self.hardware().device } else { Device::Cpu },
-        };
-        Ok((public_values(outputs), steps.into_iter().map(step).collect()))
+        Ok((public_values(outputs), self.public_steps(steps)))
     }
 
     /// Writes the model to the ONNX file `target` with the types that it has now, as [`convert`](crate::convert()) would.
@@ -129,6 +125,18 @@ impl Session {
     /// If the tolerance cannot be met, nothing is written, and the error has a [`report`](Error::report).
     pub fn save(&self, target: impl AsRef<Path>) -> Result<Report> {
         self.model.within_limits(|| self.guarded.save(target.as_ref()))
+    }
+
+    fn public_steps(&self, steps: Vec<engine::StepProfile>) -> Vec<Step> {
+        let step = |engine::StepProfile { name, operation, shape, duration, flops, is_offloaded }| Step {
+            name,
+            operation,
+            shape,
+            duration,
+            flops,
+            device: if is_offloaded { self.hardware().device } else { Device::Cpu },
+        };
+        steps.into_iter().map(step).collect()
     }
 
     /// Where the named outputs are among all.
@@ -157,7 +165,7 @@ impl Session {
         is_profiled: bool,
     ) -> Result<Answer<<HostJob<'a> as Job>::Answer>> {
         self.model().within_limits(|| {
-            check_feeds(self.model(), feeds)?;
+            check_feeds(self.model(), feeds, |_| false)?;
             let (fed, optional) = self.in_order(feeds);
             self.guarded.run(&HostJob::new(fed, optional, is_profiled))
         })

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::Slice;
 use crate::access::strided::Matrices;
+use crate::{DType, Slice};
 
 /// The sizes of a batch of attention heads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,14 @@ pub struct HeadSizes {
 pub struct Source {
     pub input: usize,
     pub matrices: Matrices,
+}
+
+/// The first keys and values, where they lie apart from the rest, as those in a decoder's cache do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Past {
+    pub keys: usize,
+    pub key: Source,
+    pub value: Source,
 }
 
 /// A change to the scores. A source is `[queries, keys]`, with a column stride of 0 or 1.
@@ -61,6 +69,13 @@ pub struct Attention {
     pub key: Source,
     /// `[keys, value_depth]`
     pub value: Source,
+    /// If there is one, `key` and `value` hold only what follows it. It is for [few queries](super::FEW_QUERIES)
+    /// and the vector types.
+    pub past: Option<Past>,
+    /// The half type that the key may be rounded to, if it is stored in float32, and the same for the value.
+    pub rounded: [Option<DType>; 2],
+    /// `[1, 1]`: the score of one more key, which every query sees and whose value is zero.
+    pub sinks: Option<Source>,
     /// `[queries, value_depth]`: a rearrangement of the whole output, with a column stride of 1.
     pub output: Matrices,
     pub scale: f64,

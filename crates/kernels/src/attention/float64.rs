@@ -69,9 +69,10 @@ fn score_row(
         }
     }
     if stage == Scores::Normalised {
-        let greatest = scores.iter().copied().fold(f64::MIN, f64::max);
+        let sink = attention.sinks.as_ref().map_or(f64::NEG_INFINITY, |sinks| floats(sinks, 0)(0));
+        let greatest = scores.iter().copied().fold(sink.max(f64::MIN), f64::max);
         scores.iter_mut().for_each(|score| *score = (*score - greatest).exp());
-        let total: f64 = scores.iter().sum();
+        let total = scores.iter().sum::<f64>() + (sink - greatest).exp();
         let is_zeroed = attention.zeroed.covers(total);
         scores.iter_mut().for_each(|score| *score = if is_zeroed { 0.0 } else { *score / total });
     }

@@ -5,11 +5,15 @@
 
 mod blocked;
 mod description;
+mod few;
 mod float64;
+mod head;
+mod running;
 #[cfg(test)]
 mod tests;
 
-pub use description::{Adjustment, Attention, HeadSizes, Inputs, Scores, Source, Zeroed};
+pub use description::{Adjustment, Attention, HeadSizes, Inputs, Past, Scores, Source, Zeroed};
+pub use few::FEW_QUERIES;
 
 use crate::{Cpu, DType, SliceMut};
 
@@ -22,6 +26,10 @@ impl Attention {
         }
         assert!(self.output.column_stride == 1 && self.output.is_permutation(heads, queries, value_depth));
         match output.dtype() {
+            dtype if dtype.is_vectorised() && queries <= FEW_QUERIES => {
+                few::attend(cpu, self, inputs, output)
+            }
+            _ if self.past.is_some() => panic!("only few queries of a vector type may have a past"),
             DType::F64 => float64::attend(self, inputs, output.typed()),
             _ => blocked::attend(cpu, self, inputs, output),
         }
@@ -30,6 +38,7 @@ impl Attention {
     /// Writes the `[heads, queries, keys]` scores, for those who ask to see them.
     pub fn scores(&self, cpu: &Cpu, inputs: Inputs, stage: Scores, output: SliceMut) {
         assert_eq!(output.len(), self.sizes.heads * self.sizes.queries * self.sizes.keys);
+        assert!(self.past.is_none());
         match output.dtype() {
             _ if output.is_empty() => {}
             DType::F64 => float64::scores(self, inputs, stage, output.typed()),

@@ -24,6 +24,9 @@ fn grouped_heads(queries: usize, keys: usize, depth: usize, value_depth: usize) 
         query: Source { input: 0, matrices: own(depth) },
         key: Source { input: 1, matrices: shared(depth).transposed() },
         value: Source { input: 2, matrices: shared(value_depth) },
+        past: None,
+        rounded: [None; 2],
+        sinks: None,
         output: own(value_depth),
         scale: (depth as f64).sqrt().recip(),
         adjustments: vec![
@@ -92,6 +95,38 @@ fn matches_float64_on_any_number_of_threads() {
 }
 
 #[test]
+fn a_past_that_lies_apart_changes_no_bit() {
+    let mut random = Random(23);
+    for (queries, past, keys) in
+        [(1, 1, 2), (1, 32, 33), (FEW_QUERIES, 45, 53), (2, affordable(600, 70), 610)]
+    {
+        let sinks = Some(Source { input: 0, matrices: Matrices::new(0, &[(4, 1)], [1, 1]) });
+        let joined = Attention { adjustments: Vec::new(), sinks, ..grouped_heads(queries, keys, 5, 3) };
+        let first = Past { keys: past, key: joined.key.clone(), value: joined.value.clone() };
+        let mut apart = Attention { past: Some(first), ..joined.clone() };
+        (apart.key.input, apart.value.input) = (3, 4);
+        let arrays = [20 * queries, 10 * keys, 6 * keys].map(|len| random.array(DType::F16, len));
+        let ([query, key, value], wide) =
+            (arrays.each_ref().map(Array::slice), arrays.each_ref().map(Array::to_f64));
+        let slices =
+            &[query, key, value, key.range(10 * past..10 * keys), value.range(6 * past..6 * keys)].map(Some);
+        let (visible, mut exact) = (&|_, query| 0..keys - queries + query + 1, vec![0.0; 12 * queries]);
+        let inputs = Inputs { slices: &wide.each_ref().map(|it| Some(it[..].into())), visible };
+        joined.run(&cpus()[0], inputs, (&mut exact[..]).into());
+        let expected = Vec::from_iter(exact.into_iter().map(|value| (value, 64.0 * f64::from(f32::EPSILON))));
+        for cpu in cpus() {
+            let [joined, apart] = [&joined, &apart].map(|attention| {
+                let mut output = Array::unwritten(DType::F32, expected.len());
+                attention.run(&cpu, Inputs { slices, visible }, output.slice_mut());
+                output
+            });
+            joined.assert_close(&expected, cpu.isa().name());
+            assert_eq!(joined.slice().bytes(), apart.slice().bytes());
+        }
+    }
+}
+
+#[test]
 fn int16_keeps_what_lies_beside_a_sink_and_behind_a_mask() {
     let (queries, keys, depth) = (affordable(200, 130), affordable(300, 130), 64);
     let attention = Attention { adjustments: Vec::new(), ..grouped_heads(queries, keys, depth, depth) };
@@ -147,6 +182,9 @@ fn only_the_chosen_undefined_rows_become_zeros() {
             query: dense(0, 1),
             key: dense(0, 2),
             value: dense(1, 1),
+            past: None,
+            rounded: [None; 2],
+            sinks: None,
             output: dense(0, 1).matrices,
             scale: 1.0,
             adjustments: vec![Adjustment::Add(dense(2, 2))],

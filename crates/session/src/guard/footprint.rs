@@ -2,8 +2,10 @@
 
 use halfwise_amp::as_f64;
 use halfwise_convert::RowRanges;
-use halfwise_engine::Value;
-use halfwise_kernels::{Cpu, all_finite};
+use halfwise_engine::{Value, ValueRef};
+use halfwise_kernels::all_finite;
+
+use crate::Programs;
 
 #[derive(Default)]
 pub(super) struct Footprint {
@@ -16,9 +18,10 @@ pub(super) struct Footprint {
 }
 
 impl Footprint {
-    pub fn new(cpu: &Cpu, inputs: RowRanges, names: &[String], values: &[Value]) -> Self {
-        let mut outputs = RowRanges::default();
-        for (name, value) in names.iter().zip(values) {
+    pub fn new(programs: &Programs, inputs: RowRanges, values: &[Value]) -> Self {
+        let (cpu, interface, mut outputs) = (programs.cpu(), &programs.interface, RowRanges::default());
+        let named = interface.outputs.iter().map(|output| &output.name).zip(values);
+        for (name, value) in named.filter(|(name, _)| !interface.is_cache(name)) {
             let floats = value.tensors().iter().filter(|tensor| tensor.dtype().is_float());
             floats.for_each(|tensor| outputs.add_sizes(cpu, name, tensor.view()));
         }
@@ -28,4 +31,28 @@ impl Footprint {
             && tensors.any(|it| !all_finite(cpu, it.data()) && as_f64(cpu, it).any(f64::is_nan));
         Self { inputs, outputs, makes_nan }
     }
+}
+
+/// The ranges of inputs in ordinary memory.
+///
+/// Of a decoder's cache it takes only the length. Measuring that would take longer than the token, and all that
+/// it holds was made by runs that were measured themselves.
+pub fn ranges_of<'a>(
+    programs: &Programs,
+    inputs: impl Iterator<Item = (&'a str, ValueRef<'a>)>,
+) -> RowRanges {
+    let (cpu, mut ranges) = (programs.cpu(), RowRanges::default());
+    for (name, input) in inputs {
+        match input {
+            ValueRef::Tensor(tensor) if programs.interface.is_cache(name) => {
+                ranges.add_length(name, tensor.shape())
+            }
+            ValueRef::Tensor(tensor) => ranges.add(cpu, name, tensor, tensor.shape()),
+            ValueRef::Sequence(sequence) => sequence
+                .tensors
+                .iter()
+                .for_each(|tensor| ranges.add(cpu, name, tensor.view(), tensor.shape())),
+        }
+    }
+    ranges
 }

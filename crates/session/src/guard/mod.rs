@@ -19,6 +19,7 @@ mod ties;
 mod verdict;
 mod warnings;
 
+pub use footprint::ranges_of;
 pub use guarded::Guarded;
 pub use run::{Answer, Job};
 pub use samples::RunInputs;

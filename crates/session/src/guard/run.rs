@@ -1,10 +1,11 @@
 //! Runs a session's program under the watch, and has some runs checked.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use halfwise_convert::RowRanges;
 use halfwise_engine::{self as engine, Noise, Program, Sighting, Value, Watch, hooked};
-use halfwise_kernels::{Cpu, return_free_memory};
+use halfwise_kernels::return_free_memory;
 use halfwise_report::{Error, ErrorKind, Result};
 
 use super::check::Check;
@@ -13,6 +14,7 @@ use super::guarded::Guarded;
 use super::rerun::Rerun;
 use super::samples::RunInputs;
 use super::schedule::Due;
+use crate::Programs;
 
 /// One call of a session, with its inputs wherever they are.
 pub trait Job {
@@ -21,11 +23,15 @@ pub trait Job {
     /// The names of the optional inputs that it feeds, in the model's order.
     fn optional(&self) -> &[&str];
     fn run(&self, program: &Program) -> Result<Self::Answer, engine::Error>;
-    fn ranges(&self, cpu: &Cpu) -> Result<RowRanges>;
+    fn ranges(&self, programs: &Programs) -> Result<RowRanges>;
     /// Copies of the inputs in ordinary memory, in the order that a program takes them.
     fn inputs(&self) -> Result<RunInputs>;
     /// All the outputs, if the answer has them in ordinary memory.
     fn outputs(answer: &Self::Answer) -> Option<&[Value]>;
+    /// Those as the model declares them, where the answer holds only the part that is new.
+    fn whole_outputs<'a>(&self, answer: &'a Self::Answer) -> Result<Option<Cow<'a, [Value]>>> {
+        Ok(Self::outputs(answer).map(Cow::Borrowed))
+    }
 }
 
 pub enum Answer<A> {
@@ -59,9 +65,8 @@ impl Guarded {
             None if outcome.is_err() || !self.checks() => return own(outcome),
             None => {}
         }
-        let (cpu, outputs) = (&self.programs.compiler.cpu, outcome.as_ref().ok().and_then(J::outputs));
-        let footprint =
-            &Footprint::new(cpu, job.ranges(cpu)?, &self.programs.outputs, outputs.unwrap_or_default());
+        let outputs = outcome.as_ref().ok().and_then(J::outputs).unwrap_or_default();
+        let footprint = &Footprint::new(&self.programs, job.ranges(&self.programs)?, outputs);
         let due =
             if sighting.is_some() { Due::Now } else { self.schedule.with(|it| it.count_run(footprint)) };
         if due == Due::No {
@@ -87,7 +92,10 @@ impl Guarded {
         }
         let rerun = Rerun { programs: &self.programs, tolerance: self.tolerance, optional, inputs, noise };
         let in_half = compiled.in_half.clone();
-        let correction = Check { guarded: self, in_half, rerun, footprint, sighting }.run(compiled, outputs);
+        let outputs = outcome.as_ref().map_or(Ok(None), |answer| job.whole_outputs(answer))?;
+        let correction =
+            Check { guarded: self, in_half, rerun, footprint, sighting }.run(compiled, outputs.as_deref());
+        drop(outputs);
         return_free_memory();
         drop(turn);
         correction?.map_or_else(|| own(outcome), |outputs| Ok(Some(Answer::Float32(outputs))))

@@ -1,6 +1,8 @@
 //! Attention in its several forms, and what they share: finding heads, masks and the cache.
 
+mod cache;
 pub mod flex;
+pub mod grouped;
 mod heads;
 pub mod linear;
 pub mod microsoft;
@@ -91,6 +93,9 @@ impl Problem {
             query: Source { input: 0, matrices: query.matrices(1) },
             key: Source { input: 1, matrices: key.matrices(heads / groups).transposed() },
             value: Source { input: 2, matrices: value.matrices(heads / groups) },
+            past: None,
+            rounded: [None; 2],
+            sinks: None,
             output: output(result).matrices(1),
             scale: scale.map_or((depth as f64).sqrt().recip(), f64::from),
             adjustments: Vec::new(),

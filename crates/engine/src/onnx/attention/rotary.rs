@@ -1,14 +1,15 @@
 //! Rotary position embedding.
 
+use std::sync::Arc;
+
 use halfwise_kernels::{Scratch, halt, staging, vectorized};
 
 use super::head_count;
 use super::heads::Heads;
 use crate::Result;
-use crate::cpu::movement::for_each_band;
-use crate::cpu::movement::position;
+use crate::cpu::movement::{for_each_band, position};
 use crate::cpu::numeric::read;
-use crate::operator::{Io, Loader, Operator, Routine, Site};
+use crate::operator::{Io, Loader, Operator, Routine, RoutineFn, Site};
 
 pub fn rotary_embedding(node: &mut Loader) -> Result<Operator> {
     (0..3).try_for_each(|index| node.vector_dtype(index).map(drop))?;
@@ -17,16 +18,61 @@ pub fn rotary_embedding(node: &mut Loader) -> Result<Operator> {
     Operator::opaque(move |site| {
         let shape = site.shape(0);
         let heads = Heads::of("input", shape, count.filter(|_| shape.len() != 4))?;
-        let depth = heads.size[3] as i64;
-        let rotated = rotated.unwrap_or(depth);
-        ensure!(
-            (0..=depth).contains(&rotated) && rotated % 2 == 0,
-            "{rotated} elements of each head of {depth} cannot be rotated in pairs"
-        );
-        let pairs = rotated as usize / 2;
-        let rotation = Rotation { heads, pairs, is_interleaved, angles: angle_rows(site, heads, pairs)? };
-        Ok(Routine::new([shape], move |io| rotation.run(io)).with_any_vector_types())
+        let pairs = pair_count(heads, rotated.unwrap_or(heads.size[3] as i64))?;
+        let (angles, positions) = (angle_rows(site, heads, pairs)?, Positions::Standard);
+        Ok(Rotation { heads, pairs, is_interleaved, angles, positions }.routine(shape))
     })
+}
+
+/// ONNX Runtime's has the positions before the tables.
+pub fn microsoft_rotary_embedding(node: &mut Loader) -> Result<Operator> {
+    [0, 2, 3].into_iter().try_for_each(|index| node.vector_dtype(index).map(drop))?;
+    ensure_supported!(!node.flag("is_packed_batching")?, "is_packed_batching is not supported");
+    ensure_supported!(
+        node.float("scale")?.is_none_or(|scale| scale == 1.0),
+        "a scale other than 1 is not supported"
+    );
+    let (count, is_interleaved) = (head_count(node, "num_heads")?, node.flag("interleaved")?);
+    let rotated = node.int("rotary_embedding_dim")?.filter(|&len| len != 0);
+    ensure!(rotated.is_none() || count.is_some(), "rotary_embedding_dim needs num_heads");
+    let rotation = by_table(count, rotated, is_interleaved);
+    Operator::traced(move |tracer| {
+        let inputs = [0, 2, 3, 1].map(|index| tracer.optional(index).cloned());
+        tracer.part(&inputs, tracer.dtypes(), |tracer| tracer.opaque(&rotation))
+    })
+}
+
+/// Rotates as ONNX Runtime's operators do. It takes the heads, the cosines, the sines, and positions that are either
+/// each token's or the first token's. By default, as much of a head turns as the tables have angles for.
+pub(super) fn by_table(count: Option<usize>, rotated: Option<i64>, is_interleaved: bool) -> Arc<RoutineFn> {
+    Arc::new(move |site| {
+        let (shape, cosines, sines) = (site.shape(0), site.shape(1), site.shape(2));
+        let (&[angles, width], true) = (cosines, cosines == sines) else {
+            bail!("the cosines {cosines:?} and sines {sines:?} must be matrices of one size")
+        };
+        let whole_heads = shape.last().and_then(|len| len.checked_div(2 * width)).filter(|&count| count > 0);
+        let heads = Heads::of("input", shape, count.or(whole_heads).filter(|_| shape.len() != 4))?;
+        let pairs = pair_count(heads, rotated.unwrap_or(2 * width as i64))?;
+        let is_whole = count.is_some() || 2 * pairs == heads.size[3];
+        ensure!(pairs == width && is_whole, "the cosines {cosines:?} do not fit the input {shape:?}");
+        let [batch, _, tokens, _] = heads.size;
+        let positions = match *site.shape(3) {
+            [] | [1] => Positions::First,
+            [rows] if rows == batch => Positions::First,
+            [rows, columns] if (rows == batch || rows == 1) && columns == tokens => Positions::Each,
+            ref shape => bail!("the positions {shape:?} do not fit {batch} sequences of {tokens} tokens"),
+        };
+        Ok(Rotation { heads, pairs, is_interleaved, angles, positions }.routine(shape))
+    })
+}
+
+fn pair_count(heads: Heads, rotated: i64) -> Result<usize> {
+    let depth = heads.size[3] as i64;
+    ensure!(
+        (0..=depth).contains(&rotated) && rotated % 2 == 0,
+        "{rotated} elements of each head of {depth} cannot be rotated in pairs"
+    );
+    Ok(rotated as usize / 2)
 }
 
 /// The number of rows in the tables of cosines and sines, once they are known to fit.
@@ -49,22 +95,52 @@ fn angle_rows(site: &Site, heads: Heads, pairs: usize) -> Result<usize> {
     }
 }
 
+/// What the last input says.
+#[derive(Clone, Copy)]
+enum Positions {
+    /// Each token's, which may count from the end. If it is left out, the tables have a row for each token.
+    Standard,
+    Each,
+    /// That of each sequence's first token.
+    First,
+}
+
 struct Rotation {
     heads: Heads,
     pairs: usize,
     /// Whether a pair is two neighbours, rather than one element from each half.
     is_interleaved: bool,
     angles: usize,
+    positions: Positions,
 }
 
 impl Rotation {
-    fn run(&self, io: &mut Io) -> Result<()> {
-        let rows: Vec<usize> = match io.optional_input(3) {
-            Some(ids) => {
-                read(io.cpu, ids).iter().map(|&id| position(id, self.angles)).collect::<Result<_>>()?
-            }
-            None => halt::collected(0..self.angles),
+    fn routine(self, shape: &[usize]) -> Routine {
+        Routine::new([shape], move |io| self.run(io)).with_any_vector_types()
+    }
+
+    /// Each token's row in the tables. They repeat if all the sequences have the same.
+    fn rows(&self, io: &Io) -> Result<Vec<usize>> {
+        let Some(ids) = io.optional_input(3) else { return Ok(halt::collected(0..self.angles)) };
+        let (ids, angles, tokens) = (read::<i64>(io.cpu, ids), self.angles, self.heads.size[2] as i64);
+        let row = |id: i64| {
+            ensure!(
+                (0..angles as i64).contains(&id),
+                "position {id} is beyond the {angles} that have angles"
+            );
+            Ok(id as usize)
         };
+        match self.positions {
+            Positions::Standard => ids.iter().map(|&id| position(id, angles)).collect(),
+            Positions::Each => ids.iter().copied().map(row).collect(),
+            Positions::First => {
+                ids.iter().flat_map(|id| (0..tokens).map(|token| row(id.saturating_add(token)))).collect()
+            }
+        }
+    }
+
+    fn run(&self, io: &mut Io) -> Result<()> {
+        let rows = self.rows(io)?;
         let (Heads { size: [_, _, tokens, depth], strides, .. }, pairs) = (self.heads, self.pairs);
         let (isa, [input, cosines, sines]) = (io.cpu.isa(), [0, 1, 2].map(|index| io.input(index)));
         for_each_band(io.cpu, io.output(0), depth, |first, mut band| {
