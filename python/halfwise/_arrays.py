@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
-from halfwise import _native
+from halfwise import _native, _pytorch
 
 
 class SupportsDLPack(Protocol):
@@ -50,7 +50,7 @@ def as_array(value: object) -> Array:
         raise TypeError("a masked array would lose its mask; pass its filled() values")
     if isinstance(value, np.ndarray | np.generic) or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
-    exporter = _Exporter(value)
+    exporter = _Exporter(_pytorch.readable(value))
     try:
         array = np.from_dlpack(exporter)
     except (BufferError, RuntimeError) as error:
@@ -65,6 +65,7 @@ def as_writable(name: str, value: object) -> Array:
     array = as_array(value)
     if not array.flags.writeable:
         raise ValueError(f"{name} is read-only")
+    _pytorch.announce_write(name, value)
     return array
 
 

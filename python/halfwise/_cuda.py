@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from halfwise import _native
+from halfwise import _native, _pytorch
 
 _DLPACK_CUDA = 2
 # What `__dlpack__` calls the default stream, and no stream at all.
@@ -17,16 +17,12 @@ _DEFAULT_STREAM, _NO_STREAM = 1, -1
 
 
 def is_cuda(value: Any) -> bool:
-    if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
+    if type(value) is np.ndarray or _pytorch.is_cpu_tensor(value) or not hasattr(value, "__dlpack_device__"):
         return False
     try:
         return bool(value.__dlpack_device__()[0] == _DLPACK_CUDA)
     except ValueError:  # DLPack has no name for its device.
         return False
-
-
-def _is_torch(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 class Call:
@@ -39,7 +35,7 @@ class Call:
     def __init__(self, first: Any) -> None:
         self.first = first
         self._handle: int | None = None
-        if _is_torch(first):
+        if _pytorch.is_tensor(first):
             self._handle = sys.modules["torch"].cuda.current_stream(first.device).cuda_stream
         self.stream = _native.CudaStream(self._handle)
 
@@ -51,26 +47,32 @@ class Call:
     def share(self, name: str, value: Any) -> _native.CudaTensor:
         if not is_cuda(value):
             raise TypeError(f"{name} must be a CUDA tensor, since another argument is one")
-        is_on_stream = self._handle is not None and _is_torch(value)
+        value = _pytorch.readable(value)
+        is_on_stream = self._handle is not None and _pytorch.is_tensor(value)
         if not is_on_stream:
             self.stream.wait_for_operators()
         stream = _NO_STREAM if is_on_stream else self._handle or _DEFAULT_STREAM
         try:
             # PyTorch shares only the tensors of its current GPU.
-            with sys.modules["torch"].cuda.device_of(value) if _is_torch(value) else nullcontext():
+            with sys.modules["torch"].cuda.device_of(value) if _pytorch.is_tensor(value) else nullcontext():
                 capsule = value.__dlpack__(stream=stream)
         except (BufferError, RuntimeError) as error:
             raise TypeError(f"{name} cannot be shared through DLPack: {error}") from error
         return _native.CudaTensor(capsule)
 
+    def share_writable(self, name: str, value: Any) -> _native.CudaTensor:
+        tensor = self.share(name, value)
+        _pytorch.announce_write(name, value)
+        return tensor
+
     def output(self, out: Any, dtype: np.dtype[Any], shape: Sequence[int]) -> tuple[Any, _native.CudaTensor]:
         """`out` or a new tensor, and its shared form."""
         out = self._empty(dtype, tuple(shape)) if out is None else out
-        return out, self.share("out", out)
+        return out, self.share_writable("out", out)
 
     def _empty(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
         first = self.first
-        if _is_torch(first):
+        if _pytorch.is_tensor(first):
             torch = sys.modules["torch"]
             # Of the same shape, it keeps a channels-last layout.
             if shape == first.shape and len(shape) > 1:

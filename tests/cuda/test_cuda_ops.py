@@ -122,6 +122,17 @@ def test_work_on_a_torch_tensor_is_queued_on_its_current_stream(driver, torch_st
     assert torch.equal(sums, plain[0, :, :1, :1] + plain)
 
 
+def test_a_negated_view_is_read_for_its_values_and_a_write_is_announced(driver, torch_stream, monkeypatch):
+    x, out, copies = torch.randn(4), torch.zeros(4).as_subclass(TorchOnGpu), []
+    # PyTorch's CPU memory, unlike its GPU's, does not outlast the work that is queued on it.
+    monkeypatch.setattr(TorchOnGpu, "clone", lambda it: copies.append(torch.Tensor.clone(it)) or copies[-1])
+    version = out._version
+    ops.relu(torch._neg_view(x).as_subclass(TorchOnGpu), out=out)
+    driver.cuStreamSynchronize(torch_stream)
+    assert torch.equal(out, (-x).relu())
+    assert out._version > version
+
+
 @pytest.mark.usefixtures("torch_stream")
 def test_work_on_another_librarys_tensor_too_is_waited_for():
     class OnAnyStream(OnGpu):

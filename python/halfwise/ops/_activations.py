@@ -16,7 +16,7 @@ from halfwise.ops._operands import Operands
 Arguments = ParamSpec("Arguments")
 
 
-def _kernel(name: str, *parameters: Any) -> tuple[str, tuple[float, ...]]:
+def native_form(name: str, *parameters: Any) -> tuple[str, tuple[float, ...]]:
     """The native name and parameters, which differ from Python's only for GELU's two forms."""
     if name != "gelu":
         return name, parameters
@@ -27,8 +27,8 @@ def _kernel(name: str, *parameters: Any) -> tuple[str, tuple[float, ...]]:
 
 def _forward(name: str, x: Input, out: Out, *parameters: Any) -> Result:
     if call := Call.among([x, out]):
-        return _on_cuda.activation(call, *_kernel(name, *parameters), x, None, out)
-    return Operands(x, out=out).run(partial(_native.activation, *_kernel(name, *parameters)))[0]
+        return _on_cuda.activation(call, *native_form(name, *parameters), x, None, out)
+    return Operands(x, out=out).run(partial(_native.activation, *native_form(name, *parameters)))[0]
 
 
 def _gradient(forward: Callable[Arguments, Result]) -> Callable[Concatenate[Input, Arguments], Result]:
@@ -42,9 +42,9 @@ def _gradient(forward: Callable[Arguments, Result]) -> Callable[Concatenate[Inpu
         bound.apply_defaults()
         dy, x, *parameters, out = bound.arguments.values()
         if call := Call.among([x, dy, out]):
-            return _on_cuda.activation(call, *_kernel(name, *parameters), x, dy, out)
+            return _on_cuda.activation(call, *native_form(name, *parameters), x, dy, out)
         return Operands(x, dy, out=out).run(
-            partial(_native.activation_backward, *_kernel(name, *parameters))
+            partial(_native.activation_backward, *native_form(name, *parameters))
         )[0]
 
     backward.__name__ = backward.__qualname__ = f"{name}_backward"

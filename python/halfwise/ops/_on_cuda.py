@@ -60,7 +60,7 @@ def batch_norm_train(
     (mean, first), (var, second) = (call.output(None, _FLOAT32, shared[0].shape) for _ in range(2))
     if running is not None:
         running = (
-            [call.share("running_mean", running[0]), call.share("running_var", running[1])],
+            [call.share_writable("running_mean", running[0]), call.share_writable("running_var", running[1])],
             *running[2:],
         )
     call.stream.batch_norm_train(([*shared, first, second], *settings), running, x, target)

@@ -1,4 +1,4 @@
-"""The operators under PyTorch's autograd, for CPU tensors, and batch norm modules that use them."""
+"""halfwise's kernels as PyTorch operators for CPU tensors, and batch norm modules that use them."""
 
 from halfwise import _public
 from halfwise.torch._activations import (

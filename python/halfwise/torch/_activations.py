@@ -1,4 +1,4 @@
-"""The activations under autograd."""
+"""The activations as PyTorch operators."""
 
 from __future__ import annotations
 
@@ -8,41 +8,117 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from halfwise import ops
+from halfwise import _native, ops
+from halfwise.ops._activations import native_form
+from halfwise.torch._formulas import FORMULAS
+from halfwise.torch._memory import arrays
+from halfwise.torch._operator import Derivatives, Operator, batch_first, register
+from halfwise.torch._routing import record_call, rounded, uses_kernels, widened
 
 
-class _Activation(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
-        ctx.save_for_backward(x)
-        ctx.call = name, args, kwargs
-        y: Tensor = getattr(ops, name)(x.detach(), *args, **kwargs, out=torch.empty_like(x))
+class _Activation(Operator):
+    schema = "activation(Tensor x, str name, float[] parameters) -> Tensor"
+
+    def kernel(self, x: Tensor, name: str, parameters: list[float]) -> Tensor:
+        y = torch.empty_like(x)
+        _native.activation(name, parameters, *arrays(x, y))
         return y
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None, None]:
-        (x,), (name, args, kwargs) = ctx.saved_tensors, ctx.call
-        dx = getattr(ops, f"{name}_backward")(
-            dy.detach(), x.detach(), *args, **kwargs, out=torch.empty_like(x)
-        )
-        return dx, None, None, None
+    def fake(self, x: Tensor, *settings: Any) -> Tensor:
+        return torch.empty_like(x)
+
+    def vmap(self, info: Any, dims: tuple[int, ...], x: Tensor, *settings: Any) -> tuple[Tensor, int]:
+        return _activation(x, *settings), dims[0]
+
+    def backward(self, gradients: tuple[Tensor], x: Tensor, *settings: Any) -> tuple[Tensor]:
+        return (_times_slope(gradients[0], x, *settings),)
+
+    # The Jacobian is diagonal, and so its own transpose.
+    jvp = backward
+
+
+class _ActivationBackward(Operator):
+    schema = "activation_backward(Tensor dy, Tensor x, str name, float[] parameters) -> Tensor"
+    variable_inputs = 2
+
+    def kernel(self, dy: Tensor, x: Tensor, name: str, parameters: list[float]) -> Tensor:
+        dx = torch.empty_like(x)
+        _native.activation_backward(name, parameters, *arrays(x, dy, dx))
+        return dx
+
+    def fake(self, dy: Tensor, x: Tensor, *settings: Any) -> Tensor:
+        return torch.empty_like(x)
+
+    def vmap(
+        self, info: Any, dims: tuple[int | None, ...], dy: Tensor, x: Tensor, *settings: Any
+    ) -> tuple[Tensor, int]:
+        dy, x = batch_first(dy, dims[0], info.batch_size), batch_first(x, dims[1], info.batch_size)
+        return _activation_backward(dy, x, *settings), 0
+
+    def backward(
+        self, gradients: tuple[Tensor], dy: Tensor, x: Tensor, *settings: Any
+    ) -> tuple[Tensor, Tensor]:
+        return _times_slope(gradients[0], x, *settings), _times_curvature(gradients[0], dy, x, *settings)
+
+    def jvp(self, tangents: Derivatives, dy: Tensor, x: Tensor, *settings: Any) -> tuple[Tensor]:
+        of_dy, of_x = tangents
+        tangent = torch.zeros_like(x) if of_x is None else _times_curvature(of_x, dy, x, *settings)
+        return (tangent if of_dy is None else tangent + _times_slope(of_dy, x, *settings),)
+
+
+_activation = register(_Activation())
+_activation_backward = register(_ActivationBackward())
+
+
+def _times_slope(factor: Tensor, x: Tensor, *settings: Any) -> Tensor:
+    # A tangent need not have the type of its tensor.
+    factor = factor if factor.dtype == x.dtype else factor.to(x.dtype)
+    product: Tensor = _activation_backward(factor, x, *settings)
+    return product
+
+
+def _times_curvature(first: Tensor, second: Tensor, x: Tensor, name: str, parameters: list[float]) -> Tensor:
+    curvature = FORMULAS[name].curvature
+    if curvature is None:
+        return torch.zeros_like(x)
+    return (curvature(x.float(), *parameters) * first * second).to(x.dtype)
 
 
 def _differentiable(forward: Callable[..., Any]) -> Callable[..., Tensor]:
     """The function of `halfwise.ops` on tensors, with the same parameters but no `out`."""
+    name = forward.__name__
+    x, *parameters, _ = inspect.signature(forward).parameters.values()
+    defaults = {parameter.name: parameter.default for parameter in parameters}
 
     def function(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        y: Tensor = _Activation.apply(x, forward.__name__, args, kwargs)
-        return y
+        y: Tensor | None = record_call(function, x, *args, **kwargs)
+        return _activate(x, *native_form(name, *_bind(name, defaults, args, kwargs))) if y is None else y
 
-    x, *parameters, _ = inspect.signature(forward).parameters.values()
-    function.__name__ = function.__qualname__ = forward.__name__
+    # `torch.compile` limits how often it compiles one code object, so each activation gets its own.
+    function.__code__ = function.__code__.replace(co_name=name)
+    function.__name__ = function.__qualname__ = name
     function.__doc__ = forward.__doc__
     function.__signature__ = inspect.Signature([x.replace(annotation="Tensor"), *parameters])  # type: ignore[attr-defined]
     return function
+
+
+def _bind(name: str, defaults: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """The value of each parameter. `Signature.bind` would take longer than a small kernel does."""
+    unbound = list(defaults)[len(args) :]
+    if len(args) > len(defaults) or any(key not in unbound for key in kwargs):
+        raise TypeError(f"{name} takes the arguments {['x', *defaults]}, each at most once")
+    return [*args, *[kwargs.get(key, defaults[key]) for key in unbound]]
+
+
+def _activate(x: Tensor, name: str, parameters: tuple[Any, ...]) -> Tensor:
+    if any(isinstance(parameter, Tensor) and parameter.requires_grad for parameter in parameters):
+        raise TypeError(f"{name} has no gradient for its parameters, so they must be numbers")
+    numbers = [float(parameter) for parameter in parameters]
+    if not uses_kernels(x):
+        return rounded(FORMULAS[name].value(widened(x), *numbers), x.dtype)
+    y: Tensor = _activation(x, name, numbers)
+    return y
 
 
 relu = _differentiable(ops.relu)

@@ -1,4 +1,5 @@
 import copy
+import io
 import itertools
 import pickle
 import runpy
@@ -8,9 +9,12 @@ import sys
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import halfwise
 import halfwise.torch as ht
+from halfwise import ops
 from support.paths import EXAMPLES
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32]
@@ -120,6 +124,117 @@ def test_amp_gradients_have_their_inputs_types(first, second):
         (first, [3, 4]),
         (second, [2, 3]),
     ]
+
+
+def negated(x):
+    """The values of `x`, in memory that holds their negatives."""
+    return torch.complex(x, -x).conj().imag
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        ht.elu,
+        lambda x: ht.amp_cast(x, torch.bfloat16),
+        lambda x: ht.batch_norm(x, x[0], torch.ones(3), x[1], x[2]),
+    ],
+)
+def test_negated_views_are_read_for_their_values(function):
+    x = torch.randn(4, 3)
+    assert torch.equal(function(negated(x)), function(x))
+
+
+def test_a_gradient_may_be_a_negated_view():
+    x, dy = torch.randn(2, 4, 3)
+    for function in (ht.elu, ht.BatchNorm1d(3)):
+        y = function(x.requires_grad_())
+        actual, expected = (torch.autograd.grad(y, x, it, retain_graph=True) for it in (negated(dy), dy))
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_array_operators_read_lazy_views_but_do_not_write_to_them():
+    x = torch.randn(4)
+    assert ops.add(negated(x), torch._efficientzerotensor(4)).tolist() == x.tolist()
+    with pytest.raises(ValueError, match="out is a lazy view"):
+        ops.relu(x, out=negated(x))
+    with pytest.raises(TypeError, match="no type complex64"):
+        ops.relu(torch.complex(x, x).conj())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_array_operators_refuse_what_pytorch_could_not_follow():
+    class Relu(nn.Module):
+        def forward(self, x):
+            return ops.relu(x, out=torch.empty_like(x))
+
+    x = torch.randn(4)
+    with pytest.raises(TypeError, match="as a constant"):
+        torch.onnx.export(Relu(), (x,), io.BytesIO(), dynamo=False)
+    with pytest.raises(TypeError, match="as a constant"):
+        make_fx(Relu())(x)
+    with pytest.raises(TypeError, match="functionalized"):
+        torch.func.functionalize(Relu())(x)
+    with pytest.raises(TypeError, match="lose its tangent"), forward_ad.dual_level():
+        ops.relu(forward_ad.make_dual(x, x))
+
+
+BATCH, ONES = torch.arange(6.0).reshape(3, 2), torch.ones(2)
+WRITES = {
+    "activation": lambda it: ops.exp(it, out=it),
+    "gradient": lambda it: ops.exp_backward(it, it, out=it),
+    "cast": lambda it: ops.cast(ONES, "f32", out=it),
+    "binary": lambda it: ops.add(it, 1, out=it),
+    "array_statistics": lambda it: ops.batch_norm_train(
+        BATCH, ONES, ONES, running_mean=it, running_var=ONES.clone()
+    ),
+    "tensor_statistics": lambda it: ht.batch_norm(BATCH, ONES.clone(), it, training=True),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_autograd_notices_a_write(write):
+    saved = torch.zeros(2)
+    loss = (torch.ones(2, requires_grad=True) * saved).sum()
+    WRITES[write](saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_the_statistics_may_move_on_before_a_frozen_norms_backward_pass():
+    module, x = ht.BatchNorm1d(2, eps=0).eval(), BATCH.clone().requires_grad_()
+    loss = module(x).sum()
+    module.train()(BATCH)
+    assert torch.equal(torch.autograd.grad(loss, x)[0], torch.ones_like(x))
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (2, 0, 3), (1, 3, 1, 1), (5, 1, 2), (4, 3, 1, 2)])
+def test_odd_shapes_and_strides(shape):
+    x = torch.randn(*shape, 2)[..., 0]
+    for view in (x, x.transpose(0, 1), x[:1].expand(x.shape)):
+        ones = torch.ones(view.shape[1])
+        assert ht.tanh(view).tolist() == ops.tanh(view).tolist()
+        expected = torch.from_numpy(ops.batch_norm_train(view, ones, 0 * ones)[0])
+        torch.testing.assert_close(ht.batch_norm(view, None, None, training=True), expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: ht.relu(BATCH.numpy()), TypeError, "must be a tensor"),
+        (lambda: ht.relu(BATCH.long()), TypeError, "int64"),
+        (lambda: ht.elu(BATCH, 1, alpha=2), TypeError, "elu takes the arguments"),
+        (lambda: ht.elu(BATCH, 1, 2), TypeError, "elu takes the arguments"),
+        (lambda: ht.batch_norm(ONES, None, None, training=True), ValueError, "no axis 1"),
+        (lambda: ht.batch_norm(BATCH, None, None), ValueError, "needed unless training"),
+        (lambda: ht.batch_norm(BATCH, ONES, None), ValueError, "given together"),
+        (lambda: ht.batch_norm(BATCH, ONES, ONES[:1], training=True), ValueError, "x has 2 channels"),
+        (lambda: ht.batch_norm(BATCH, ONES, ONES.half(), training=True), TypeError, "must be float32"),
+        (lambda: ht.batch_norm(BATCH, ONES, ONES, training=True, momentum=2), ValueError, "momentum is 2"),
+    ],
+)
+def test_bad_arguments_are_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
 
 
 def test_pytorch_is_optional():
