@@ -46,6 +46,7 @@ pub use half::{bf16, f16};
 pub use norm::{batch_norm, row_norm, softmax};
 pub use product::{epilogue, gemm};
 pub use runtime::aligned::{AlignedVec, return_free_memory};
+pub use runtime::arena::packing_together;
 pub use runtime::cpu::{Cpu, CpuError};
 pub use runtime::scratch::Scratch;
 pub use runtime::{fork, halt};

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 pub use carry::Carry;
 use halfwise_graph::{Graph, Model, Type, infer_types};
+use halfwise_kernels::packing_together;
 use load::Code;
 use registers::Registers;
 
@@ -47,7 +48,7 @@ impl Program {
         ensure!(missing.is_empty(), "unsupported operators: {}", missing.join(", "));
         let (types, constants) = (&infer_types(&model)?, &HashMap::new());
         let scope = Scope { options: &options, opsets: &model.opsets, types, constants, load_subgraph };
-        Ok(Self { code: load::load(&model.graph, &[], scope)?, options })
+        Ok(Self { code: packing_together(|| load::load(&model.graph, &[], scope))?, options })
     }
 
     pub fn run(&self, inputs: &[ValueRef]) -> Result<Vec<Value>> {

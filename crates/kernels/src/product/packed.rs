@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::balance;
 use super::microkernel::{AnyMicrokernel, Job, Microkernel, PanelSource, Panels};
 use crate::access::matrix::Matrix;
+use crate::runtime::arena::Room;
 use crate::runtime::disjoint::Disjoint;
 use crate::runtime::halt;
-use crate::{AlignedVec, Cpu, DType, Isa, Scratch};
+use crate::{Cpu, DType, Isa, Scratch};
 
 /// How a product's depth is cut into blocks. It depends on the depth and the microkernel alone, since
 /// it fixes the order of the additions.
@@ -38,7 +39,7 @@ impl DepthBlocks {
 pub struct PackedMatrices {
     isa: Isa,
     places: PanelPlaces,
-    bytes: AlignedVec<u8>,
+    bytes: Room,
     /// For each matrix and step of the depth, if the microkernel wants it.
     balance: Option<Vec<f32>>,
     is_finite: bool,
@@ -94,7 +95,7 @@ impl PackedMatrices {
     ) -> Self {
         let kernel = AnyMicrokernel::fastest(Job::constant(cpu, dtype, [depth, columns]));
         let places = PanelPlaces::new(kernel, depth, columns);
-        let mut bytes = AlignedVec::zeroed(count * places.matrix_bytes());
+        let mut bytes = Room::zeroed(count * places.matrix_bytes());
         let (balance, is_finite) =
             (kernel.wants_balance().then(|| sample_balance(cpu, places, count, fill)), AtomicBool::new(true));
         if depth > 0 {

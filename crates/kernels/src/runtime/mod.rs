@@ -1,6 +1,7 @@
 //! What kernels run on: threads, working memory and a way to stop.
 
 pub mod aligned;
+pub mod arena;
 mod cores;
 pub mod cpu;
 pub mod disjoint;

@@ -6,7 +6,7 @@ use super::operands::{Origin, Products, Right};
 use crate::access::matrix::{Matrix, padded_stride};
 use crate::product::epilogue::{Destination, Region};
 use crate::product::microkernel::{
-    AnyMicrokernel, GROUP_COLUMNS, Geometry, Microkernel, Panels, Prefetch, Rows, Strip,
+    AnyMicrokernel, FEW_ROWS, GROUP_COLUMNS, Geometry, Microkernel, Panels, Prefetch, Rows, Strip,
 };
 use crate::product::packed::{DepthBlocks, PackingRoom};
 use crate::runtime::split::Cut;
@@ -14,6 +14,9 @@ use crate::{DType, Scratch, Slice};
 
 /// The most rows whose sums go through the epilogue together: whole tiles on every instruction set.
 const STRIP_ROWS: usize = 60;
+/// The group of columns for a few rows, which stream best through long runs of packed weights. Its panels
+/// divide evenly among the streams.
+const STREAMED_COLUMNS: usize = 768;
 
 pub(super) struct Task<'a, 'b, 'c, 'd> {
     pub products: &'a Products<'b, 'c, 'd>,
@@ -39,9 +42,9 @@ impl<'d> Task<'_, '_, '_, 'd> {
         let (count, Geometry { tile_rows, panel_width, .. }) = (self.rows.len(), self.kernel.geometry());
         let Left { origin, stride, in_place, mut gathered } = self.left();
         // Sums are kept only between depth blocks. Without those, one strip's room is used over and over.
-        let groups = self.columns.len().div_ceil(GROUP_COLUMNS);
+        let (groups, group_len) = (self.columns.len().div_ceil(self.group_len()), self.group_len());
         let (Range { start: first, end }, kept) = (self.own_blocks.clone(), self.own_blocks.len() > 1);
-        let mut sums = Scratch::new(GROUP_COLUMNS * if kept { groups * count } else { STRIP_ROWS });
+        let mut sums = Scratch::new(group_len * if kept { groups * count } else { count.min(STRIP_ROWS) });
         let mut packing_room = None;
         let strips = Cut::new(count, tile_rows, STRIP_ROWS);
         let packed = if let Right::Packed(packed) = self.products.right { Some(packed) } else { None };
@@ -72,8 +75,7 @@ impl<'d> Task<'_, '_, '_, 'd> {
                 for part in (0..strips.parts).map(|index| strips.part(index)) {
                     let finishing = (block + 1 == end).then(|| self.region(part.clone(), group));
                     finishing.iter().for_each(|region| destination.prefetch(region));
-                    let sums =
-                        &mut sums[if kept { (group * count + part.start) * GROUP_COLUMNS } else { 0 }..];
+                    let sums = &mut sums[if kept { (group * count + part.start) * group_len } else { 0 }..];
                     let mut strip = Strip {
                         rows: part,
                         sums,
@@ -111,9 +113,15 @@ impl<'d> Task<'_, '_, '_, 'd> {
         Left { origin, stride, in_place: None, gathered: Scratch::new(self.rows.len() * stride) }
     }
 
+    /// The columns that the rows meet together.
+    fn group_len(&self) -> usize {
+        let streams = self.rows.len() <= FEW_ROWS && matches!(self.products.right, Right::Packed(_));
+        if streams { STREAMED_COLUMNS } else { GROUP_COLUMNS }
+    }
+
     fn group_columns(&self, group: usize) -> Range<usize> {
-        let start = self.columns.start + group * GROUP_COLUMNS;
-        start..self.columns.end.min(start + GROUP_COLUMNS)
+        let start = self.columns.start + group * self.group_len();
+        start..self.columns.end.min(start + self.group_len())
     }
 
     /// One group's panels, and those that will be wanted after them.

@@ -2,7 +2,7 @@ mod halves;
 
 use super::*;
 use crate::elementwise::activation::Activation;
-use crate::testing::{Array, FLOATS, Random, TestEpilogue, affordable, cpus};
+use crate::testing::{Array, FLOATS, Random, TestEpilogue, affordable, cpus, int16_cpus};
 use crate::{DType, Float, Slice};
 
 /// A stack of `[rows, columns]` matrices, stored by rows or by columns.
@@ -145,10 +145,35 @@ fn skipping_zeros_changes_no_bit() {
         for cpu in cpus() {
             let right = Matrix::row_major(right[..].into(), columns);
             let weights = PackedMatrices::new(&cpu, dtype, right, depth, columns);
-            // A lone row always goes through a tile.
+            // A lone row never skips them.
             let by_tiles = left.chunks(depth).flat_map(|row| sums(&cpu, row, &weights));
             for (skipping, by_tile) in sums(&cpu, &left, &weights).into_iter().zip(by_tiles) {
                 assert!(skipping.to_bits() == by_tile.to_bits() || (skipping.is_nan() && by_tile.is_nan()));
+            }
+        }
+    }
+}
+
+#[test]
+fn few_rows_have_the_bits_that_they_have_among_many() {
+    let mut random = Random(10);
+    let sizes = [[5, 100], [70, 130], [600, 900]];
+    for cpu in cpus().into_iter().chain(int16_cpus()) {
+        for (dtype, &[depth, columns]) in FLOATS
+            .into_iter()
+            .flat_map(|it| affordable(&sizes[..], &sizes[..2]).iter().map(move |size| (it, size)))
+        {
+            let (left, right) = (random.values(3 * depth), random.values(depth * columns));
+            let weights = PackedMatrices::new(
+                &cpu,
+                dtype,
+                Matrix::row_major(right[..].into(), columns),
+                depth,
+                columns,
+            );
+            let among_many = sums(&cpu, &left, &weights);
+            for rows in [1, 2] {
+                assert_eq!(sums(&cpu, &left[..rows * depth], &weights), among_many[..rows * columns]);
             }
         }
     }

@@ -20,7 +20,7 @@ mod widening;
 
 pub use int8::Int8;
 pub use interface::{Geometry, Job, Microkernel, PanelSource, Rows, Strip};
-pub use panels::{GROUP_COLUMNS, Panels, Prefetch};
+pub use panels::{FEW_ROWS, GROUP_COLUMNS, Panels, Prefetch};
 
 declare::microkernels! {
     floats: [

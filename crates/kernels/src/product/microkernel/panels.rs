@@ -8,6 +8,8 @@ use crate::runtime::aligned::CACHE_LINE;
 
 /// Columns that some rows meet before the next rows do: two cache lines of half output.
 pub const GROUP_COLUMNS: usize = 64;
+/// Up to this many rows are multiplied by several panels at once, and so like far wider groups.
+pub const FEW_ROWS: usize = 2;
 /// Steps along the depth for each turn of an inner loop, and so for each prefetch.
 pub const TURN_STEPS: usize = 4;
 

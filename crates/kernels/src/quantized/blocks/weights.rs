@@ -7,8 +7,9 @@
 use std::slice::ChunksExact;
 
 use crate::access::staging::narrow;
+use crate::runtime::arena::Room;
 use crate::simd::{MAX_LANES, Simd};
-use crate::{AlignedVec, Cpu, DType, Isa, SliceMut, f16};
+use crate::{Cpu, DType, Isa, SliceMut, f16};
 
 /// Longer blocks are cut, so that few values share a row's scale and no sum of integers overflows.
 const LONGEST_BLOCK: usize = 128;
@@ -45,7 +46,7 @@ pub struct PackedBlocks {
     /// The type of the node that they belong to.
     dtype: DType,
     layout: Layout,
-    bytes: AlignedVec<u8>,
+    bytes: Room,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -143,7 +144,7 @@ impl PackedBlocks {
             parameters: if is_half { DType::F16 } else { DType::F32 },
             has_zeros: zeros.is_some(),
         };
-        let mut bytes = AlignedVec::zeroed(format.columns.div_ceil(layout.width) * layout.panel_bytes());
+        let mut bytes = Room::zeroed(format.columns.div_ceil(layout.width) * layout.panel_bytes());
         cpu.for_each_piece((&mut bytes[..]).into(), layout.panel_bytes(), |start, panel| {
             let first = start / layout.panel_bytes() * layout.width;
             for (index, target) in panel.bytes().chunks_exact_mut(layout.block_bytes()).enumerate() {

@@ -9,6 +9,7 @@ mod neon;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
 mod portable;
+mod streams;
 mod strip;
 mod walk;
 #[cfg(target_arch = "x86_64")]

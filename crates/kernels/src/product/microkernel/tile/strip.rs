@@ -1,10 +1,11 @@
 //! Covering a strip of rows with tiles.
 
+use super::streams;
 use super::walk::{Scales, TileLoop, TileSums, TileWalk, width};
 use crate::Float;
 use crate::access::matrix::span;
 use crate::product::microkernel::interface::{Rows, Strip};
-use crate::product::microkernel::panels::{Panels, Prefetch, TURN_STEPS};
+use crate::product::microkernel::panels::{FEW_ROWS, Panels, Prefetch, TURN_STEPS};
 use crate::simd::Simd;
 
 /// Multiplies a strip of `rows`, whose type is `L`, by panels of `W`. A sum's bits do not depend on
@@ -19,6 +20,17 @@ pub fn multiply<L: Float, W: Float, I: TileLoop<L, W>>(
     let (count, width) = (strip.rows.len(), width::<I::Simd>());
     if count == 0 || panels.count == 0 {
         return;
+    }
+    if const { I::Simd::HAS_VARIANTS && size_of::<L>() == size_of::<f32>() }
+        && count <= FEW_ROWS
+        && panels.count >= streams::STREAMS
+    {
+        let done = match count {
+            1 => streams::multiply::<L, W, I, 1>(inner, rows, panels, strip),
+            _ => streams::multiply::<L, W, I, FEW_ROWS>(inner, rows, panels, strip),
+        };
+        let rest = &mut Strip { rows: strip.rows.clone(), sums: &mut strip.sums[done * width..], ..*strip };
+        return multiply(inner, rows, &panels.only(done..panels.count), rest, prefetch);
     }
     let left = &rows.values.typed::<L>()[strip.rows.start * rows.stride..];
     let weights = panels.weights::<W>(width);
