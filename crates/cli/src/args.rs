@@ -61,6 +61,7 @@ pub struct LimitChanges {
 }
 
 #[derive(Args)]
+#[command(mut_arg("tokens", |it| it.requires("profile").conflicts_with_all(["output", "top", "labels"])))]
 pub struct RunArgs {
     #[command(flatten)]
     pub job: Workload,
@@ -76,6 +77,8 @@ pub struct RunArgs {
     /// Show the time and GFLOP/s of each step, for the first input
     #[arg(long)]
     pub profile: bool,
+    #[command(flatten)]
+    pub decoding: Decoding,
 }
 
 #[derive(Args)]
@@ -85,6 +88,21 @@ pub struct BenchArgs {
     /// The length of the inputs' first axis
     #[arg(long, value_name = "N")]
     pub batch: Option<NonZero<usize>>,
+    #[command(flatten)]
+    pub decoding: Decoding,
+}
+
+#[derive(Args)]
+pub struct Decoding {
+    /// Step a language model through N seeded tokens, one at a time, after a prompt
+    #[arg(long, value_name = "N", conflicts_with = "inputs", help_heading = "Decoders")]
+    pub tokens: Option<NonZero<usize>>,
+    /// The tokens in that prompt
+    #[arg(long, value_name = "N", default_value = "32", requires = "tokens", help_heading = "Decoders")]
+    pub prompt: NonZero<usize>,
+    /// Feed each present output back as an input, in place of keeping the cache in a stream
+    #[arg(long, requires = "tokens", help_heading = "Decoders")]
+    pub feed_back: bool,
 }
 
 #[derive(Args)]

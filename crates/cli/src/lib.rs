@@ -5,10 +5,12 @@
 mod args;
 mod bench;
 mod convert;
+mod decoder;
 mod failure;
 mod info;
 mod run;
 mod terminal;
+mod timing;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

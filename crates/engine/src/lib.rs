@@ -64,7 +64,7 @@ mod trace;
 mod value;
 
 pub use halfwise_graph::Error;
-pub use hook::{Hook, Noise, Shown, Sighting, Watch, awaits_overflow, hooked};
+pub use hook::{Hook, Noise, Overhead, Overheads, Shown, Sighting, Watch, awaits_overflow, hooked};
 pub use onnx::unsupported;
 pub use options::Options;
 pub use plan::StepProfile;

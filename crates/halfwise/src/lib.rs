@@ -23,6 +23,9 @@ mod value;
 
 pub use convert::{CompareOptions, ConvertOptions, Samples, compare, convert};
 pub use halfwise_convert::{Progress, ProgressHandler};
+// For the command, which times runs.
+#[doc(hidden)]
+pub use halfwise_engine::{Overhead, Overheads};
 // For the command, which prints a model's text too.
 #[doc(hidden)]
 pub use halfwise_graph::Escaped;

@@ -14,7 +14,8 @@ use profile::Profile;
 use serde::Serialize;
 use tensors::Preview;
 
-use crate::args::{Common, RunArgs};
+use crate::args::{Common, Decoding, RunArgs};
+use crate::decoder::Decoder;
 use crate::{Failure, Result, terminal};
 
 /// What is printed for one input, or for one row of it.
@@ -28,7 +29,7 @@ struct Printout {
     row: Option<usize>,
     #[serde(flatten)]
     answer: Printed,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(flatten)]
     profile: Option<Profile>,
 }
 
@@ -53,7 +54,10 @@ pub fn run(args: &RunArgs, common: &Common) -> Result<()> {
     for (index, sample) in seeded.map(Ok).into_iter().chain(files).enumerate() {
         let sample = sample?;
         let profiled = args.profile && index == 0;
-        let outcome = run_sample(&session, &sample, &mut ranker, profiled);
+        let outcome = match args.decoding.tokens {
+            Some(tokens) => run_decoder(&session, &sample, &args.decoding, tokens.get()),
+            None => run_sample(&session, &sample, &mut ranker, profiled),
+        };
         let (outputs, new_reports) = outcome.map_err(|failure| match sample.path() {
             Some(path) => Failure::new(format!("{}: {failure}", path.display())),
             None => failure,
@@ -90,8 +94,10 @@ fn run_sample(
     ranker: &mut Classifier,
     profiled: bool,
 ) -> Result<(tensors::NamedOutputs, Vec<Printout>)> {
-    let values = session.run(&sample.feeds())?;
-    let mut profile = profiled.then(|| Profile::measure(session, sample)).transpose()?;
+    let (values, mut profile) = match profiled {
+        true => Profile::of_sample(session, sample).map(|(values, profile)| (values, Some(profile)))?,
+        false => (session.run(&sample.feeds())?, None),
+    };
     let outputs = tensors::by_name(session.outputs(), &values);
     let answers = match ranker.rank(session.model(), sample, &values)? {
         Some(rows) => rows.into_iter().map(Printed::Top).collect(),
@@ -106,6 +112,20 @@ fn run_sample(
         profile: profile.take(),
     });
     Ok((outputs, reports.collect()))
+}
+
+fn run_decoder(
+    session: &Session,
+    others: &Sample,
+    options: &Decoding,
+    tokens: usize,
+) -> Result<(tensors::NamedOutputs, Vec<Printout>)> {
+    let (outputs, profile) =
+        Profile::of_decoder(session, Decoder::new(session, options, others, 1)?, tokens)?;
+    let (declared, values): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
+    let outputs = tensors::by_name(&declared, &values);
+    let answer = Printed::Outputs(tensors::previews(&outputs)?);
+    Ok((outputs, vec![Printout { input: None, batch: None, row: None, answer, profile: Some(profile) }]))
 }
 
 impl Printout {

@@ -3,14 +3,17 @@
 //! A hook belongs to the calling thread, so it also covers the programs of subgraphs.
 
 mod noise;
+mod overheads;
 mod watch;
 
 use std::any::Any;
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::time::Instant;
 
 use halfwise_kernels::Slice;
 pub use noise::Noise;
+pub use overheads::{Overhead, Overheads};
 pub use watch::Watch;
 
 /// Is told what the programs on its thread do, while it is [hooked].
@@ -26,6 +29,9 @@ pub trait Hook: Any {
     /// Each tensor that a graph or subgraph takes or computes, if its program [shows values](crate::Options::shows_values).
     /// What follows from constants alone comes once, while loading. Stored constants and their casts never do.
     fn value(&mut self, _: Shown) {}
+
+    /// Work beside the steps, which began at `start`, has just ended.
+    fn overhead(&mut self, _: Overhead, _start: Instant) {}
 
     /// The seed that a random node is to draw from, if the hook has a say. `fresh` moves the node's own generator on.
     fn seed(&mut self, _node: &Arc<str>, _fresh: &dyn Fn() -> u64) -> Option<u64> {

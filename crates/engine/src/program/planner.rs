@@ -14,7 +14,7 @@ use crate::ir::{Steps, Symbols};
 use crate::passes::{Context, PASSES, Pass};
 use crate::plan::{Blueprint, Plan, Prelude};
 use crate::trace::Trace;
-use crate::{Options, Result};
+use crate::{Options, Overhead, Result};
 
 /// A register that earlier stages fill.
 pub(super) struct StageInput {
@@ -94,11 +94,13 @@ impl Planner {
         if let Some(known) = self.plans.find(|known| serves(&known.0) && known.1 == links) {
             return Ok(known.2.clone());
         }
-        let facts = facts();
-        let (blueprint, binding) = self.bind(options, &facts, links)?;
-        let plan = Plan::new(&options.cpu, blueprint, binding)?;
-        let prepared = Prepared { executable: options.backend.prepare(&plan)?, plan };
-        Ok(self.plans.insert((facts, links.to_vec(), prepared.into())).2.clone())
+        Overhead::Planning.timed(|| {
+            let facts = facts();
+            let (blueprint, binding) = self.bind(options, &facts, links)?;
+            let plan = Plan::new(&options.cpu, blueprint, binding)?;
+            let prepared = Prepared { executable: options.backend.prepare(&plan)?, plan };
+            Ok(self.plans.insert((facts, links.to_vec(), prepared.into())).2.clone())
+        })
     }
 
     fn bind(&self, options: &Options, inputs: &[Fact], links: &[Link]) -> Result<(Arc<Blueprint>, Binding)> {

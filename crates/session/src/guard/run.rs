@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use halfwise_convert::RowRanges;
-use halfwise_engine::{self as engine, Noise, Program, Sighting, Value, Watch, hooked};
+use halfwise_engine::{self as engine, Noise, Overhead, Program, Sighting, Value, Watch, hooked};
 use halfwise_kernels::return_free_memory;
 use halfwise_report::{Error, ErrorKind, Result};
 
@@ -92,10 +92,10 @@ impl Guarded {
         }
         let rerun = Rerun { programs: &self.programs, tolerance: self.tolerance, optional, inputs, noise };
         let in_half = compiled.in_half.clone();
-        let outputs = outcome.as_ref().map_or(Ok(None), |answer| job.whole_outputs(answer))?;
-        let correction =
-            Check { guarded: self, in_half, rerun, footprint, sighting }.run(compiled, outputs.as_deref());
-        drop(outputs);
+        let correction = Overhead::Check.timed(|| {
+            let outputs = outcome.as_ref().map_or(Ok(None), |answer| job.whole_outputs(answer))?;
+            Check { guarded: self, in_half, rerun, footprint, sighting }.run(compiled, outputs.as_deref())
+        });
         return_free_memory();
         drop(turn);
         correction?.map_or_else(|| own(outcome), |outputs| Ok(Some(Answer::Float32(outputs))))
