@@ -6,10 +6,13 @@
 
 use std::slice::ChunksExact;
 
-use crate::access::staging::narrow;
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::access::matrix::Matrix;
+use crate::access::staging::{narrow, widen};
 use crate::runtime::arena::Room;
-use crate::simd::{MAX_LANES, Simd};
-use crate::{Cpu, DType, Isa, SliceMut, f16};
+use crate::simd::Simd;
+use crate::{Cpu, DType, Float, Isa, Scratch, Slice, SliceMut, f16, halt};
 
 /// Longer blocks are cut, so that few values share a row's scale and no sum of integers overflows.
 const LONGEST_BLOCK: usize = 128;
@@ -110,7 +113,7 @@ impl Layout {
 }
 
 #[inline(always)]
-pub(super) fn two_vectors<S: Simd, T: crate::Float>(simd: S, bytes: &[u8]) -> [S::Vector; 2] {
+pub(super) fn two_vectors<S: Simd, T: Float>(simd: S, bytes: &[u8]) -> [S::Vector; 2] {
     let start = bytes[..2 * S::LANES * size_of::<T>()].as_ptr().cast::<T>();
     // SAFETY: the slicing checks the length.
     unsafe { [simd.read(start), simd.read(start.add(S::LANES))] }
@@ -131,43 +134,52 @@ impl PackedBlocks {
         let (count, half_range) = (format.columns * format.blocks(), f32::from(1u8 << (format.bits - 1)));
         assert_eq!([codes.len(), scales.len()], [count * format.block_bytes(), count]);
         assert!(zeros.is_none_or(|zeros| zeros.len() == count));
-        let zeros = zeros.filter(|zeros| zeros.iter().any(|&zero| zero != half_range));
-        let offset = |index: usize| zeros.map_or(0.0, |zeros| zeros[index] - half_range);
-        let fits_half = |value: f32| f16::from_f32(value).to_f32() == value;
-        let is_half = (0..count).all(|index| fits_half(scales[index]) && fits_half(offset(index)));
-        let block = format.block.min(LONGEST_BLOCK);
+        let offsets = zeros
+            .filter(|zeros| zeros.iter().any(|&zero| zero != half_range))
+            .map(|zeros| halt::collected(zeros.iter().map(|zero| zero - half_range)));
+        let parameters = Vec::from_iter([Some(scales), offsets.as_deref()].into_iter().flatten());
+        let (isa, block) = (cpu.isa(), format.block.min(LONGEST_BLOCK));
         let layout = Layout {
             bits: format.bits.max(4),
             block,
             blocks: format.depth.div_ceil(block),
-            width: 2 * cpu.isa().lanes(),
-            parameters: if is_half { DType::F16 } else { DType::F32 },
-            has_zeros: zeros.is_some(),
+            width: 2 * isa.lanes(),
+            parameters: if parameters.iter().all(|it| fit_half(isa, it)) { DType::F16 } else { DType::F32 },
+            has_zeros: offsets.is_some(),
         };
+        let nibbles = (format.bits == 2).then(|| as_nibbles(codes));
+        let words = Slice::from_bytes(DType::F32, nibbles.as_deref().unwrap_or(codes));
         let mut bytes = Room::zeroed(format.columns.div_ceil(layout.width) * layout.panel_bytes());
         cpu.for_each_piece((&mut bytes[..]).into(), layout.panel_bytes(), |start, panel| {
             let first = start / layout.panel_bytes() * layout.width;
-            for (index, target) in panel.bytes().chunks_exact_mut(layout.block_bytes()).enumerate() {
-                let (lines, parameters) = target.split_at_mut(layout.code_bytes());
-                let mut values = [[0.0; 2 * MAX_LANES]; 2];
-                for (lane, column) in (first..format.columns).take(layout.width).enumerate() {
-                    let step = column * format.blocks() * format.block + index * block;
-                    let source = &codes[step / 8 * format.bits..][..block / 8 * format.bits];
-                    let words = bytemuck::cast_slice_mut(lines)[lane..].iter_mut().step_by(layout.width);
-                    interleave(format.bits, source, words);
-                    let place = step >> format.block.ilog2();
-                    (values[0][lane], values[1][lane]) = (scales[place], offset(place));
-                }
-                for (values, target) in values.iter().zip(parameters.chunks_mut(layout.parameter_bytes())) {
-                    narrow(
-                        cpu.isa(),
-                        &values[..layout.width],
-                        SliceMut::from_bytes(layout.parameters, target),
-                    );
+            // The panel's share of something that is stored by columns, with a row for each of its elements.
+            let by_rows = |all: Slice| {
+                let (len, last) = (all.len() / format.columns, format.columns.min(first + layout.width));
+                let mut rows = Scratch::new(len * layout.width);
+                rows[..if last - first < layout.width { len * layout.width } else { 0 }].fill(0.0);
+                Matrix::row_major(all, len).transposed().read(
+                    isa,
+                    0..len,
+                    first..last,
+                    &mut rows,
+                    layout.width,
+                );
+                rows
+            };
+            let (words, parameters) =
+                (by_rows(words), Vec::from_iter(parameters.iter().map(|&it| by_rows(it.into()))));
+            let blocks = panel.bytes().chunks_exact_mut(layout.block_bytes());
+            for (index, (target, words)) in blocks.zip(words.chunks(layout.code_bytes() / WORD)).enumerate() {
+                let (lines, rest) = target.split_at_mut(layout.code_bytes());
+                interleave(layout.bits, cast_slice(words), cast_slice_mut(lines));
+                for (all, target) in parameters.iter().zip(rest.chunks_mut(layout.parameter_bytes())) {
+                    let values =
+                        &all[((index * block) >> format.block.ilog2()) * layout.width..][..layout.width];
+                    narrow(isa, values, SliceMut::from_bytes(layout.parameters, target));
                 }
             }
         });
-        Self { isa: cpu.isa(), format, dtype, layout, bytes }
+        Self { isa, format, dtype, layout, bytes }
     }
 
     pub fn format(&self) -> BlockFormat {
@@ -206,27 +218,36 @@ impl PackedBlocks {
     }
 }
 
-/// Makes words of one column's `codes`.
-fn interleave<'a>(bits: usize, codes: &[u8], words: impl Iterator<Item = &'a mut u32>) {
+/// Whether float16 holds every value exactly.
+fn fit_half(isa: Isa, values: &[f32]) -> bool {
+    const CHUNK: usize = 1024;
+    let (mut halves, mut again) = ([f16::ZERO; CHUNK], [0.0; CHUNK]);
+    values.chunks(CHUNK).all(|values| {
+        let (halves, again) = (&mut halves[..values.len()], &mut again[..values.len()]);
+        narrow(isa, values, (&mut *halves).into());
+        widen(isa, (&*halves).into(), again);
+        cast_slice::<_, u32>(again) == cast_slice::<_, u32>(values)
+    })
+}
+
+/// Codes of two bits as codes of four, with the middle of one range moved to that of the other.
+fn as_nibbles(codes: &[u8]) -> Vec<u8> {
+    let mut nibbles = halt::filled(0, 2 * codes.len());
+    for (target, &byte) in nibbles.as_chunks_mut().0.iter_mut().zip(codes) {
+        *target = [byte, byte >> 4].map(|two| (two & 0x03 | (two & 0x0c) << 2) + 0x66);
+    }
+    nibbles
+}
+
+/// Moves the even codes of each word to its low half, and the odd ones to its high half.
+fn interleave(bits: usize, words: &[u32], target: &mut [u32]) {
     // Exchanges the bits under `mask` with those that are `distance` higher.
     let exchange = |word: u32, mask: u32, distance: u32| {
         let changes = (word >> distance ^ word) & mask;
         word ^ changes ^ changes << distance
     };
-    let of_bytes = |word| exchange(word, 0x0000_ff00, 8);
-    let of_nibbles = |word| of_bytes(exchange(word, 0x00f0_00f0, 4));
-    // The middle code of two bits becomes that of four.
-    let of_quarters = |codes: u16| {
-        let codes = u32::from(codes);
-        (codes & 0x3333 | (codes >> 2 & 0x3333) << 16) + 0x6666_6666
-    };
-    match bits {
-        2 => {
-            words.zip(codes.as_chunks().0).for_each(|(word, &it)| *word = of_quarters(u16::from_le_bytes(it)))
-        }
-        4 => {
-            words.zip(codes.as_chunks().0).for_each(|(word, &it)| *word = of_nibbles(u32::from_le_bytes(it)))
-        }
-        _ => words.zip(codes.as_chunks().0).for_each(|(word, &it)| *word = of_bytes(u32::from_le_bytes(it))),
+    let nibbles = if bits == 4 { 0x00f0_00f0 } else { 0 };
+    for (target, &word) in target.iter_mut().zip(words) {
+        *target = exchange(exchange(word, nibbles, 4), 0x0000_ff00, 8);
     }
 }
