@@ -15,6 +15,8 @@ pub struct Constant {
     /// Perhaps mapped and unaligned, and perhaps of another vector type than `dtype`.
     pub source: Tensor,
     pub dtype: DType,
+    /// The shape of a tensor of 4-bit integers, which only an operator that asks for them can take. `source` is its bytes.
+    pub nibbles: Option<Vec<usize>>,
     converted: Arc<OnceLock<Tensor>>,
     /// Every packed form of `source` so far, each with its type and key.
     packed: Arc<Mutex<Vec<Box<dyn Any + Send>>>>,
@@ -22,7 +24,20 @@ pub struct Constant {
 
 impl Constant {
     pub fn new(source: Tensor) -> Self {
-        Self { dtype: source.dtype(), source, converted: Arc::default(), packed: Arc::default() }
+        Self {
+            dtype: source.dtype(),
+            source,
+            nibbles: None,
+            converted: Arc::default(),
+            packed: Arc::default(),
+        }
+    }
+
+    pub fn of_stored(stored: &halfwise_graph::Constant) -> Result<Self> {
+        match stored.nibbles()? {
+            Some((shape, bytes)) => Ok(Self { nibbles: Some(shape), ..Self::new(bytes) }),
+            None => stored.to_dense().map(Self::new),
+        }
     }
 
     /// Whether `source` has the very values of this constant.
@@ -60,6 +75,10 @@ impl Constant {
 
     /// The value itself, in memory that depends on no file. All its readers share one copy.
     pub fn tensor(&self, cpu: &Cpu) -> Result<Tensor> {
+        ensure_supported!(
+            self.nibbles.is_none(),
+            "int4 and uint4 tensors are supported only by GatherBlockQuantized"
+        );
         if self.dtype == self.source.dtype() {
             return Ok(self.converted.get_or_init(|| self.source.detached()).clone());
         }

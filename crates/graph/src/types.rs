@@ -33,6 +33,8 @@ const PLAIN_CODES: [(i32, DType); 13] = {
 
 impl ElemType {
     pub const STRING: Self = Self::Other(8);
+    pub const UINT4: Self = Self::Other(21);
+    pub const INT4: Self = Self::Other(22);
 
     /// The type with this number in `TensorProto.DataType`.
     pub fn from_code(code: i32) -> Self {
@@ -70,8 +72,8 @@ impl fmt::Display for ElemType {
             Self::Other(18) => "float8e4m3fnuz",
             Self::Other(19) => "float8e5m2",
             Self::Other(20) => "float8e5m2fnuz",
-            Self::Other(21) => "uint4",
-            Self::Other(22) => "int4",
+            Self::UINT4 => "uint4",
+            Self::INT4 => "int4",
             Self::Other(23) => "float4e2m1",
             Self::Other(24) => "float8e8m0",
             Self::Other(25) => "uint2",

@@ -1,12 +1,22 @@
 """Weights of a few bits with a scale for each block: MatMulNBits and GatherBlockQuantized."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 
 import halfwise
 from support import judge
-from support.models import assert_like_onnxruntime, assert_same, model, node, normal, run, unguarded
+from support.models import (
+    assert_like_onnxruntime,
+    assert_same,
+    model,
+    node,
+    normal,
+    run,
+    run_onnxruntime,
+    unguarded,
+)
 
 
 def packed(codes, bits):
@@ -174,12 +184,57 @@ def test_a_lookup_in_packed_bytes(bits, shape, has_zeros, dtype):
         assert_like_onnxruntime([lookup], {"ids": ids}, constants, rtol=0, atol=0)
 
 
+def nibble_table(dtype, shape, quantize_axis, has_zeros, gather_axis=0):
+    """Return a lookup in a table of int4 or uint4, and its constants."""
+    random, limits, blocks = np.random.default_rng(0), ml_dtypes.iinfo(dtype), list(shape)
+    blocks[quantize_axis] = -(-shape[quantize_axis] // 16)
+    constants = {"b": random.integers(limits.min, limits.max + 1, shape).astype(dtype), "s": normal(*blocks)}
+    if has_zeros:
+        constants["z"] = random.integers(limits.min, limits.max + 1, blocks).astype(dtype)
+    attributes = {"gather_axis": gather_axis, "quantize_axis": quantize_axis, "block_size": 16}
+    inputs = "b ids s" + " z" * has_zeros
+    return node("GatherBlockQuantized", inputs, domain="com.microsoft", **attributes), constants
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize(("gather_axis", "quantize_axis"), [(0, 2), (0, 1), (1, 0), (-1, -1)])
+def test_a_lookup_in_integers_of_four_bits(gather_axis, quantize_axis, has_zeros, dtype):
+    lookup, constants = nibble_table(dtype, (19, 17, 35), quantize_axis, has_zeros, gather_axis)
+    assert_like_onnxruntime([lookup], {"ids": np.array([[0, 16], [-1, 5]])}, constants, rtol=0, atol=0)
+
+
+def test_a_table_of_four_bits_is_checked_and_converted_in_its_file(tmp_path):
+    (lookup, constants), feeds = (
+        nibble_table(ml_dtypes.int4, (301, 257), 1, True),
+        {"ids": np.array([7, 300])},
+    )
+    proto = model([lookup, node("MatMul", "y w", "out")], feeds, constants | {"w": normal(257, 300)})
+    expected = run_onnxruntime(proto, feeds)
+    onnx.save(proto, tmp_path / "in.onnx", save_as_external_data=True)
+    assert (
+        error(halfwise.Session(tmp_path / "in.onnx", guard="raise").run(None, feeds)[0], expected[0]) < 1e-3
+    )
+    halfwise.convert(tmp_path / "in.onnx", tmp_path / "out.onnx", calibration=[feeds])
+    assert error(judge.session(str(tmp_path / "out.onnx")).run(None, feeds)[0], expected[0]) < 1e-3
+
+
+@pytest.mark.parametrize(
+    "other", [node("Cast", "b", to=onnx.TensorProto.UINT8), node("Identity", "b"), node("Gather", "b ids")]
+)
+def test_no_other_operator_takes_four_bits(other):
+    feeds = {"ids": np.array([1])}
+    with pytest.raises(halfwise.Error, match="uint4"):
+        run(model([other], feeds, {"b": np.zeros((4, 4), ml_dtypes.uint4)}), feeds)
+
+
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
         ({"s": normal(9, 2)}, r"the scales are \[9, 2\]"),
         ({"z": np.zeros((9, 3), np.uint8)}, r"the zero points are \[9, 3\]"),
         ({"b": np.zeros((9, 24), np.int8)}, "the data is int8"),
+        ({"b": np.zeros((9, 48), ml_dtypes.int4)}, "the zero points are uint8, but the data is int4"),
     ],
 )
 def test_a_wrong_table_is_refused(inputs, message):

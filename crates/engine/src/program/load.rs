@@ -131,8 +131,8 @@ impl<'a> Builder<'a, '_> {
             graph.initializers.iter().filter(|initializer| self.readers.contains_key(&*initializer.name))
         {
             let place = || format!("initializer \"{}\"", initializer.name);
-            let tensor = initializer.value.to_dense().map_err(|error| error.within(place()))?;
-            self.constants.insert(&initializer.name, Constant::new(tensor));
+            let constant = Constant::of_stored(&initializer.value).map_err(|error| error.within(place()))?;
+            self.constants.insert(&initializer.name, constant);
         }
         Ok(())
     }
@@ -203,9 +203,9 @@ impl<'a> Builder<'a, '_> {
     fn without_computing(&self, node: &Node) -> Result<Option<Constant>> {
         if node.is("Constant") {
             let Some(value) = node.constant_value() else { bail!("it has no value") };
-            return Ok(Some(Constant::new(value.to_dense()?)));
+            return Constant::of_stored(&value).map(Some);
         }
-        let input = node.input(0).and_then(|name| self.constants.get(name));
+        let input = node.input(0).and_then(|name| self.constants.get(name)).filter(|it| it.nibbles.is_none());
         let target: Option<DType> = node.writes().next().and_then(|name| self.outer.types.get(name)?.dtype());
         Ok(match (input, target) {
             (Some(input), Some(target)) if node.is("Identity") || node.is("Cast") => {
@@ -240,6 +240,7 @@ impl<'a> Builder<'a, '_> {
         let input = |(index, name): (usize, &str)| match scope.streamed(name) {
             _ if name.is_empty() || loader.taken.contains(&index) => Ok(None),
             Some(constant) => {
+                holdable(name)?;
                 let register = first_register + node.outputs.len() + fetches.len();
                 fetches.push(Instruction::fetch(name, constant, register));
                 Ok(Some(Argument::Register(register)))

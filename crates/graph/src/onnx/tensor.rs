@@ -22,7 +22,11 @@ fn dims(shape: &[usize]) -> Vec<i64> {
 
 /// How many bytes the tensor's type and shape call for, if we compute with that type.
 pub fn byte_len(proto: &TensorProto) -> Option<usize> {
-    element_count(&shape(&proto.dims).ok()?)?.checked_mul(elem(proto).dtype()?.size())
+    let len = element_count(&shape(&proto.dims).ok()?)?;
+    match elem(proto) {
+        ElemType::INT4 | ElemType::UINT4 => Some(len.div_ceil(2)),
+        elem => len.checked_mul(elem.dtype()?.size()),
+    }
 }
 
 /// Takes the value out of `proto`, leaving its name and documentation.
@@ -58,6 +62,20 @@ fn take_tensor(proto: &mut TensorProto, dtype: DType) -> Result<Tensor, Error> {
     };
     let bytes = proto.raw_data.take().filter(|raw| !raw.is_empty()).unwrap_or(listed);
     Ok(Tensor::from_bytes(dtype, &shape, bytes)?)
+}
+
+impl Constant {
+    /// The shape of a dense tensor of int4 or uint4, and its bytes. Each has two elements, the first in its low bits.
+    pub fn nibbles(&self) -> Result<Option<(Vec<usize>, Tensor)>, Error> {
+        let Self::Opaque { elem: ElemType::INT4 | ElemType::UINT4, stored } = self else { return Ok(None) };
+        let mut proto = stored.rest::<TensorProto>();
+        let shape = shape(&proto.dims)?;
+        let Some(len) = element_count(&shape).filter(|_| elem(&proto) == self.elem()) else {
+            return Ok(None);
+        };
+        proto.dims = dims(&[len.div_ceil(2)]);
+        Ok(Some((shape, take_tensor(&mut proto, DType::U8)?)))
+    }
 }
 
 fn joined(mut runs: Vec<Bytes>) -> Bytes {

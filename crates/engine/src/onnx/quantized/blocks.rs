@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use halfwise_graph::{DType, element_count};
+use halfwise_graph::{DType, Tensor, element_count};
 use halfwise_kernels::quantized::{BlockFormat, PackedBlocks};
 use halfwise_kernels::{Cpu, Scratch, epilogue, halt};
 
@@ -22,9 +22,10 @@ const BIAS: usize = 5;
 pub fn matmul_nbits(node: &mut Loader) -> Result<Operator> {
     let layer = Layer::read(node)?;
     let constant = layer.pack_constants(node)?;
+    let in_file = node.take_streamed(1, |_| true).map(|codes| codes.source.clone());
     let general: Arc<RoutineFn> = Arc::new({
         let constant = constant.clone();
-        move |site| layer.routine(site, constant.clone())
+        move |site| layer.routine(site, constant.clone(), in_file.clone())
     });
     Operator::traced(move |tracer| {
         let has_constant_bias = tracer.optional(BIAS).is_none() || tracer.constant(BIAS).is_some();
@@ -185,21 +186,24 @@ impl Layer {
         tracer.step(Op::MatMul(product.into()), &[shape], Layout::Plain)
     }
 
-    /// Packs the weights at each run, unless they are `constant`.
-    fn routine(self, site: &Site, constant: Option<Arc<Packed>>) -> Result<Routine> {
+    /// Packs the weights at each run, unless they are `constant`. Codes that are `in_file` are no input.
+    fn routine(self, site: &Site, constant: Option<Arc<Packed>>, in_file: Option<Tensor>) -> Result<Routine> {
         let BlockFormat { depth, columns, .. } = self.format;
         let (shape, _) = ProductShape::fixed([site.shape(0), &[depth, columns]], [false; 2])?;
         site.optional(BIAS).map(|bias| self.check_bias(&bias.shape)).transpose()?;
         // Empty codes stand for a layer that is left out.
         let is_omitted = site.optional(1).is_some_and(|codes| codes.len() == 0);
         if !is_omitted {
-            self.check_weights(WEIGHTS.map(|index| Some(&site.optional(index)?.shape[..])))?;
+            let mut shapes = WEIGHTS.map(|index| Some(&site.optional(index)?.shape[..]));
+            shapes[0] = in_file.as_ref().map(Tensor::shape).or(shapes[0]);
+            self.check_weights(shapes)?;
         }
         let flops =
             (site.input(0).len() as u64).saturating_mul(if is_omitted { 0 } else { 2 * columns as u64 });
         let routine = Routine::new([shape], move |io| {
-            let given =
-                WEIGHTS.map(|it| io.optional_input(it).map(|data| Unpacked { data, dtype: data.dtype() }));
+            let mut given = WEIGHTS.map(|index| io.optional_input(index));
+            given[0] = in_file.as_ref().map(Tensor::data).or(given[0]);
+            let given = given.map(|data| data.map(|data| Unpacked { data, dtype: data.dtype() }));
             let packed = match &constant {
                 Some(packed) => packed,
                 None if is_omitted => {
@@ -209,6 +213,7 @@ impl Layer {
                 }
                 None => &self.pack(io.cpu, given, self.order(io.cpu, given[3])?),
             };
+            in_file.iter().for_each(Tensor::release_pages);
             packed.multiply(io);
             Ok(())
         });
