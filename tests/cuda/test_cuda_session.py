@@ -19,6 +19,7 @@ from support.default_cases import TOLERANCE, Net, distance, scaler_folded_into_t
 from support.hard_models import CASES, build
 from support.judge import assert_close
 from support.models import assert_same, model, node, normal, unguarded, with_ballast
+from support.packed import layer
 from tensors import OnGpu
 
 FEEDS = {"x": normal(2, 8, 5, 5), "z": normal(2, 8, 5, 5)[::-1]}
@@ -172,3 +173,12 @@ def test_a_missing_library_is_one_line_and_no_result(missing, message, model_fil
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.startswith(f"error: cuda:0: {message}")
     assert result.stderr.count("\n") == 1
+
+
+def test_packed_weights_stay_on_the_cpu():
+    product, constants, exact = layer(64, 40, bias=True)
+    feeds = {"x": normal(3, 64)}
+    proto = model([node("Relu", "x", "r"), product, node("Relu", "y", "out")], feeds, constants)
+    proto.graph.node[1].input[0] = "r"
+    (result,) = unguarded(proto, "f16", device="cuda").run(None, feeds)
+    assert_close([np.maximum(exact(np.maximum(feeds["x"], 0)), 0)], [result], 2e-3)
