@@ -71,6 +71,12 @@ def schemas() -> Iterator[OpSchema]:
     # It has these two in the standard domain, the first until opset 17 brings ONNX's own.
     yield microsoft("LayerNormalization", "T Q Q?", "Q S? S?", [*narrow, "double"], domain="")
     yield microsoft("SimplifiedLayerNormalization", "T Q", "Q S?", [*narrow, "double"], domain="")
+    yield microsoft("EmbedLayerNormalization", "M M? T T T? T T M? M?", "T M? T?", ["float", "float16"])
+    yield microsoft("QuickGelu", "T", "T", [*narrow, "double"])
+    yield microsoft("FusedMatMul", "T T", "T", [*narrow, "double"])
+    yield microsoft("FusedConv", "T T T? T?", "T", ["float", "float16", "double"])
+    integers = ["int32", "int64", "uint32", "uint64"]
+    yield microsoft("FusedGemm", "T T T?", "T", ["float", "float16", "double", *integers])
     yield microsoft("Attention", "T T T? M? T? T? M?", "T T?", narrow)
     yield microsoft("MultiHeadAttention", "T T? T? T? M? T? T? T? M? M?", "T T? T? Q?", narrow)
     yield microsoft(

@@ -23,6 +23,8 @@ Input: TypeAlias = npt.ArrayLike | SupportsDLPack
 Out: TypeAlias = SupportsDLPack | None
 # A new NumPy array, or the `out` that was given.
 Result: TypeAlias = Array | Any
+# A shape, and the elements.
+Strings: TypeAlias = tuple[tuple[int, ...], list[str]]
 # As sessions name them. To NumPy, "f16" is a float of 16 bytes.
 _SHORT_NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32"}
 
@@ -56,6 +58,14 @@ def as_array(value: object) -> Array:
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"this {type(value).__name__} cannot be shared as CPU memory: {error}") from error
     return array.view(ml_dtypes.bfloat16) if exporter.is_bfloat16 else array
+
+
+def numbers_or_strings(array: Array) -> Array | Strings:
+    """An array as native code takes it. As in ONNX Runtime, any object stands for its text, such as "nan"."""
+    if array.dtype.kind not in "OSTU":
+        return dense(array)
+    items = array.ravel().tolist()
+    return array.shape, [item.decode() if isinstance(item, bytes) else str(item) for item in items]
 
 
 def as_writable(name: str, value: object) -> Array:

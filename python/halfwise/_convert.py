@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 import numpy as np
 
 from halfwise import _native
-from halfwise._arrays import Array, Input, as_array, dense
+from halfwise._arrays import Array, Input, Strings, as_array, numbers_or_strings
 from halfwise._errors import unless_missed
 from halfwise._model import Limits, Model, as_source
 from halfwise._report import Report
@@ -99,7 +99,7 @@ def _patterns(patterns: Iterable[str]) -> list[str]:
 
 def _samples(
     samples: Samples, photos: Photos
-) -> tuple[list[str], dict[str, object]] | Iterator[list[tuple[str, Array]]]:
+) -> tuple[list[str], dict[str, object]] | Iterator[list[tuple[str, Array | Strings]]]:
     rest: Iterator[Any] = iter([samples] if isinstance(samples, str | os.PathLike | Mapping) else samples)
     first = list(islice(rest, 1))
     if first and isinstance(first[0], str | os.PathLike):
@@ -124,7 +124,7 @@ def _photo_settings(photos: Mapping[str, Any]) -> dict[str, object]:
     return settings
 
 
-def _arrays(sample: object) -> list[tuple[str, Array]]:
+def _arrays(sample: object) -> list[tuple[str, Array | Strings]]:
     if not isinstance(sample, Mapping):
         raise TypeError(f"a sample is a {type(sample).__name__}, but must map input names to arrays")
-    return [(name, dense(as_array(value))) for name, value in sample.items()]
+    return [(name, numbers_or_strings(as_array(value))) for name, value in sample.items()]

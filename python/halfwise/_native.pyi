@@ -3,11 +3,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from halfwise._arrays import Array
+from halfwise._arrays import Array, Strings
 from halfwise._model import Source
 from halfwise.ops._batch_norm import Running, Settings
 
 _DType: TypeAlias = np.dtype[Any]
+_Feed: TypeAlias = Array | list[Array] | Strings
 _Pair: TypeAlias = tuple[Array, Array]
 
 VERSION: str
@@ -65,7 +66,7 @@ class CudaStream:
 
 class Stream:
     def state(self) -> list[tuple[str, str]]: ...
-    def begin(self, names: Sequence[str], feeds: Sequence[tuple[str, Array | list[Array]]]) -> list[Any]: ...
+    def begin(self, names: Sequence[str], feeds: Sequence[tuple[str, _Feed]]) -> list[Any]: ...
     def commit(self) -> None: ...
     def reset(self) -> None: ...
 
@@ -85,7 +86,7 @@ class Session:
     @staticmethod
     def take_warnings() -> list[tuple[str, bool]]: ...
     def declarations(self) -> list[list[tuple[str, str | None, bool, list[int | str | None]]]]: ...
-    def run(self, names: Sequence[str], feeds: Sequence[tuple[str, Array | list[Array]]]) -> list[Any]: ...
+    def run(self, names: Sequence[str], feeds: Sequence[tuple[str, _Feed]]) -> list[Any]: ...
     def stream(self, state: Sequence[tuple[str, str]] | None) -> Stream: ...
     def run_on_cuda(
         self, stream: CudaStream, names: Sequence[str], feeds: Sequence[tuple[str, CudaTensor]]
@@ -93,7 +94,7 @@ class Session:
     def download(self, stream: CudaStream, tensor: CudaTensor) -> Array: ...
     def upload(self, array: Array, target: CudaTensor) -> CudaOutput: ...
 
-_Inputs = tuple[list[str], Mapping[str, object]] | Iterator[list[tuple[str, Array]]]
+_Inputs = tuple[list[str], Mapping[str, object]] | Iterator[list[tuple[str, Array | Strings]]]
 _Report = tuple[list[str], list[tuple[str, str]]]
 
 def convert(

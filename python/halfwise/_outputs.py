@@ -42,7 +42,8 @@ def deliver_with(
     results = list(out)
     copies: list[Callable[[], None]] = []
     for index, (name, output, given) in enumerate(zip(names, outputs, out, strict=True)):
-        if not isinstance(output, list) and (is_cuda(given) or (given is None and stays)):
+        is_numbers = not isinstance(output, list) and output.dtype != object
+        if is_numbers and (is_cuda(given) or (given is None and stays)):
             results[index], target = call.output(given, output.dtype, output.shape)
             _check_fit(name, target, output)
             held = session.upload(output, target) if isinstance(output, np.ndarray) else output

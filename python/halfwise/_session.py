@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from halfwise import _native
-from halfwise._arrays import Array, Input, Out, as_array, dense
+from halfwise._arrays import Array, Input, Out, Strings, as_array, dense, numbers_or_strings
 from halfwise._cuda import Call, is_cuda
 from halfwise._errors import OverflowWarning, PrecisionWarning, unless_missed
 from halfwise._model import Limits, Model, as_source
@@ -138,6 +138,8 @@ class Session:
     ) -> list[Any]:
         """Compute the named outputs, or all of them. A sequence, in or out, is a list of arrays.
 
+        Strings come in an array of objects, and what `ZipMap` makes is a list of dicts.
+
         `out` has an array or a DLPack tensor for each output, which is filled and returned in its place,
         or None for a new array.
 
@@ -181,12 +183,12 @@ class Session:
         copies = {name: self._native.download(call.stream, tensor) for name, tensor in shared.items()}
         return self._run(names, {**feeds, **copies})
 
-    def _feed(self, name: str, value: Any) -> Array | list[Array]:
+    def _feed(self, name: str, value: Any) -> Array | list[Array] | Strings:
         dtype, is_sequence = self._types.get(name, (None, False))
         try:
             if is_sequence and isinstance(value, list | tuple):
                 return [_tensor(item, dtype) for item in value]
-            return _tensor(value, dtype)
+            return numbers_or_strings(as_array(value)) if dtype == "string" else _tensor(value, dtype)
         except (TypeError, ValueError, OverflowError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"input {name!r}: {error}") from error
@@ -256,8 +258,8 @@ def _give_warnings() -> None:
 
 
 def _value_info(name: str, dtype: str | None, is_sequence: bool, shape: list[int | str | None]) -> ValueInfo:
-    tensor = f"tensor({_ONNX_TYPES.get(dtype, dtype)})"
-    return ValueInfo(name=name, type=f"seq({tensor})" if is_sequence else tensor, shape=list(shape))
+    item = dtype if dtype and dtype.startswith("map(") else f"tensor({_ONNX_TYPES.get(dtype, dtype)})"
+    return ValueInfo(name=name, type=f"seq({item})" if is_sequence else item, shape=list(shape))
 
 
 def _tensor(value: Any, dtype: str | None) -> Array:

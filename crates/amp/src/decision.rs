@@ -64,7 +64,7 @@ impl fmt::Display for Reason {
             Self::Requested => "was asked to stay in float32",
             Self::UnknownOperator => "is an unknown operator, whose types are left alone",
             Self::NoHalfForm(half) => return write!(f, "has no {half} form at this opset"),
-            Self::Container => "passes on sequences or the values of a subgraph",
+            Self::Container => "passes on sequences, maps or the values of a subgraph",
             Self::HugeConstant { largest, half } => {
                 return write!(f, "works with a constant that reaches {}", Beside(largest, half));
             }

@@ -45,11 +45,11 @@ pub fn decide(flat: &FlatGraph, pins: &[Option<Reason>], is_forced: &[bool]) -> 
 pub fn gains(flat: &FlatGraph, vertex: &Vertex) -> bool {
     let is_large_table =
         |value: &FlatValue| value.is_constant && value.contents.is_some_and(|it| it.len >= LARGE_TABLE);
-    match vertex.class {
-        Class::Product => flat.target == Target::File || !has_few_weights(flat, vertex),
-        Class::Move => vertex.operands().any(|id| is_large_table(&flat.values[id])),
-        _ => false,
+    if vertex.class == Class::Product {
+        return flat.target == Target::File || !has_few_weights(flat, vertex);
     }
+    let copies = vertex.class == Class::Move || vertex.node.op_type == "EmbedLayerNormalization";
+    copies && vertex.operands().any(|id| is_large_table(&flat.values[id]))
 }
 
 fn has_few_weights(flat: &FlatGraph, vertex: &Vertex) -> bool {

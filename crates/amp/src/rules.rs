@@ -148,7 +148,7 @@ impl Rules<'_> {
                 let scalars = vertex.inputs.iter().filter_map(|&id| contents(id)).filter(|it| it.len == 1);
                 scalars.map(|it| it.typical).chain(node.float("min")).find(is_tiny)
             }
-            "Conv" | "ConvTranspose" | "Gemm" => {
+            "Conv" | "ConvTranspose" | "Gemm" | "FusedConv" | "FusedGemm" => {
                 vertex.operands().take(2).filter_map(contents).map(|it| it.typical).find(is_tiny)
             }
             _ => operands().map(|it| it.typical).find(is_tiny),

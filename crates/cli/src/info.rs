@@ -64,8 +64,9 @@ fn value_json(info: &ValueInfo) -> Json {
     };
     json!({
         "name": info.name(),
-        "dtype": info.dtype().map(DType::name),
+        "dtype": info.dtype().map(DType::name).or(info.is_strings().then_some("string")),
         "shape": info.shape().map(|shape| shape.iter().map(axis).collect::<Json>()),
         "sequence": info.is_sequence(),
+        "maps": info.keys().is_some(),
     })
 }

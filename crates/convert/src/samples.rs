@@ -58,10 +58,14 @@ impl StoredSamples {
             ranges: RowRanges::default(),
         };
         let defaults: HashSet<_> = graph.initializers.iter().map(|it| &*it.name).collect();
+        // To such a model, NaN is a value that is missing.
+        let fills_gaps = graph.nodes.iter().any(|node| node.op_type == "Imputer");
         match samples {
             Calibration::Given(mut reader) => reader.read(&mut |label, sample| {
                 reporter.tell("reading samples", stored.labels.len(), None)?;
-                refuse_nan(cpu, &sample).map_err(|error| error.context(&label))?;
+                if !fills_gaps {
+                    refuse_nan(cpu, &sample).map_err(|error| error.context(&label))?;
+                }
                 stored.push(label, &sample, &defaults, cpu)
             })?,
             Calibration::Checked(runs) => {

@@ -89,6 +89,7 @@ fn row(op_type: &str) -> (Class, &'static [Property]) {
     use Property::*;
     match op_type {
         "Conv" | "ConvTranspose" | "Gemm" | "MatMul" | "GroupedMatMul" | "Einsum" => (Product, &[]),
+        "FusedConv" | "FusedGemm" | "FusedMatMul" => (Product, &[]),
         "Attention" | "MultiHeadAttention" | "LSTM" | "GRU" | "RNN" => (Product, &[]),
         "GroupQueryAttention" | "MatMulNBits" => (Product, &[]),
 
@@ -113,7 +114,7 @@ fn row(op_type: &str) -> (Class, &'static [Property]) {
         "BatchNormalization" | "InstanceNormalization" | "GroupNormalization" => (Norm, &[]),
         "LayerNormalization" | "RMSNormalization" | "SkipLayerNormalization" => (Norm, &[]),
         "SimplifiedLayerNormalization" | "SkipSimplifiedLayerNormalization" => (Norm, &[]),
-        "LpNormalization" | "MeanVarianceNormalization" => (Norm, &[]),
+        "LpNormalization" | "MeanVarianceNormalization" | "EmbedLayerNormalization" => (Norm, &[]),
 
         "Pow" | "Reciprocal" | "ReduceL2" | "ReduceSumSquare" => (Power, &[]),
         "ReduceSum" | "ReduceL1" | "ReduceProd" | "CumSum" | "CumProd" | "Det" | "DFT" | "STFT" => (Sum, &[]),
@@ -130,6 +131,7 @@ fn row(op_type: &str) -> (Class, &'static [Property]) {
             (Threshold, &[])
         }
         "QuantizeLinear" | "DynamicQuantizeLinear" | "BitCast" => (Threshold, &[]),
+        "LinearClassifier" | "OneHotEncoder" | "LabelEncoder" | "Binarizer" => (Threshold, &[]),
 
         "Sin" | "Cos" | "Tan" => (Periodic, &[]),
         "RoiAlign" | "MaxRoiPool" | "DeformConv" | "AffineGrid" => (Sampler, &[]),

@@ -41,11 +41,12 @@ impl Constant {
         }
     }
 
-    /// The tensor to compute with. A dense one is shared, not copied.
+    /// The tensor to compute with. A dense one is shared, not copied. Strings give their [codes](crate::text).
     pub fn to_dense(&self) -> Result<Tensor, Error> {
         match self {
             Self::Dense(tensor) => Ok(tensor.clone()),
             Self::Sparse(sparse) => sparse.to_dense(),
+            Self::Opaque { elem: ElemType::STRING, stored } => crate::onnx::tensor::codes(stored),
             Self::Opaque { elem, .. } => Err(Error::unsupported(format!("{elem} tensors are not supported"))),
         }
     }

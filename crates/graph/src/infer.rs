@@ -150,6 +150,8 @@ fn output_type(
     }
     let input = |index: usize| inputs.get(index).copied().flatten();
     Ok(match node.op_type.as_str() {
+        "ZipMap" if node.has_strings("classlabels_strings") => Some(Type::Maps(ElemType::STRING)),
+        "ZipMap" => Some(Type::Maps(ElemType::Plain(DType::I64))),
         _ if allowed.only().is_some() => allowed.only(),
         "Optional" => Some(Type::Other),
         "OptionalGetElement" => input(0).filter(|&ty| ty != Type::Other),
@@ -210,11 +212,7 @@ fn default_elem(node: &Node, input: &dyn Fn(usize) -> Option<ElemType>) -> Optio
             }
         }
         "LinearClassifier" | "SVMClassifier" | "TreeEnsembleClassifier" => {
-            if has("classlabels_strings") {
-                Some(ElemType::STRING)
-            } else {
-                plain(DType::I64)
-            }
+            if node.has_strings("classlabels_strings") { Some(ElemType::STRING) } else { plain(DType::I64) }
         }
         _ => None,
     }

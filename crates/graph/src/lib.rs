@@ -22,6 +22,7 @@ pub mod onnx;
 mod schema;
 mod shape;
 mod tensor;
+pub mod text;
 mod types;
 mod validate;
 mod values;

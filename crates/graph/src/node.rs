@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Attribute, Constant, DType, ElemType, Error, Extra, Graph, Node, NodeLabel, Tensor};
+use crate::{Attribute, Constant, DType, ElemType, Error, Graph, Node, NodeLabel, Tensor};
 
 impl Node {
     /// A node of the standard domain.
@@ -75,6 +75,11 @@ impl Node {
         }
     }
 
+    /// Whether the attribute `name` lists at least one string.
+    pub fn has_strings(&self, name: &str) -> bool {
+        matches!(self.attributes.get(name), Some(Attribute::Strings(strings)) if !strings.is_empty())
+    }
+
     /// What a `Constant` node yields, whichever attribute holds it.
     pub fn constant_value(&self) -> Option<Constant> {
         Some(match self.attributes.values().next().filter(|_| self.is("Constant"))? {
@@ -83,9 +88,8 @@ impl Node {
             Attribute::Float(value) => Tensor::scalar(*value).into(),
             Attribute::Ints(values) => Tensor::vector(values).into(),
             Attribute::Floats(values) => Tensor::vector(values).into(),
-            Attribute::String(_) | Attribute::Strings(_) => {
-                Constant::Opaque { elem: ElemType::STRING, stored: Extra::default() }
-            }
+            Attribute::String(string) => Constant::of_strings(std::slice::from_ref(string), None),
+            Attribute::Strings(strings) => Constant::of_strings(strings, Some(strings.len())),
             _ => return None,
         })
     }

@@ -97,7 +97,7 @@ impl TypeSet {
         match ty {
             Type::Tensor(elem) => has(self.tensors, elem),
             Type::Sequence(elem) => has(self.sequences, elem),
-            Type::Other => self.tensors & 1 == 1,
+            Type::Maps(_) | Type::Other => self.tensors & 1 == 1,
         }
     }
 

@@ -116,6 +116,8 @@ impl From<&str> for Dim {
 pub enum Type {
     Tensor(ElemType),
     Sequence(ElemType),
+    /// What `ZipMap` makes: a sequence of maps from keys of this type to float32. It is inferred, never read.
+    Maps(ElemType),
     /// A map, an optional, a sparse tensor or a nested sequence.
     Other,
 }
@@ -125,7 +127,7 @@ impl Type {
     pub fn elem(self) -> Option<ElemType> {
         match self {
             Self::Tensor(elem) | Self::Sequence(elem) => Some(elem),
-            Self::Other => None,
+            Self::Maps(_) | Self::Other => None,
         }
     }
 
@@ -140,7 +142,7 @@ impl Type {
         match self {
             Self::Tensor(_) => Self::Tensor(ElemType::Plain(dtype)),
             Self::Sequence(_) => Self::Sequence(ElemType::Plain(dtype)),
-            Self::Other => Self::Other,
+            Self::Maps(_) | Self::Other => self,
         }
     }
 }
@@ -156,6 +158,7 @@ impl fmt::Display for Type {
         match self {
             Self::Tensor(elem) => elem.fmt(f),
             Self::Sequence(elem) => write!(f, "sequence of {elem}"),
+            Self::Maps(key) => write!(f, "sequence of maps from {key} to float32"),
             Self::Other => f.pad("a map, optional or other container"),
         }
     }

@@ -54,14 +54,17 @@ fn check_value(input: &ValueInfo, value: ValueRef) -> Result<()> {
         (ValueRef::Sequence(tensors), true) => {
             tensors.iter().try_for_each(|it| check_tensor(input, it.view().into()))
         }
-        (ValueRef::Tensor(_), true) => Err(Error::wrong_type(mismatch(input, "one tensor"))),
-        (ValueRef::Sequence(_), false) => Err(Error::wrong_type(mismatch(input, "a sequence"))),
+        (ValueRef::Strings(strings), _) if input.is_strings() => match input.admits(strings.shape()) {
+            true => Ok(()),
+            false => Err(Error::wrong_value(mismatch(input, &format!("string {:?}", strings.shape())))),
+        },
+        _ => Err(Error::wrong_type(mismatch(input, value.kind()))),
     }
 }
 
 pub(crate) fn check_tensor(input: &ValueInfo, tensor: TensorForm) -> Result<()> {
     let message = || mismatch(input, &format!("{} {:?}", tensor.dtype, tensor.shape));
-    if input.dtype().is_some_and(|dtype| dtype != tensor.dtype) {
+    if input.is_strings() || input.dtype().is_some_and(|dtype| dtype != tensor.dtype) {
         Err(Error::wrong_type(message()))
     } else if !input.admits(tensor.shape) {
         Err(Error::wrong_value(message()))

@@ -19,6 +19,7 @@ pub mod ops;
 mod scalar;
 mod session;
 mod tensor;
+mod text;
 mod value;
 
 pub use convert::{CompareOptions, ConvertOptions, Samples, compare, convert};
@@ -44,6 +45,7 @@ pub use model::{Download, Model, ModelBuilder, Summary};
 pub use scalar::{Number, cast};
 pub use session::{Device, Hardware, Session, SessionBuilder, Step, Stream};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
+pub use text::{Keys, Maps, Strings};
 pub use value::{Dim, Value, ValueInfo, ValueRef};
 
 #[cfg(doctest)]

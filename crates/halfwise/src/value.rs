@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use halfwise_graph::{self as graph, Escaped, Type};
+use halfwise_graph::{self as graph, ElemType, Escaped, Type};
 
-use crate::{DType, Error, Result, Tensor, TensorView};
+use crate::{DType, Error, Keys, Maps, Result, Strings, Tensor, TensorView};
 
-/// An output of a model.
+/// An output of a model, or an input that is owned.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Value {
@@ -14,15 +14,57 @@ pub enum Value {
     Tensor(Tensor),
     /// A list of tensors of one element type.
     Sequence(Vec<Tensor>),
+    /// A tensor of strings.
+    Strings(Strings),
+    /// What `ZipMap` makes of a classifier's scores.
+    Maps(Maps),
 }
 
 impl Value {
-    /// The tensor, unless this is a sequence.
+    /// The tensor, if this is one of numbers.
     pub fn as_tensor(&self) -> Result<&Tensor> {
-        match self {
-            Self::Tensor(tensor) => Ok(tensor),
-            Self::Sequence(_) => Err(Error::wrong_type("the value is a sequence, not a tensor")),
-        }
+        if let Self::Tensor(tensor) = self { Ok(tensor) } else { Err(self.is_not("a tensor")) }
+    }
+
+    /// The strings, if this is a tensor of them.
+    pub fn as_strings(&self) -> Result<&Strings> {
+        if let Self::Strings(strings) = self { Ok(strings) } else { Err(self.is_not("strings")) }
+    }
+
+    /// The maps, if this is a list of them.
+    pub fn as_maps(&self) -> Result<&Maps> {
+        if let Self::Maps(maps) = self { Ok(maps) } else { Err(self.is_not("maps")) }
+    }
+
+    fn is_not(&self, wanted: &str) -> Error {
+        Error::wrong_type(format!("the value is {}, not {wanted}", ValueRef::from(self).kind()))
+    }
+
+    /// What `rearrange` makes of a tensor, be it of strings. It may only move, repeat and drop elements.
+    pub(crate) fn rearranged(
+        self,
+        rearrange: impl FnOnce(Tensor) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Self>> {
+        Ok(match self {
+            Self::Tensor(tensor) => rearrange(tensor)?.into_iter().map(Self::Tensor).collect(),
+            Self::Strings(Strings(strings)) => {
+                let at = |places: Tensor| Strings::from_inner(strings.at(&places.into_inner())).into();
+                rearrange(Tensor::from_inner(strings.places()?))?.into_iter().map(at).collect()
+            }
+            other => vec![other],
+        })
+    }
+}
+
+impl From<Tensor> for Value {
+    fn from(tensor: Tensor) -> Self {
+        Self::Tensor(tensor)
+    }
+}
+
+impl From<Strings> for Value {
+    fn from(strings: Strings) -> Self {
+        Self::Strings(strings)
     }
 }
 
@@ -34,6 +76,28 @@ pub enum ValueRef<'a> {
     Tensor(TensorView<'a>),
     /// A list of tensors of one element type.
     Sequence(&'a [Tensor]),
+    /// A tensor of strings.
+    Strings(&'a Strings),
+    /// No input takes these.
+    Maps(&'a Maps),
+}
+
+impl ValueRef<'_> {
+    /// For a message.
+    pub(crate) fn kind(self) -> &'static str {
+        match self {
+            Self::Tensor(_) => "one tensor",
+            Self::Sequence(_) => "a sequence",
+            Self::Strings(_) => "strings",
+            Self::Maps(_) => "maps",
+        }
+    }
+}
+
+impl<'a> From<&'a Strings> for ValueRef<'a> {
+    fn from(strings: &'a Strings) -> Self {
+        Self::Strings(strings)
+    }
 }
 
 impl<'a> From<TensorView<'a>> for ValueRef<'a> {
@@ -53,6 +117,8 @@ impl<'a> From<&'a Value> for ValueRef<'a> {
         match value {
             Value::Tensor(tensor) => tensor.into(),
             Value::Sequence(tensors) => Self::Sequence(tensors),
+            Value::Strings(strings) => Self::Strings(strings),
+            Value::Maps(maps) => Self::Maps(maps),
         }
     }
 }
@@ -92,8 +158,9 @@ impl fmt::Display for Dim {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ValueInfo {
     name: String,
-    ty: Option<Type>,
+    pub(crate) ty: Option<Type>,
     shape: Option<Vec<Dim>>,
+    pub(crate) keys: Option<Keys>,
 }
 
 impl ValueInfo {
@@ -104,7 +171,7 @@ impl ValueInfo {
             graph::Dim::Unknown => Dim::Unknown,
         };
         let shape = info.shape.as_ref().map(|shape| shape.iter().map(dim).collect());
-        Self { name: info.name.clone(), ty: info.ty, shape }
+        Self { name: info.name.clone(), ty: info.ty, shape, keys: None }
     }
 
     /// The name under which it is fed or asked for.
@@ -112,7 +179,7 @@ impl ValueInfo {
         &self.name
     }
 
-    /// The type of the elements, if one is declared and halfwise computes with it.
+    /// The type of the elements, if one is declared and halfwise computes with it, which it does not with strings.
     pub fn dtype(&self) -> Option<DType> {
         self.ty?.dtype().map(DType::from_inner)
     }
@@ -125,6 +192,16 @@ impl ValueInfo {
     /// Whether it is a sequence of tensors.
     pub fn is_sequence(&self) -> bool {
         matches!(self.ty, Some(Type::Sequence(_)))
+    }
+
+    /// Whether it is a tensor of [`Strings`].
+    pub fn is_strings(&self) -> bool {
+        self.ty == Some(Type::Tensor(ElemType::STRING))
+    }
+
+    /// The keys, if it is a list of [`Maps`].
+    pub fn keys(&self) -> Option<&Keys> {
+        self.keys.as_ref()
     }
 
     /// Whether `shape` has the declared rank and fixed axes.

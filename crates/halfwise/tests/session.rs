@@ -2,7 +2,9 @@
 
 use std::{fs, io, thread};
 
-use halfwise::{Accumulate, DType, Error, ErrorKind, Model, Precision, Session, Tensor, Value, ValueRef};
+use halfwise::{
+    Accumulate, DType, Error, ErrorKind, Keys, Model, Precision, Session, Strings, Tensor, Value, ValueRef,
+};
 use halfwise_graph::{self as graph, Dim, Graph, Initializer, Node, Type, ValueInfo, onnx};
 use tempfile::NamedTempFile;
 
@@ -152,3 +154,37 @@ const _: () = {
     shared::<(Session, SessionBuilder, Model, Tensor, Value, Error, Report, data::Sample)>();
     sent::<(ConvertOptions, CompareOptions, Samples, ModelBuilder)>();
 };
+
+#[test]
+fn strings_go_in_and_strings_and_maps_come_out() {
+    let ml = |op_type, input, outputs: &[&str]| Node {
+        domain: "ai.onnx.ml".into(),
+        ..Node::new(op_type, [input], outputs)
+    };
+    let strings = |strings: [&str; 2]| graph::Attribute::Strings(strings.map(Vec::from).into());
+    let nodes = vec![
+        ml("OneHotEncoder", "port", &["hot"]).with("cats_strings", strings(["Cork", "Oslo"])),
+        ml("LinearClassifier", "hot", &["label", "scores"])
+            .with("coefficients", [1.0, 2.0, 4.0, -3.0])
+            .with("classlabels_strings", strings(["wet", "dry"])),
+        ml("ZipMap", "scores", &["maps"]).with("classlabels_strings", strings(["wet", "dry"])),
+    ];
+    let inputs = vec![ValueInfo::new("port", Some(Type::Tensor(graph::ElemType::STRING)))];
+    let outputs = ["label", "maps"].map(|name| ValueInfo::new(name, None)).into();
+    let mut model = graph::Model::new(Graph { inputs, outputs, nodes, ..Graph::default() }, 17);
+    model.opsets.insert("ai.onnx.ml".into(), 1);
+    let session = Session::new(&Model::from_bytes(onnx::to_bytes(&model).unwrap()).unwrap()).unwrap();
+    assert_eq!(session.outputs()[1].to_string(), "sequence of maps from string to float32");
+
+    let ports = Strings::new(&[3], ["Oslo", "Cork", "Lima"]).unwrap();
+    let outputs = session.run(&[("port", (&ports).into())]).unwrap();
+    assert_eq!(outputs[0].as_strings().unwrap().as_slice(), ["wet", "dry", "wet"]);
+    let maps = outputs[1].as_maps().unwrap();
+    assert_eq!(*maps.keys(), Keys::Strings(["wet", "dry"].map(String::from).into()));
+    assert_eq!(Vec::from_iter(maps.rows()), [[2.0, -3.0], [1.0, 4.0], [0.0, 0.0]]);
+
+    assert_eq!(outputs[0].as_tensor().unwrap_err().to_string(), "the value is strings, not a tensor");
+    let error = session.run(&[("port", (&outputs[1]).into())]).unwrap_err();
+    assert_eq!(error.to_string(), "input \"port\" takes string, but was given maps");
+    assert!(Strings::new(&[2], ["one"]).is_err());
+}

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use halfwise::data::PhotoOptions;
-use halfwise::{CompareOptions, ConvertOptions, DType, FilesInUse, ProgressHandler, Samples, Tensor};
+use halfwise::{CompareOptions, ConvertOptions, DType, FilesInUse, ProgressHandler, Samples, Value};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyIterator;
@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::interrupt::{Callbacks, detached};
 use crate::model::Source;
 use crate::ops::ThreadCount;
+use crate::text::given_strings;
 
 /// A report as JSON, as text and as a page, and the files that the page must not replace. Python keeps
 /// those, so that it can pickle one.
@@ -134,7 +135,7 @@ impl SampleInputs {
                     (*size, *crop, mean.clone(), std.clone());
                 Samples::files(paths, photos)
             }
-            Self::Arrays(iterator) => Samples::arrays(std::iter::from_fn(|| {
+            Self::Arrays(iterator) => Samples::values(std::iter::from_fn(|| {
                 callbacks
                     .call(|py| iterator.bind(py).clone().next().map(|sample| tensors(&sample?)).transpose())?
             })),
@@ -142,7 +143,11 @@ impl SampleInputs {
     }
 }
 
-fn tensors(sample: &Bound<PyAny>) -> PyResult<Vec<(String, Tensor)>> {
-    let arrays: Vec<(String, Array)> = sample.extract()?;
-    arrays.into_iter().map(|(name, array)| Ok((name, array.view()?.to_tensor()))).collect()
+fn tensors(sample: &Bound<PyAny>) -> PyResult<Vec<(String, Value)>> {
+    let value = |array: Bound<PyAny>| match given_strings(&array)? {
+        Some(strings) => PyResult::Ok(strings.into()),
+        None => Ok(array.extract::<Array>()?.view()?.to_tensor().into()),
+    };
+    let arrays: Vec<(String, Bound<PyAny>)> = sample.extract()?;
+    arrays.into_iter().map(|(name, array)| Ok((name, value(array)?))).collect()
 }

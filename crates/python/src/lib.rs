@@ -12,6 +12,7 @@ mod model;
 mod ops;
 mod session;
 mod stream;
+mod text;
 
 #[pyo3::pymodule]
 mod _native {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 
 use halfwise::cuda::CudaSession;
-use halfwise::{Dim, ErrorKind, Tensor, Value, ValueInfo, ValueRef};
+use halfwise::{Dim, ErrorKind, Keys, Strings, Tensor, Value, ValueInfo, ValueRef};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -18,6 +18,7 @@ use crate::interrupt::detached;
 use crate::model::Source;
 use crate::ops::ThreadCount;
 use crate::stream::Stream;
+use crate::text::{given_strings, to_dicts, to_object_array};
 
 /// The name, the element type, whether it is a sequence, and the shape.
 type Declaration<'py> = (String, Option<&'static str>, bool, Vec<Bound<'py, PyAny>>);
@@ -151,12 +152,16 @@ pub fn run_detached<'py>(
 pub enum Feed<'py> {
     Tensor(Array<'py>),
     Sequence(Vec<Tensor>),
+    Strings(Strings),
 }
 
 impl<'py> FromPyObject<'_, 'py> for Feed<'py> {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        if let Some(strings) = given_strings(&object)? {
+            return Ok(Self::Strings(strings));
+        }
         let Ok(list) = object.cast::<PyList>() else { return object.extract().map(Self::Tensor) };
         let tensors = list.iter().map(|item| Ok(item.extract::<Array>()?.view()?.to_tensor()));
         tensors.collect::<PyResult<_>>().map(Self::Sequence)
@@ -168,6 +173,7 @@ impl Feed<'_> {
         Ok(match self {
             Self::Tensor(array) => array.view()?.into(),
             Self::Sequence(tensors) => ValueRef::Sequence(tensors),
+            Self::Strings(strings) => strings.into(),
         })
     }
 }
@@ -180,6 +186,8 @@ fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
             .map(|tensor| to_numpy(py, tensor))
             .collect::<PyResult<Vec<_>>>()?
             .into_bound_py_any(py),
+        Value::Strings(strings) => to_object_array(py, &strings),
+        Value::Maps(maps) => to_dicts(py, &maps),
         other => Err(PyTypeError::new_err(format!("Python has no form for the output {other:?}"))),
     }
 }
@@ -189,10 +197,12 @@ fn declaration<'py>(py: Python<'py>, info: &ValueInfo) -> PyResult<Declaration<'
         Dim::Named(name) => name.into_bound_py_any(py),
         dim => dim.fixed().into_bound_py_any(py),
     });
-    Ok((
-        info.name().into(),
-        info.dtype().map(|dtype| dtype.name()),
-        info.is_sequence(),
-        shape.collect::<PyResult<_>>()?,
-    ))
+    let element = match info.keys() {
+        Some(Keys::Integers(_)) => Some("map(int64,tensor(float))"),
+        Some(Keys::Strings(_)) => Some("map(string,tensor(float))"),
+        None if info.is_strings() => Some("string"),
+        None => info.dtype().map(|dtype| dtype.name()),
+    };
+    let is_sequence = info.is_sequence() || info.keys().is_some();
+    Ok((info.name().into(), element, is_sequence, shape.collect::<PyResult<_>>()?))
 }

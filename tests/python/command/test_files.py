@@ -240,3 +240,11 @@ def test_a_pointer_in_place_of_external_data_is_named(tmp_path):
     (tmp_path / "weights").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(halfwise.ModelError, match='"weights", which is a Git LFS pointer'):
         halfwise.Session(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_strings_keep_their_order_and_gain_a_batch_axis(run, order):
+    strings = np.array([["a", "", "ü\0x"], ["long one", "b", "\U0001f600"]], order=order)
+    np.save("x.npy", strings)
+    assert run("string[1, 2, 3]", "x.npy").tolist() == [strings.tolist()]
+    assert run("string[1, 3]", "x.npy").tolist() == strings.tolist()

@@ -47,8 +47,8 @@ def graph(nodes, feeds, constants=None, outputs=None):
     )
 
 
-def model(nodes, feeds, constants=None, outputs=None, opset=21):
-    opsets = {each.domain: 1 for each in nodes} | {"": opset}
+def model(nodes, feeds, constants=None, outputs=None, opset=21, other_opsets=1):
+    opsets = {each.domain: other_opsets for each in nodes} | {"": opset}
     imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
     return helper.make_model(graph(nodes, feeds, constants, outputs), opset_imports=imports, ir_version=10)
 
@@ -86,11 +86,14 @@ def run_onnxruntime(proto: onnx.ModelProto, feeds):
 
 
 def assert_same(actual, expected, rtol=1e-5, atol=1e-5):
-    """Compare arrays, or nested lists of them, in type, shape and value."""
+    """Compare arrays and dicts, or nested lists of them, in type, shape and value."""
     if isinstance(expected, list):
         for pair in zip(actual, expected, strict=True):
             assert_same(*pair, rtol, atol)
-    elif expected.dtype.kind in "biu":
+    elif isinstance(expected, dict):
+        assert list(actual) == list(expected)
+        np.testing.assert_allclose(list(actual.values()), list(expected.values()), rtol, atol)
+    elif expected.dtype.kind in "biuO":
         np.testing.assert_array_equal(actual, expected, strict=True)
     else:
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)

@@ -188,7 +188,7 @@ impl<'a> Flattener<'a, '_> {
             _ if self.model.schema(node).is_none() => Class::Arithmetic,
             _ if node.has(Property::Casts) && !outputs.iter().all(is_float) => Class::Threshold,
             // A product with a stored vector, as of positions and frequencies, is no layer of a network.
-            "MatMul" | "Einsum" if has_vector() => Class::Arithmetic,
+            "MatMul" | "FusedMatMul" | "Einsum" if has_vector() => Class::Arithmetic,
             _ => Class::of(node),
         }
     }

@@ -157,7 +157,8 @@ fn has_type_of_scale(node: &Node, schema: &Schema) -> bool {
 /// The inputs from this index on are parameters, whatever type variable they have.
 fn first_parameter(node: &Node, schema: &Schema) -> usize {
     match node.op_type.as_str() {
-        "Conv" | "ConvTranspose" | "Gemm" | "MatMulNBits" => 2,
+        "Conv" | "ConvTranspose" | "Gemm" | "FusedConv" | "FusedGemm" | "MatMulNBits" => 2,
+        "EmbedLayerNormalization" => 5,
         "SkipLayerNormalization" | "SkipSimplifiedLayerNormalization" => 2,
         _ if has_type_of_scale(node, schema) => 2,
         "Clip" | "RotaryEmbedding" => 1,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use halfwise::{FilesInUse, Model, Tensor, data};
+use halfwise::{FilesInUse, Keys, Model, Strings, Tensor, Value, data};
 
 use super::tensors::NamedOutputs;
 use crate::args::RunArgs;
@@ -23,7 +23,8 @@ pub fn check_target(args: &RunArgs, model: Option<&Model>) -> Result<()> {
     Ok(())
 }
 
-/// Saves the outputs of one or more runs, joined along their first axis.
+/// Saves the outputs of one or more runs, joined along their first axis. Maps become a matrix, with their keys
+/// as `NAME.keys`.
 pub fn save(path: &Path, runs: &[NamedOutputs]) -> Result<()> {
     let failed =
         |cause| Failure::new(format!("cannot write {}: {cause}; run one input at a time", path.display()));
@@ -31,28 +32,59 @@ pub fn save(path: &Path, runs: &[NamedOutputs]) -> Result<()> {
     if runs.iter().any(|run| !run.iter().map(|it| &it.0).eq(first.iter().map(|it| &it.0))) {
         return Err(failed("a sequence's length differs between inputs".to_owned()));
     }
-    let join = |(index, (name, _)): (usize, &(String, Tensor))| {
+    let mut joined = Vec::new();
+    for (index, (name, value)) in first.iter().enumerate() {
         let parts: Vec<_> = runs.iter().map(|run| &run[index].1).collect();
-        match parts.iter().find(|part| part.shape().get(1..) != parts[0].shape().get(1..)) {
-            Some(part) => {
-                Err(failed(format!("output {name:?} is both {:?} and {:?}", parts[0].shape(), part.shape())))
-            }
-            None => concatenate(&parts),
+        let shapes = parts.iter().copied().map(shape).collect::<Result<Vec<_>>>()?;
+        if let Some(other) = shapes.iter().find(|shape| shape.get(1..) != shapes[0].get(1..)) {
+            return Err(failed(format!("output {name:?} is both {:?} and {other:?}", shapes[0])));
         }
-    };
-    let joined: Vec<_> = first.iter().enumerate().map(join).collect::<Result<_>>()?;
-    Ok(data::write_npz(path, first.iter().zip(&joined).map(|((name, _), it)| (name.as_str(), it.view())))?)
+        joined.push((name.clone(), concatenate(&parts, &joined_shape(&shapes))?));
+        if let Value::Maps(maps) = value {
+            joined.push((format!("{name}.keys"), as_vector(maps.keys())?));
+        }
+    }
+    Ok(data::write_npz(path, joined.iter().map(|(name, value)| (name.as_str(), value)))?)
 }
 
-/// Scalars count as rows of one.
-fn concatenate(parts: &[&Tensor]) -> Result<Tensor> {
-    if let [only] = parts {
-        return Ok((*only).clone());
+fn numbers(value: &Value) -> Result<&Tensor> {
+    Ok(if let Value::Maps(maps) = value { maps.values() } else { value.as_tensor()? })
+}
+
+fn shape(value: &Value) -> Result<&[usize]> {
+    Ok(if let Value::Strings(strings) = value { strings.shape() } else { numbers(value)?.shape() })
+}
+
+/// Several scalars count as rows of one.
+fn joined_shape(shapes: &[&[usize]]) -> Vec<usize> {
+    if let [only] = shapes {
+        return only.to_vec();
     }
-    let rows = parts.iter().map(|part| part.shape().first().unwrap_or(&1)).sum();
-    let shape = [&[rows], parts[0].shape().get(1..).unwrap_or_default()].concat();
-    let mut joined = Tensor::zeros(parts[0].dtype(), &shape)?;
-    let mut rest = joined.view_mut().into_bytes();
-    parts.iter().try_for_each(|part| std::io::Write::write_all(&mut rest, part.view().as_bytes()))?;
-    Ok(joined)
+    let rows = shapes.iter().map(|shape| shape.first().unwrap_or(&1)).sum();
+    [&[rows], shapes[0].get(1..).unwrap_or_default()].concat()
+}
+
+fn concatenate(parts: &[&Value], shape: &[usize]) -> Result<Value> {
+    match parts {
+        [Value::Strings(_), ..] => {
+            let elements = parts.iter().flat_map(|part| part.as_strings()).flat_map(Strings::as_slice);
+            Ok(Strings::new(shape, elements)?.into())
+        }
+        [only] => Ok(numbers(only)?.clone().into()),
+        _ => {
+            let mut joined = Tensor::zeros(numbers(parts[0])?.dtype(), shape)?;
+            let mut rest = joined.view_mut().into_bytes();
+            for part in parts {
+                std::io::Write::write_all(&mut rest, numbers(part)?.view().as_bytes())?;
+            }
+            Ok(joined.into())
+        }
+    }
+}
+
+fn as_vector(keys: &Keys) -> Result<Value> {
+    Ok(match keys {
+        Keys::Integers(keys) => Tensor::new(&[keys.len()], keys)?.into(),
+        Keys::Strings(keys) => Strings::new(&[keys.len()], keys.iter())?.into(),
+    })
 }

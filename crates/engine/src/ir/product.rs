@@ -104,10 +104,15 @@ impl Epilogue {
 
     /// Whether it leaves the sums as they are.
     pub fn is_empty(&self) -> bool {
-        self.residual.is_none()
-            && self.tail.is_none()
-            && self.activation.is_none()
-            && self.scale.iter().zip(&*self.bias).all(|pair| pair == (&1.0, &0.0))
+        self.factor() == Some(1.0)
+    }
+
+    /// What it multiplies every sum by, if that is all it does.
+    pub fn factor(&self) -> Option<f32> {
+        let factor = self.scale.first().copied().unwrap_or(1.0);
+        let is_affine = self.residual.is_none() && self.tail.is_none() && self.activation.is_none();
+        (is_affine && self.scale.iter().zip(&*self.bias).all(|pair| pair == (&factor, &0.0)))
+            .then_some(factor)
     }
 
     /// Whether it reads a tensor.

@@ -4,6 +4,7 @@ mod attention;
 mod control;
 mod convolution;
 mod elementwise;
+mod fused;
 mod generate;
 mod index;
 #[cfg(test)]
@@ -19,11 +20,13 @@ mod registry;
 mod sampling;
 mod signal;
 mod support;
+mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use halfwise_graph::{Escaped, Model, Node, schema};
 
+pub(crate) use self::text::check_text;
 use crate::Result;
 use crate::operator::Load;
 

@@ -9,13 +9,15 @@ use super::elementwise::functions::{self, FUNCTIONS};
 use super::elementwise::{arithmetic, cast, gated, logic};
 use super::generate::{fill, random};
 use super::matrix::{determinant, einsum, experts, matmul};
-use super::ml::{features, ngrams};
+use super::ml::{categories, features, linear, ngrams};
 use super::movement::reshape;
 use super::norm::{lrn, softmax};
 use super::quantized::packing;
 use super::reduction::{cumulative, loss, ranking, reduce};
 use super::sampling::suppression;
-use super::{attention, control, convolution, index, movement, norm, quantized, recurrent, sampling, signal};
+use super::{
+    attention, control, convolution, fused, index, movement, norm, quantized, recurrent, sampling, signal,
+};
 use crate::operator::Family;
 
 pub(super) const DOMAINS: &[(&str, &[Family])] = &[
@@ -114,13 +116,18 @@ const MICROSOFT: Family = &[
     ("Attention", attention::microsoft::attention),
     ("BiasGelu", gated::bias_gelu),
     ("DynamicQuantizeMatMul", quantized::product::dynamic_quantize_matmul),
+    ("EmbedLayerNormalization", norm::embedding::embed_layer_normalization),
     ("FastGelu", gated::fast_gelu),
+    ("FusedConv", fused::fused_conv),
+    ("FusedGemm", fused::fused_gemm),
+    ("FusedMatMul", matmul::fused_matmul),
     ("GatherBlockQuantized", quantized::table::gather_block_quantized),
     ("Gelu", functions::gelu),
     ("GroupQueryAttention", attention::grouped::group_query_attention),
     ("MatMulIntegerToFloat", quantized::product::matmul_integer_to_float),
     ("MatMulNBits", quantized::blocks::matmul_nbits),
     ("MultiHeadAttention", attention::microsoft::multi_head_attention),
+    ("QuickGelu", functions::quick_gelu),
     ("RotaryEmbedding", attention::rotary::microsoft_rotary_embedding),
     ("SkipLayerNormalization", norm::skip::skip_layer_normalization),
     ("SkipSimplifiedLayerNormalization", norm::skip::skip_simplified_layer_normalization),
@@ -293,6 +300,13 @@ const CONTROL: Family = &[
 const FEATURES: Family = &[
     ("ArrayFeatureExtractor", features::array_feature_extractor),
     ("Binarizer", features::binarizer),
+    ("CategoryMapper", categories::category_mapper),
+    ("Imputer", features::imputer),
+    ("LabelEncoder", categories::label_encoder),
+    ("LinearClassifier", linear::linear_classifier),
+    ("LinearRegressor", linear::linear_regressor),
     ("Normalizer", features::normalizer),
+    ("OneHotEncoder", categories::one_hot_encoder),
     ("Scaler", features::scaler),
+    ("ZipMap", categories::zip_map),
 ];

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use halfwise_graph::{Attribute, DType, Graph, Node, Tensor, Type, Types};
+use halfwise_graph::{Attribute, DType, ElemType, Graph, Node, Tensor, Type, Types};
 use halfwise_kernels::Cpu;
 
 use crate::backend::Purpose;
@@ -246,11 +246,16 @@ impl<'a> Scope<'a> {
         self.constants.get(name).filter(|it| self.options.streams && it.source.len() >= SHORTEST_STREAMED)
     }
 
-    /// The type of a value, if the engine can hold it.
+    /// The type in which the engine holds a value, if it can. Strings are [codes](halfwise_graph::text), and
+    /// maps are the rows of their values.
     pub fn type_of(&self, name: &str) -> Result<Type> {
         let Some(ty) = self.types.get(name) else { bail!("the type of \"{name}\" cannot be inferred") };
-        ensure!(ty.dtype().is_some(), "\"{name}\" is {ty}, which is not supported");
-        Ok(ty)
+        match ty {
+            Type::Tensor(ElemType::STRING) => Ok(DType::I64.into()),
+            Type::Maps(_) => Ok(DType::F32.into()),
+            _ if ty.dtype().is_some() => Ok(ty),
+            _ => bail!("\"{name}\" is {ty}, which is not supported"),
+        }
     }
 }
 

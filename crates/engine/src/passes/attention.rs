@@ -1,5 +1,7 @@
 //! Attention written out as two products with a softmax between them, and the transposes around them.
 
+use std::ops::RangeInclusive;
+
 use halfwise_kernels::DType;
 use halfwise_kernels::activation::Activation;
 use halfwise_kernels::attention::Zeroed;
@@ -12,6 +14,8 @@ use crate::ir::{Adjustment, Attention, BufferId, Len, MatMul, Matrices, Op, Orig
 
 /// No exporter puts more steps than this between two landmarks, and the limit keeps the search linear.
 const MAX_STEPS: usize = 12;
+/// A factor of such a size may be applied at any other point.
+const MODERATE: RangeInclusive<f64> = 1e-6..=1e6;
 
 /// Starts from the product of queries and keys.
 pub(super) fn recognise(flow: Flow, step: &Step) -> Option<Step> {
@@ -21,16 +25,17 @@ pub(super) fn recognise(flow: Flow, step: &Step) -> Option<Step> {
 
 /// If it `reads_caches`, it takes float32 keys and values from before the casts that round them.
 fn attention(flow: Flow, step: &Step, reads_caches: bool) -> Option<Step> {
-    let (first, key) = plain_product(step)?;
+    let (first, key, scale) = scaled_product(step)?;
     let MatMul { products: heads, rows: queries, depth, columns: keys, .. } = first;
-    let mut builder = Builder { flow, queries, keys, scale: 1.0, adjustments: Vec::new() };
+    let mut builder = Builder { flow, queries, keys, scale, adjustments: Vec::new() };
     let probabilities = builder.follow_scores(step.output())?;
     let (weights, zeroed) = match without_nans(flow, probabilities) {
         Some(weights) => (weights, Zeroed::WhenNan),
         None => (probabilities, Zeroed::Never),
     };
     let last = flow.next(weights)?;
-    let (second, value) = plain_product(last).filter(|(second, _)| second.left == flow.recast(weights))?;
+    let (second, value, _) = scaled_product(last)
+        .filter(|&(second, _, scale)| scale == 1.0 && second.left == flow.recast(weights))?;
     let ([query_view, key_view], [weight_view, value_view]) = (first.views(), second.views());
     let sizes = [(&second.products, heads), (&second.rows, queries), (&second.depth, keys)];
     (weight_view.is_dense() && sizes.iter().all(|(own, wanted)| flow.equal(own, wanted))).then_some(())?;
@@ -66,11 +71,11 @@ fn attention(flow: Flow, step: &Step, reads_caches: bool) -> Option<Step> {
     Some(fused(step, "Attention", Op::Attention(attention.into()), result))
 }
 
-/// A product that is nothing more, and its right operand.
-fn plain_product(step: &Step) -> Option<(&MatMul, BufferId)> {
+/// A product that has at most one constant factor, with its right operand and that factor.
+fn scaled_product(step: &Step) -> Option<(&MatMul, BufferId, f64)> {
     let Op::MatMul(product) = &step.op else { return None };
-    let right = product.right.buffer()?;
-    (product.epilogue.is_empty() && product.products != 0 && product.rows != 0).then_some((product, right))
+    let scale = product.epilogue.factor().map(f64::from).filter(|scale| MODERATE.contains(&scale.abs()))?;
+    (product.products != 0 && product.rows != 0).then_some((product, product.right.buffer()?, scale))
 }
 
 struct Builder<'a> {
@@ -211,11 +216,10 @@ impl Trail {
     }
 }
 
-/// What a step multiplies its operand by, if that is all it does, and the factor is moderate
-/// enough to be applied at any other point.
+/// What a step multiplies its operand by, if that is all it does, and the factor is [moderate](MODERATE).
 fn constant_factor(flow: Flow, binary: Binary) -> Option<f64> {
     let [factor, 0.0] = binary.affine(flow.scalar(binary.other.id)?)? else { return None };
-    (1e-6..=1e6).contains(&factor.abs()).then_some(factor)
+    MODERATE.contains(&factor.abs()).then_some(factor)
 }
 
 /// The result of `Where(IsNaN(probabilities), 0, probabilities)`, if nothing else reads them.

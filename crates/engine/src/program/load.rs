@@ -168,6 +168,7 @@ impl<'a> Builder<'a, '_> {
 
     /// Makes an instruction of the node, after those that fetch its weights, unless its outputs are constant.
     fn add(&mut self, index: usize, node: &'a Node, registers: &mut usize) -> Result<Vec<Instruction>> {
+        onnx::check_text(node, self.outer.types)?;
         if let Some(constant) = self.without_computing(node)? {
             self.constants.extend(node.writes().next().map(|name| (name, constant)));
             return Ok(Vec::new());

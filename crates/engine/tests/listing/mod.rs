@@ -51,12 +51,14 @@ impl<'a> Builder<'a> {
                 self.graph.initializers.extend(literal.map(|tensor| Initializer::new(input, tensor)));
             }
         }
-        let mut node = Node::new(op_type, inputs, outputs.iter().copied());
+        let (domain, op_type) = op_type.rsplit_once('.').unwrap_or(("", op_type));
+        let mut node = Node { domain: domain.into(), ..Node::new(op_type, inputs, outputs.iter().copied()) };
         for (name, text) in arguments.iter().filter_map(|word| word.split_once('=')) {
             let value = match text {
                 "f32" => Attribute::Int(1),
                 "f16" => Attribute::Int(10),
                 "bf16" => Attribute::Int(16),
+                _ if text.starts_with(char::is_uppercase) => text.into(),
                 _ if text.contains(',') => Attribute::Ints(integers(text)),
                 _ if text.contains('.') => Attribute::Float(text.parse().unwrap()),
                 _ => Attribute::Int(text.parse().unwrap()),

@@ -6,6 +6,7 @@ mod convolution;
 mod elementwise;
 #[path = "../listing/mod.rs"]
 mod listing;
+mod microsoft;
 mod norm;
 mod one_hot;
 mod parts;
@@ -25,9 +26,9 @@ fn steps(listing: &str) -> String {
     let feeds: Vec<_> = builder.feeds.iter().map(Value::view).collect();
     let opset = if listing.contains("DeformConv") { 19 } else { 17 };
     let [(fused, profile), (plain, _)] = [true, false].map(|fuse| {
-        let program =
-            Program::new(Model::new(builder.graph.clone(), opset), Options { fuse, ..Options::new(&cpu) });
-        program.unwrap().profile(&feeds).unwrap()
+        let mut model = Model::new(builder.graph.clone(), opset);
+        model.opsets.insert("com.microsoft".into(), 1);
+        Program::new(model, Options { fuse, ..Options::new(&cpu) }).unwrap().profile(&feeds).unwrap()
     });
     // Without fusion, a half value is rounded at every step.
     let tolerance = if listing.contains("f16") { 4e-3 } else { 1e-5 };

@@ -6,8 +6,16 @@ use halfwise_report::{DType, Error, Result};
 
 pub(crate) const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
+/// What each element of an array is.
+#[derive(Clone, Copy)]
+pub(super) enum Item {
+    Number(DType),
+    /// This many UTF-32 characters, with zeros after a shorter string.
+    Text(usize),
+}
+
 pub(super) struct NpyHeader {
-    pub dtype: DType,
+    pub item: Item,
     pub shape: Vec<usize>,
     pub is_big_endian: bool,
     pub is_fortran_order: bool,
@@ -25,14 +33,9 @@ impl NpyHeader {
             let found = text.split_once(&format!("'{key}':")).map(|(_, rest)| rest);
             found.ok_or_else(|| broken(format!("its header has no {key}")))
         };
-        let (dtype, is_big_endian) = element_type(after("descr")?)?;
+        let (item, is_big_endian) = element_type(after("descr")?)?;
         let shape = shape(after("shape")?).ok_or_else(|| broken("its shape is not a tuple of lengths"))?;
-        Ok(Self {
-            dtype,
-            shape,
-            is_big_endian,
-            is_fortran_order: after("fortran_order")?.starts_with("True"),
-        })
+        Ok(Self { item, shape, is_big_endian, is_fortran_order: after("fortran_order")?.starts_with("True") })
     }
 }
 
@@ -49,15 +52,18 @@ fn read_text(reader: &mut dyn Read) -> io::Result<String> {
 }
 
 /// The type that `text` starts with, and whether it is big-endian.
-fn element_type(text: &str) -> Result<(DType, bool)> {
+fn element_type(text: &str) -> Result<(Item, bool)> {
     let descr = text.split_once(",'fortran_order'").map_or(text, |(descr, _)| descr);
     if descr.contains("'|O'") {
-        return Err(Error::wrong_type("the array holds pickled Python objects, which are never loaded"));
+        return Err(Error::wrong_type(
+            "the array holds pickled Python objects, which are never loaded; strings can be saved with astype(str)",
+        ));
     }
     let code = descr.strip_prefix('\'').and_then(|rest| rest.split('\'').next()).unwrap_or_default();
-    match DType::ALL.iter().find(|&&dtype| type_code(dtype) == code.trim_start_matches(['<', '>', '|', '=']))
-    {
-        Some(&dtype) => Ok((dtype, code.starts_with('>'))),
+    let kind = code.trim_start_matches(['<', '>', '|', '=']);
+    let number = DType::ALL.iter().find(|&&dtype| type_code(dtype) == kind).copied().map(Item::Number);
+    match number.or_else(|| kind.strip_prefix('U')?.parse().ok().map(Item::Text)) {
+        Some(item) => Ok((item, code.starts_with('>'))),
         None => Err(Error::wrong_type(format!("the array has type {descr}, which halfwise does not read"))),
     }
 }
@@ -80,8 +86,12 @@ fn type_code(dtype: DType) -> String {
 }
 
 /// Starts a little-endian array in row-major order.
-pub(super) fn write(writer: &mut dyn Write, dtype: DType, shape: &[usize]) -> io::Result<()> {
-    let (code, shape) = (type_code(dtype), shape.iter().map(|len| format!("{len}, ")).collect::<String>());
+pub(super) fn write(writer: &mut dyn Write, item: Item, shape: &[usize]) -> io::Result<()> {
+    let code = match item {
+        Item::Number(dtype) => type_code(dtype),
+        Item::Text(width) => format!("U{width}"),
+    };
+    let shape: String = shape.iter().map(|len| format!("{len}, ")).collect();
     let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape})}}");
     // The magic, the version and the length take 10 bytes, and the elements start on a multiple of 64.
     let len = (10 + header.len() + 1).next_multiple_of(64) - 10;

@@ -1830,6 +1830,8 @@ pub struct TensorProto {
     pub float_data: ::buffa::alloc::vec::Vec<::buffa::bytes::Bytes>,
     /// Field 5: `int32_data`
     pub int32_data: ::buffa::alloc::vec::Vec<i32>,
+    /// Field 6: `string_data`
+    pub string_data: ::buffa::alloc::vec::Vec<::buffa::bytes::Bytes>,
     /// Field 7: `int64_data`
     pub int64_data: ::buffa::alloc::vec::Vec<i64>,
     /// Field 8: `name`
@@ -1854,6 +1856,7 @@ impl ::core::fmt::Debug for TensorProto {
             .field("data_type", &self.data_type)
             .field("float_data", &self.float_data)
             .field("int32_data", &self.int32_data)
+            .field("string_data", &self.string_data)
             .field("int64_data", &self.int64_data)
             .field("name", &self.name)
             .field("raw_data", &self.raw_data)
@@ -1907,6 +1910,9 @@ impl ::buffa::Message for TensorProto {
                 .map(|&v| ::buffa::types::int32_encoded_len(v) as u64)
                 .sum::<u64>();
             size += 1u64 + ::buffa::encoding::varint_len(payload) as u64 + payload;
+        }
+        for v in &self.string_data {
+            size += 1u64 + ::buffa::types::bytes_encoded_len(v) as u64;
         }
         if !self.int64_data.is_empty() {
             let payload: u64 = self
@@ -1973,6 +1979,9 @@ impl ::buffa::Message for TensorProto {
             for &v in &self.int32_data {
                 ::buffa::types::encode_int32(v, buf);
             }
+        }
+        for v in &self.string_data {
+            ::buffa::types::put_shared_bytes_field(6u32, v, buf);
         }
         if !self.int64_data.is_empty() {
             let payload: u64 = self
@@ -2129,6 +2138,17 @@ impl ::buffa::Message for TensorProto {
                     );
                 }
             }
+            6u32 => {
+                ::buffa::encoding::check_wire_type(
+                    tag,
+                    ::buffa::encoding::WireType::LengthDelimited,
+                )?;
+                let __elem = ::buffa::types::decode_bytes_to_bytes(buf)?;
+                ctx.register_element_memory(
+                    ::buffa::__private::element_footprint(&__elem),
+                )?;
+                self.string_data.push(__elem);
+            }
             7u32 => {
                 if tag.wire_type() == ::buffa::encoding::WireType::LengthDelimited {
                     let len = ::buffa::encoding::decode_varint(buf)?;
@@ -2272,6 +2292,7 @@ impl ::buffa::Message for TensorProto {
         self.data_type = ::core::option::Option::None;
         self.float_data.clear();
         self.int32_data.clear();
+        self.string_data.clear();
         self.int64_data.clear();
         self.name = ::core::option::Option::None;
         self.raw_data = ::core::option::Option::None;

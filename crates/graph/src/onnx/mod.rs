@@ -10,7 +10,7 @@ mod parse;
 mod proto;
 mod read;
 mod save;
-mod tensor;
+pub(crate) mod tensor;
 #[cfg(test)]
 mod tests;
 mod value_info;

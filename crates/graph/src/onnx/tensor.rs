@@ -5,7 +5,7 @@ use std::mem::take;
 use bytes::Bytes;
 
 use super::proto::{SparseTensorProto, TensorProto};
-use crate::{Constant, DType, ElemType, Error, Extra, SparseTensor, Tensor, element_count};
+use crate::{Constant, DType, ElemType, Error, Extra, SparseTensor, Tensor, element_count, text};
 
 fn elem(proto: &TensorProto) -> ElemType {
     ElemType::from_code(proto.data_type.unwrap_or(0))
@@ -85,6 +85,36 @@ fn joined(mut runs: Vec<Bytes>) -> Bytes {
 /// Narrow types, the bits of half-precision ones included, are listed in wider integers.
 fn low_bytes<T, const N: usize>(values: Vec<T>, to_bytes: fn(T) -> [u8; N], dtype: DType) -> Bytes {
     values.into_iter().flat_map(|value| to_bytes(value).into_iter().take(dtype.size())).collect()
+}
+
+impl Constant {
+    /// A scalar, if there is no `len`, or else a vector.
+    pub(crate) fn of_strings(strings: &[Vec<u8>], len: Option<usize>) -> Self {
+        let proto = TensorProto {
+            dims: dims(len.as_slice()),
+            data_type: Some(ElemType::STRING.code()),
+            string_data: strings.iter().cloned().map(Bytes::from).collect(),
+            ..TensorProto::default()
+        };
+        Self::Opaque { elem: ElemType::STRING, stored: Extra::keep(proto) }
+    }
+
+    /// Its elements, if they are strings.
+    pub(crate) fn strings(&self) -> Vec<Vec<u8>> {
+        let Self::Opaque { elem: ElemType::STRING, stored } = self else { return Vec::new() };
+        stored.rest::<TensorProto>().string_data.into_iter().map(Vec::from).collect()
+    }
+}
+
+/// The [codes](crate::text) of a stored tensor of strings.
+pub(crate) fn codes(stored: &Extra) -> Result<Tensor, Error> {
+    let proto = stored.rest::<TensorProto>();
+    if elem(&proto) != ElemType::STRING {
+        return Err(Error::unsupported("sparse tensors of strings are not supported"));
+    }
+    let shape = shape(&proto.dims)?;
+    text::check_count(&shape, proto.string_data.len())?;
+    Ok(Tensor::new(&shape, &Vec::from_iter(proto.string_data.iter().map(|string| text::code(string))))?)
 }
 
 /// A value put back into a message of the kind that holds it.

@@ -38,7 +38,7 @@ pub fn write(info: &ValueInfo) -> ValueInfoProto {
             let sequence = proto.r#type.get_or_insert_default().sequence_type.get_or_insert_default();
             (elem, sequence.elem_type.get_or_insert_default())
         }
-        Some(Type::Other) | None => return proto,
+        Some(Type::Maps(_) | Type::Other) | None => return proto,
     };
     let tensor = ty.tensor_type.get_or_insert_default();
     tensor.elem_type = Some(elem.code());

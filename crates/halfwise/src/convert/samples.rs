@@ -4,11 +4,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use halfwise_convert::{Calibration, NamedTensors, SampleReader};
+use halfwise_graph::text::Codebook;
 
 use crate::data::{self, PhotoOptions, Sample};
-use crate::{Model, Result, Tensor};
+use crate::{Error, Model, Result, Tensor, Value, ValueRef};
 
-type Arrays = Vec<(String, Tensor)>;
+type Arrays = Vec<(String, Value)>;
 
 /// The inputs on which a model is measured. They are read once, one at a time.
 pub struct Samples<'a>(SampleOrigin<'a>);
@@ -26,6 +27,13 @@ impl<'a> Samples<'a> {
 
     /// Sets of tensors by input name. Each is taken as the contents of a `.npz` file would be.
     pub fn arrays(samples: impl IntoIterator<Item = Vec<(String, Tensor)>, IntoIter: Send + 'a>) -> Self {
+        Self::values(
+            samples.into_iter().map(|set| set.into_iter().map(|(name, it)| (name, it.into())).collect()),
+        )
+    }
+
+    /// Like [`arrays`](Self::arrays), for a model that also takes [`Strings`](crate::Strings).
+    pub fn values(samples: impl IntoIterator<Item = Vec<(String, Value)>, IntoIter: Send + 'a>) -> Self {
         Self(SampleOrigin::Arrays(Box::new(samples.into_iter())))
     }
 
@@ -56,7 +64,8 @@ impl SampleReader for SamplesFor<'_> {
 
     fn read(&mut self, each: &mut dyn FnMut(String, NamedTensors) -> Result<()>) -> Result<()> {
         let mut add = |label: String, sample: Sample| {
-            each(label, sample.tensors.into_iter().map(|(name, it)| (name, it.into_inner())).collect())
+            let tensors = as_tensors(self.model, &sample).map_err(|error| error.context(&label))?;
+            each(label, tensors)
         };
         match &mut self.origin {
             SampleOrigin::Files(paths, photos) => {
@@ -76,4 +85,23 @@ impl SampleReader for SamplesFor<'_> {
         }
         Ok(())
     }
+}
+
+/// With codes in place of strings.
+fn as_tensors(model: &Model, sample: &Sample) -> Result<NamedTensors> {
+    let (mut codebook, mut tensors) = (Codebook::new(model.vocabulary()), Vec::new());
+    for (name, value) in &sample.values {
+        let tensor = match value {
+            Value::Tensor(tensor) => tensor.clone().into_inner(),
+            Value::Strings(strings) => codebook.encode(&strings.0)?,
+            other => {
+                let kind = ValueRef::from(other).kind();
+                return Err(Error::wrong_type(format!(
+                    "input {name:?} is {kind}, but a sample holds only tensors"
+                )));
+            }
+        };
+        tensors.push((name.clone(), tensor));
+    }
+    Ok(tensors)
 }

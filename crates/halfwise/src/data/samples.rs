@@ -10,7 +10,7 @@ use super::conform;
 use super::photos::{self, PhotoOptions};
 use crate::feeds::check_feeds;
 use crate::value::quoted_names;
-use crate::{Error, Model, Result, Tensor, ValueInfo, ValueRef};
+use crate::{Error, Model, Result, Strings, Tensor, Value, ValueInfo, ValueRef};
 
 /// The inputs of one run.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub struct Sample {
     path: Option<PathBuf>,
     is_photo: bool,
     batch: Option<usize>,
-    pub(crate) tensors: Vec<(String, Tensor)>,
+    pub(crate) values: Vec<(String, Value)>,
 }
 
 impl Sample {
@@ -38,22 +38,22 @@ impl Sample {
     }
 
     /// The runs that a `.npz` file with these arrays would give.
-    pub(crate) fn from_arrays(model: &Model, arrays: Vec<(String, Tensor)>) -> Result<Vec<Self>> {
+    pub(crate) fn from_arrays(model: &Model, arrays: Vec<(String, Value)>) -> Result<Vec<Self>> {
         let batches = batches(model, arrays)?;
         let is_stack = batches.len() > 1;
         let sample =
-            |(index, tensors)| Ok(Self { batch: is_stack.then_some(index), ..Self::new(model, tensors)? });
+            |(index, values)| Ok(Self { batch: is_stack.then_some(index), ..Self::new(model, values)? });
         batches.into_iter().enumerate().map(sample).collect()
     }
 
-    pub(super) fn new(model: &Model, tensors: Vec<(String, Tensor)>) -> Result<Self> {
-        let sample = Self { path: None, is_photo: false, batch: None, tensors };
+    pub(super) fn new(model: &Model, values: Vec<(String, Value)>) -> Result<Self> {
+        let sample = Self { path: None, is_photo: false, batch: None, values };
         check_feeds(model, &sample.feeds(), |_| false).map(|()| sample)
     }
 
     /// What to pass to [`Session::run`](crate::Session::run).
     pub fn feeds(&self) -> Vec<(&str, ValueRef<'_>)> {
-        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.into())).collect()
+        self.values.iter().map(|(name, value)| (name.as_str(), value.into())).collect()
     }
 }
 
@@ -101,17 +101,24 @@ fn read(model: &Model, path: &Path, options: &PhotoOptions) -> Result<Vec<Sample
     let arrays = match format {
         Format::Photo => {
             let input = only_input(model)?;
-            vec![(input.name().to_owned(), photos::prepare(file, model, input, options)?)]
+            vec![(input.name().to_owned(), photos::prepare(file, model, input, options)?.into())]
         }
-        Format::Npy => vec![(only_input(model)?.name().to_owned(), Tensor::from_inner(npy::read_npy(file)?))],
+        Format::Npy => vec![(only_input(model)?.name().to_owned(), value(npy::read_npy(file)?))],
         Format::Npz => {
             let arrays = npy::read_npz(file)?.into_iter();
-            with_lone_array_named(model, arrays.map(|(name, it)| (name, Tensor::from_inner(it))).collect())?
+            with_lone_array_named(model, arrays.map(|(name, it)| (name, value(it))).collect())?
         }
     };
     let is_photo = format == Format::Photo;
     let samples = Sample::from_arrays(model, arrays)?.into_iter();
     Ok(samples.map(|sample| Sample { path: Some(path.to_owned()), is_photo, ..sample }).collect())
+}
+
+fn value(array: npy::Array) -> Value {
+    match array {
+        npy::Array::Numbers(tensor) => Tensor::from_inner(tensor).into(),
+        npy::Array::Strings(strings) => Strings::from_inner(strings).into(),
+    }
 }
 
 fn only_input(model: &Model) -> Result<&ValueInfo> {
@@ -125,7 +132,7 @@ fn only_input(model: &Model) -> Result<&ValueInfo> {
 }
 
 /// `numpy.savez(path, x)` calls its array `arr_0`.
-fn with_lone_array_named(model: &Model, mut arrays: Vec<(String, Tensor)>) -> Result<Vec<(String, Tensor)>> {
+fn with_lone_array_named(model: &Model, mut arrays: Vec<(String, Value)>) -> Result<Vec<(String, Value)>> {
     if let [(name, _)] = &mut arrays[..]
         && name == "arr_0"
         && model.input(name).is_none()
@@ -136,15 +143,20 @@ fn with_lone_array_named(model: &Model, mut arrays: Vec<(String, Tensor)>) -> Re
 }
 
 /// The arrays for each run. One that is not a stack goes into every run.
-fn batches(model: &Model, arrays: Vec<(String, Tensor)>) -> Result<Vec<Vec<(String, Tensor)>>> {
+fn batches(model: &Model, arrays: Vec<(String, Value)>) -> Result<Vec<Vec<(String, Value)>>> {
     let mut stacks = Vec::new();
-    for (name, tensor) in arrays {
+    for (name, value) in arrays {
         let pieces = match model.input(&name) {
             Some(input) => {
-                let tensor = conform::with_batch_axis(conform::to_declared_type(tensor, input)?, input)?;
-                conform::split_stack(tensor, input)?
+                let typed = match value {
+                    Value::Tensor(tensor) => conform::to_declared_type(tensor, input)?.into(),
+                    other => other,
+                };
+                typed.rearranged(|tensor| {
+                    conform::split_stack(conform::with_batch_axis(tensor, input)?, input)
+                })?
             }
-            None => vec![tensor],
+            None => vec![value],
         };
         stacks.push((name, pieces));
     }

@@ -12,20 +12,23 @@ impl Sample {
     ///
     /// A free first axis is 1 long, a free side of an image is as for a photo, and any other is 128.
     pub fn seeded(model: &Model, options: &PhotoOptions) -> Result<Self> {
-        let tensor = |input: &ValueInfo| Ok((input.name().to_owned(), seeded(model, input, options)?));
+        let tensor = |input: &ValueInfo| Ok((input.name().to_owned(), seeded(model, input, options)?.into()));
         Self::new(model, model.within_limits(|| model.inputs().iter().map(tensor).collect())?)
     }
 
     /// Repeats or drops rows so that every input whose first axis is free has `batch` of them.
     pub fn with_batch(mut self, model: &Model, batch: usize) -> Result<Self> {
         let mut has_batch = false;
-        for (name, tensor) in &mut self.tensors {
+        for (name, value) in &mut self.values {
             let first = model.input(name).and_then(ValueInfo::shape).and_then(<[_]>::first);
-            if !tensor.shape().is_empty() && first.and_then(Dim::fixed).is_none_or(|len| len == batch) {
-                *tensor =
-                    with_rows(tensor, batch).map_err(|error| error.context(format!("input {name:?}")))?;
-                has_batch = true;
-            }
+            let is_free = first.and_then(Dim::fixed).is_none_or(|len| len == batch);
+            let repeat = |tensor: Tensor| {
+                let is_batched = is_free && !tensor.shape().is_empty();
+                has_batch |= is_batched;
+                Ok(vec![if is_batched { with_rows(&tensor, batch)? } else { tensor }])
+            };
+            let repeated = value.clone().rearranged(repeat);
+            *value = repeated.map_err(|error| error.context(format!("input {name:?}")))?.remove(0);
         }
         match model.inputs().first() {
             Some(input) if !has_batch => Err(Error::wrong_value(format!(

@@ -2,6 +2,7 @@
 
 mod builder;
 mod hub;
+mod outputs;
 mod scores;
 mod source;
 mod stamp;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 pub use builder::ModelBuilder;
 use halfwise_convert::StoredModel;
+use halfwise_graph::text::Vocabulary;
 use halfwise_graph::{self as graph, OpenFiles, limits};
 use halfwise_report::within_limits;
 pub use hub::Download;
@@ -45,6 +47,7 @@ struct Opened {
     optional_inputs: Vec<ValueInfo>,
     outputs: Vec<ValueInfo>,
     yields_probabilities: bool,
+    vocabulary: Vocabulary,
 }
 
 impl Model {
@@ -52,12 +55,14 @@ impl Model {
         let stamps = source.stamps()?;
         let mut model = source.read(&OpenFiles::default())?;
         graph::inline_functions(&mut model).map_err(|error| source.blame(error.into()))?;
-        let (config, graph) = (Config::kept_in(&model).map_err(|error| source.blame(error))?, model.graph);
+        let (config, graph) = (Config::kept_in(&model).map_err(|error| source.blame(error))?, &model.graph);
         let initialized: HashSet<_> = graph.initializers.iter().map(|it| &*it.name).collect();
         let inputs = graph.inputs.iter().map(ValueInfo::from_inner);
         let (optional_inputs, inputs) = inputs.partition(|input| initialized.contains(input.name()));
-        let outputs = graph.outputs.iter().map(ValueInfo::from_inner).collect();
-        let yields_probabilities = scores::yields_probabilities(&graph);
+        let vocabulary = Vocabulary::of(graph).map_err(|error| source.blame(error.into()))?;
+        let takes_strings = graph.inputs.iter().any(|input| ValueInfo::from_inner(input).is_strings());
+        let outputs = outputs::describe(&model, takes_strings || !vocabulary.is_empty());
+        let yields_probabilities = scores::yields_probabilities(graph);
         let limits = limits::current();
         let opened = Opened {
             source,
@@ -69,6 +74,7 @@ impl Model {
             optional_inputs,
             outputs,
             yields_probabilities,
+            vocabulary,
         };
         Ok(Self(Arc::new(opened), Arc::default()))
     }
@@ -115,6 +121,10 @@ impl Model {
     /// That of a timm model, or of the one that this was converted from.
     pub(crate) fn config(&self) -> Option<&Config> {
         self.0.config.as_ref()
+    }
+
+    pub(crate) fn vocabulary(&self) -> &Vocabulary {
+        &self.0.vocabulary
     }
 
     pub(crate) fn is_from_hub(&self) -> bool {

@@ -48,6 +48,9 @@ impl<'a> CudaSession<'a> {
                     false => Self::new(session, tensor).and_then(|_| check_tensor(input, tensor.into())),
                 },
             )?;
+            if session.outputs().iter().any(|output| output.is_strings() || output.keys().is_some()) {
+                return Ok(None);
+            }
             let (fed, optional) = session.in_order(feeds);
             let job = DeviceJob { cuda, fed, optional, positions, stream };
             let compiled = session.guarded.programs.taking(&job.optional)?;

@@ -3,21 +3,52 @@
 use halfwise_convert::RowRanges;
 use halfwise_engine::{self as engine, Program, StepProfile};
 use halfwise_graph as graph;
+use halfwise_graph::text::Codebook;
 use halfwise_session::{Job, Programs, RunInputs, ranges_of};
 
-use crate::{DType, Result, Tensor, ValueInfo, ValueRef};
+use crate::{DType, Error, Maps, Model, Result, Strings, Tensor, Value, ValueInfo, ValueRef};
 
 pub(super) struct HostJob<'a> {
     inputs: Vec<(&'a str, EngineFeed<'a>)>,
     optional: Vec<&'a str>,
     is_profiled: bool,
+    codebook: Codebook<'a>,
 }
 
 impl<'a> HostJob<'a> {
-    pub fn new(fed: Vec<(&'a ValueInfo, ValueRef<'a>)>, optional: Vec<&'a str>, is_profiled: bool) -> Self {
-        let inputs =
-            fed.into_iter().map(|(input, value)| (input.name(), EngineFeed::new(input, value))).collect();
-        Self { inputs, optional, is_profiled }
+    /// The feeds have been checked against `model`.
+    pub fn new(
+        model: &'a Model,
+        fed: Vec<(&'a ValueInfo, ValueRef<'a>)>,
+        optional: Vec<&'a str>,
+        is_profiled: bool,
+    ) -> Result<Self> {
+        let mut codebook = Codebook::new(model.vocabulary());
+        let feed = |(input, value): (&'a ValueInfo, _)| {
+            Ok((input.name(), EngineFeed::new(input, value, &mut codebook)?))
+        };
+        let inputs = fed.into_iter().map(feed).collect::<Result<_>>()?;
+        Ok(Self { inputs, optional, is_profiled, codebook })
+    }
+
+    /// What the caller gets for a `value` that the engine gave as `output`.
+    pub fn public_value(&self, output: &ValueInfo, value: engine::Value) -> Result<Value> {
+        Ok(match (value, output.keys()) {
+            (engine::Value::Tensor(codes), _) if output.is_strings() => {
+                let strings = self.codebook.decode(&codes).map_err(Error::in_run);
+                Strings::from_inner(
+                    strings.map_err(|error| error.context(format!("output {:?}", output.name())))?,
+                )
+                .into()
+            }
+            (engine::Value::Tensor(values), Some(keys)) => {
+                Value::Maps(Maps { keys: keys.clone(), values: Tensor::from_inner(values) })
+            }
+            (engine::Value::Tensor(tensor), None) => Tensor::from_inner(tensor).into(),
+            (engine::Value::Sequence(sequence), _) => {
+                Value::Sequence(sequence.tensors.into_iter().map(Tensor::from_inner).collect())
+            }
+        })
     }
 
     pub fn named(&self) -> impl Iterator<Item = (&str, engine::ValueRef<'_>)> {
@@ -53,25 +84,27 @@ impl Job for HostJob<'_> {
 
 /// A feed in the engine's types.
 enum EngineFeed<'a> {
-    Tensor(graph::TensorView<'a>),
-    Sequence(engine::Sequence),
+    Borrowed(graph::TensorView<'a>),
+    Owned(engine::Value),
 }
 
 impl<'a> EngineFeed<'a> {
-    fn new(input: &ValueInfo, value: ValueRef<'a>) -> Self {
-        match value {
-            ValueRef::Tensor(view) => Self::Tensor(view.0),
-            ValueRef::Sequence(tensors) => Self::Sequence(engine::Sequence {
+    fn new(input: &ValueInfo, value: ValueRef<'a>, codebook: &mut Codebook<'a>) -> Result<Self> {
+        Ok(match value {
+            ValueRef::Tensor(view) => Self::Borrowed(view.0),
+            ValueRef::Strings(strings) => Self::Owned(codebook.encode(&strings.0)?.into()),
+            ValueRef::Sequence(tensors) => Self::Owned(engine::Value::Sequence(engine::Sequence {
                 dtype: input.dtype().unwrap_or(DType::F32).inner(),
                 tensors: tensors.iter().cloned().map(Tensor::into_inner).collect(),
-            }),
-        }
+            })),
+            ValueRef::Maps(_) => unreachable!("no input takes maps"),
+        })
     }
 
     fn as_ref(&self) -> engine::ValueRef<'_> {
         match self {
-            Self::Tensor(view) => engine::ValueRef::Tensor(*view),
-            Self::Sequence(sequence) => engine::ValueRef::Sequence(sequence),
+            Self::Borrowed(view) => engine::ValueRef::Tensor(*view),
+            Self::Owned(value) => value.view(),
         }
     }
 }

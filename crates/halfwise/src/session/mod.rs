@@ -16,13 +16,13 @@ pub use cuda::CudaSession;
 pub use device::{Device, Hardware};
 use halfwise_cuda::Cuda;
 use halfwise_engine as engine;
-use halfwise_session::{Answer, Guarded, Job};
+use halfwise_session::{Answer, Guarded};
 use job::HostJob;
 pub use stream::Stream;
 
 use crate::feeds::{self, check_feeds};
 use crate::value::quoted_names;
-use crate::{Error, Model, Report, Result, Tensor, Value, ValueInfo, ValueRef};
+use crate::{Error, Model, Report, Result, Value, ValueInfo, ValueRef};
 
 /// A model that is ready to run. Threads may share it and run it at the same time.
 ///
@@ -94,8 +94,7 @@ impl Session {
     ///
     /// Some runs are [checked](crate::Guard) against float32, the first among them, and take a few times as long.
     pub fn run(&self, feeds: &[(&str, ValueRef)]) -> Result<Vec<Value>> {
-        let (Answer::Own((outputs, _)) | Answer::Float32(outputs)) = self.execute(feeds, false)?;
-        Ok(public_values(outputs))
+        Ok(self.execute(feeds, false)?.0)
     }
 
     /// Like [`run`](Self::run), returning the outputs named, in that order.
@@ -107,13 +106,8 @@ impl Session {
 
     /// Like [`run`](Self::run), also timing each step. The first run with new shapes is slower than later ones.
     pub fn profile(&self, feeds: &[(&str, ValueRef)]) -> Result<(Vec<Value>, Vec<Step>)> {
-        // After a repair, it is the new program that is worth timing.
-        let (outputs, steps) = loop {
-            if let Answer::Own(answer) = self.execute(feeds, true)? {
-                break answer;
-            }
-        };
-        Ok((public_values(outputs), self.public_steps(steps)))
+        let (outputs, steps) = self.execute(feeds, true)?;
+        Ok((outputs, self.public_steps(steps)))
     }
 
     /// Writes the model to the ONNX file `target` with the types that it has now, as [`convert`](crate::convert()) would.
@@ -163,11 +157,22 @@ impl Session {
         &'a self,
         feeds: &[(&str, ValueRef<'a>)],
         is_profiled: bool,
-    ) -> Result<Answer<<HostJob<'a> as Job>::Answer>> {
+    ) -> Result<(Vec<Value>, Vec<engine::StepProfile>)> {
         self.model().within_limits(|| {
             check_feeds(self.model(), feeds, |_| false)?;
             let (fed, optional) = self.in_order(feeds);
-            self.guarded.run(&HostJob::new(fed, optional, is_profiled))
+            let job = HostJob::new(self.model(), fed, optional, is_profiled)?;
+            let (outputs, steps) = loop {
+                match self.guarded.run(&job)? {
+                    Answer::Own(answer) => break answer,
+                    // After a repair, it is the new program that is worth timing.
+                    Answer::Float32(_) if is_profiled => {}
+                    Answer::Float32(outputs) => break (outputs, Vec::new()),
+                }
+            };
+            let outputs =
+                self.outputs().iter().zip(outputs).map(|(info, value)| job.public_value(info, value));
+            Ok((outputs.collect::<Result<_>>()?, steps))
         })
     }
 }
@@ -180,14 +185,4 @@ impl fmt::Debug for Session {
             .field("precision", &self.guarded.programs.precision())
             .finish_non_exhaustive()
     }
-}
-
-fn public_values(values: Vec<engine::Value>) -> Vec<Value> {
-    let public = |value| match value {
-        engine::Value::Tensor(tensor) => Value::Tensor(Tensor::from_inner(tensor)),
-        engine::Value::Sequence(sequence) => {
-            Value::Sequence(sequence.tensors.into_iter().map(Tensor::from_inner).collect())
-        }
-    };
-    values.into_iter().map(public).collect()
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use halfwise_session::{Outcome, Pending, State};
 
 use super::job::HostJob;
-use super::{Session, Step, public_values};
+use super::{Session, Step};
 use crate::feeds::check_feeds;
 use crate::{Result, Value, ValueRef};
 
@@ -106,11 +106,18 @@ impl Stream {
         session.model.within_limits(|| {
             check_feeds(&session.model, feeds, |name| state.supplies(name))?;
             let declared = |&(name, value)| Some((session.model.input(name)?, value));
-            let job = HostJob::new(feeds.iter().filter_map(declared).collect(), Vec::new(), is_profiled);
+            let job = HostJob::new(
+                &session.model,
+                feeds.iter().filter_map(declared).collect(),
+                Vec::new(),
+                is_profiled,
+            )?;
             let Outcome { outputs, steps, change } =
                 state.run(&Vec::from_iter(job.named()), wanted, is_profiled)?;
+            let public = |(&place, value): (&usize, _)| job.public_value(&session.outputs()[place], value);
+            let outputs = wanted.iter().zip(outputs).map(public).collect::<Result<_>>()?;
             *pending = Some(change);
-            Ok((public_values(outputs), session.public_steps(steps)))
+            Ok((outputs, session.public_steps(steps)))
         })
     }
 }

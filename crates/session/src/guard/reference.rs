@@ -26,7 +26,7 @@ impl Reference {
         let stored = programs.read(rerun.optional)?;
         let model = programs.compiler.in_float32(stored.clone())?;
         let mut scores = Vec::new();
-        let decisions = Choice::of_outputs(&model.graph, &mut scores);
+        let decisions = Choice::of_outputs(&programs.compiler.cpu, &model.graph, &mut scores);
         let mut showing_scores = model.clone();
         showing_scores.graph.outputs.extend(scores.into_iter().map(|name| ValueInfo::new(name, None)));
         let (outcome, sighting) = rerun.on(&Program::new(

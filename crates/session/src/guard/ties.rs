@@ -1,10 +1,10 @@
 //! Decisions that may go either way, because float32 itself all but ties.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use halfwise_amp::{as_f64, row_len};
 use halfwise_engine::Value;
-use halfwise_graph::{Graph, Node, Property};
+use halfwise_graph::{Graph, Node, Property, Tensor};
 use halfwise_kernels::Cpu;
 
 /// A score this many times the size of those at stake is a mask, and no part of their spread.
@@ -12,30 +12,50 @@ const MASK_RATIO: f64 = 100.0;
 
 /// What an output was decided by. Each score is named by its place in a list.
 pub(super) enum Choice {
-    Ranking { scores: usize, axis: i64 },
-    Comparison { sides: [usize; 2] },
+    /// With `labels`, the output holds the winner's label rather than its place.
+    Ranking {
+        scores: usize,
+        axis: i64,
+        labels: Option<Vec<f64>>,
+    },
+    Comparison {
+        sides: [usize; 2],
+    },
 }
 
 impl Choice {
     /// For each output. The names of the scores are added to `scores`.
-    pub fn of_outputs<'a>(graph: &'a Graph, scores: &mut Vec<&'a str>) -> Vec<Option<Self>> {
+    pub fn of_outputs<'a>(cpu: &Cpu, graph: &'a Graph, scores: &mut Vec<&'a str>) -> Vec<Option<Self>> {
         let makers: HashMap<&str, &Node> =
             graph.nodes.iter().flat_map(|node| node.writes().map(move |name| (name, node))).collect();
         let mut decision = |mut name: &'a str| {
-            let mut node = *makers.get(name)?;
-            while node.has(Property::KeepsOrder) {
-                name = node.input(0)?;
+            let (mut node, mut labels) = (*makers.get(name)?, None);
+            loop {
+                name = match node.op_type.as_str() {
+                    "ArrayFeatureExtractor" | "Gather" if labels.is_none() => {
+                        let table = graph.initializers.iter().find(|it| Some(&*it.name) == node.input(0))?;
+                        labels = Some(distinct(cpu, &table.value.to_dense().ok()?)?);
+                        node.input(1)?
+                    }
+                    _ if node.has(Property::KeepsOrder) => node.input(0)?,
+                    _ => break,
+                };
                 node = makers.get(name)?;
             }
-            let mut score = |input| {
-                scores.push(node.input(input)?);
+            let mut score = |name: Option<&'a str>| {
+                scores.push(name.filter(|name| !name.is_empty())?);
                 Some(scores.len() - 1)
             };
-            let axis = |default| node.int("axis").unwrap_or(default);
+            let (axis, first) = (|default| node.int("axis").unwrap_or(default), node.input(0));
             Some(match node.op_type.as_str() {
-                "ArgMax" | "ArgMin" => Self::Ranking { scores: score(0)?, axis: axis(0) },
-                "TopK" if node.outputs[0] != name => Self::Ranking { scores: score(0)?, axis: axis(-1) },
-                _ if node.has(Property::Compares) => Self::Comparison { sides: [score(0)?, score(1)?] },
+                "ArgMax" | "ArgMin" => Self::Ranking { scores: score(first)?, axis: axis(0), labels },
+                "TopK" if node.outputs[0] != name => {
+                    Self::Ranking { scores: score(first)?, axis: axis(-1), labels }
+                }
+                _ if labels.is_some() => return None,
+                _ if node.has(Property::Compares) => {
+                    Self::Comparison { sides: [score(first)?, score(node.input(1))?] }
+                }
                 _ => return None,
             })
         };
@@ -48,7 +68,7 @@ impl Choice {
             scores[index].tensors().first().filter(|it| it.dtype().is_float() && !it.is_empty())
         };
         let (scores, between) = match *self {
-            Self::Ranking { scores, axis } => {
+            Self::Ranking { scores, axis, .. } => {
                 let (scores, shape) = tensor(scores).map(|it| (it, it.shape()))?;
                 let axis = usize::try_from(axis.checked_rem_euclid(shape.len() as i64)?).ok()?;
                 (scores, Between::Places { len: shape[axis], inner: shape[axis + 1..].iter().product() })
@@ -61,6 +81,7 @@ impl Choice {
             }
         };
         Some(Ties {
+            labels: if let Self::Ranking { labels, .. } = self { labels.clone() } else { None },
             scores: as_f64(cpu, scores).collect(),
             row_len: row_len(scores.shape()),
             between,
@@ -69,8 +90,16 @@ impl Choice {
     }
 }
 
+/// The labels in a table, if it is a vector in which each tells its place.
+fn distinct(cpu: &Cpu, table: &Tensor) -> Option<Vec<f64>> {
+    let labels = Vec::from_iter(as_f64(cpu, &table.detached()));
+    let kinds: HashSet<u64> = labels.iter().map(|label| label.to_bits()).collect();
+    (table.shape() == [kinds.len()] && !table.dtype().is_float()).then_some(labels)
+}
+
 /// The scores behind one output.
 pub(super) struct Ties {
+    labels: Option<Vec<f64>>,
     scores: Vec<f64>,
     row_len: usize,
     between: Between,
@@ -87,6 +116,12 @@ enum Between {
 impl Ties {
     /// Whether either of two `choices` is right at `place`, in an output of `output_len` elements.
     pub fn are_tied(&self, place: usize, output_len: usize, choices: [f64; 2]) -> bool {
+        let choices = choices.map(|choice| match &self.labels {
+            Some(labels) => {
+                labels.iter().position(|&label| label == choice).map_or(f64::NAN, |place| place as f64)
+            }
+            None => choice,
+        });
         let row = |at: usize| {
             self.scores[at - at % self.row_len..][..self.row_len].iter().step_by(self.row_len.div_ceil(4096))
         };
@@ -117,7 +152,7 @@ mod tests {
     use super::*;
 
     fn ties(scores: &[f64], row_len: usize, between: Between) -> Ties {
-        Ties { scores: scores.into(), row_len, between, tolerance: 5e-3 }
+        Ties { labels: None, scores: scores.into(), row_len, between, tolerance: 5e-3 }
     }
 
     #[test]
@@ -127,6 +162,13 @@ mod tests {
         assert_eq!([0, 1, 2].map(|row| ties.are_tied(row, 3, [2.0, 1.0])), [true, false, false]);
         // The second of the best two, in the first row and in the second.
         assert_eq!([1, 3].map(|place| ties.are_tied(place, 6, [1.0, 2.0])), [true, false]);
+    }
+
+    #[test]
+    fn labels_tie_as_their_places_do() {
+        let places = ties(&[0.0, 10.0, 10.01], 3, Between::Places { len: 3, inner: 1 });
+        let ties = Ties { labels: Some(vec![2.0, 1.0, 0.0]), ..places };
+        assert_eq!([1.0, 2.0, 7.0].map(|other| ties.are_tied(0, 1, [0.0, other])), [true, false, false]);
     }
 
     #[test]

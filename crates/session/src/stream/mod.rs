@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use cache::Cache;
 use halfwise_engine::{StepProfile, Value, ValueRef};
-use halfwise_graph::{Tensor, ValueInfo};
+use halfwise_graph::{ElemType, Tensor, Type, ValueInfo};
 use halfwise_report::{Error, ErrorKind, Result};
 use job::{Given, StreamAnswer, StreamJob};
 use start::{NamedLengths, admits};
@@ -97,6 +97,13 @@ impl State {
                 let message =
                     format!("output {:?} is {made}, but input {:?} takes {taken}", from.name, to.name);
                 return Err(Error::wrong_type(message));
+            }
+            // The code of a string that is fed lasts for one run.
+            if to.ty == Some(Type::Tensor(ElemType::STRING)) {
+                return Err(Error::wrong_type(format!(
+                    "input {:?} takes strings, which cannot be state",
+                    to.name
+                )));
             }
         }
         let variables = pairs.iter().map(|&(output, input)| Variable { output, input, held: None }).collect();

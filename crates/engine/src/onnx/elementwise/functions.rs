@@ -7,13 +7,13 @@ use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::activation::{self, Activation};
 use halfwise_kernels::{Cpu, Slice};
 
-use crate::Result;
 use crate::cpu::loops::map;
 use crate::cpu::numeric::{Numeric, read, wide_dtype, with_wide};
 use crate::ir::Op;
 use crate::onnx::support::broadcast::in_any_layout;
 use crate::onnx::support::types::{Kind, common_dtype};
 use crate::operator::{Family, Io, Loader, Operator, Outputs, RoutineFn, Tracer};
+use crate::{Error, Result};
 
 /// A function's forms for the three kinds of type.
 pub struct Function {
@@ -69,11 +69,26 @@ pub fn activate(tracer: &mut Tracer, function: Activation) -> Result<Outputs> {
 /// Lists operators by their float attributes, with defaults, and their [`Function`].
 macro_rules! functions {
     ($($name:ident($($attribute:ident = $default:expr),*) => $function:expr;)*) => {
-        pub const FUNCTIONS: Family = &[$((stringify!($name), |node| {
-            $(let $attribute = node.float(stringify!($attribute))?.unwrap_or($default);)*
-            $function.load(node)
-        })),*];
+        pub const FUNCTIONS: Family = &[$((stringify!($name), load_by_name)),*];
+
+        impl Function {
+            /// That of the operator `name`. `attribute` is asked for each of its attributes in turn.
+            pub fn named(name: &str, attribute: &mut dyn FnMut(&str) -> Result<Option<f32>>) -> Result<Self> {
+                match name {
+                    $(stringify!($name) => {
+                        $(let $attribute = attribute(stringify!($attribute))?.unwrap_or($default);)*
+                        Ok($function)
+                    })*
+                    _ => Err(Error::unsupported(format!("the activation {name:?} is not supported"))),
+                }
+            }
+        }
     };
+}
+
+fn load_by_name(node: &mut Loader) -> Result<Operator> {
+    let name = &node.node.op_type;
+    Function::named(name, &mut |attribute| node.float(attribute))?.load(node)
 }
 
 functions! {
@@ -133,6 +148,10 @@ functions! {
 
 pub fn gelu(node: &mut Loader) -> Result<Operator> {
     Function::chosen_gelu(node)?.load(node)
+}
+
+pub fn quick_gelu(node: &mut Loader) -> Result<Operator> {
+    Function::swish(node.float("alpha")?.unwrap_or(1.702)).load(node)
 }
 
 /// The functions that also serve as gates.

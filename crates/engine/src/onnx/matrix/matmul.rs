@@ -1,4 +1,4 @@
-//! MatMul and Gemm.
+//! MatMul, Gemm, and ONNX Runtime's FusedMatMul.
 
 use std::sync::Arc;
 
@@ -11,11 +11,14 @@ use super::shape::ProductShape;
 use super::single::add_row_product;
 use crate::Result;
 use crate::backend::Purpose;
+use crate::constant::Constant;
 use crate::cpu::MatrixProduct;
 use crate::cpu::numeric::{Numeric, read, write};
 use crate::ir::{Epilogue, Len, MatMul, Op, Operand, Packed, Weights, fixed};
 use crate::onnx::elementwise::arithmetic::binary;
+use crate::onnx::movement::Selection;
 use crate::onnx::support::broadcast::{broadcast_to, check_fills};
+use crate::onnx::support::parts::part;
 use crate::onnx::support::types::{Kind, common_dtype};
 use crate::operator::{Io, Layout, Loader, Operator, Outputs, Routine, RoutineFn, Site, Tracer};
 
@@ -38,8 +41,30 @@ pub fn gemm(node: &mut Loader) -> Result<Operator> {
     })
 }
 
+pub fn fused_matmul(node: &mut Loader) -> Result<Operator> {
+    let transposed = [node.flag("transA")?, node.flag("transB")?];
+    let has_rows_first = [node.flag("transBatchA")?, node.flag("transBatchB")?];
+    let alpha = node.float("alpha")?.unwrap_or(1.0);
+    let multiplication = Multiplication::load(node, transposed, [alpha, 0.0])?;
+    Operator::traced(move |tracer| {
+        let mut inputs = tracer.inputs.to_vec();
+        for side in (0..2).filter(|&side| has_rows_first[side]) {
+            let [a, b] = multiplication.shapes(tracer);
+            ensure!(
+                a.len() == b.len() && a.len() > 2,
+                "transBatchA and transBatchB need inputs of one rank, at least 3, but they are {a:?} and {b:?}"
+            );
+            let (input, mut selection) = (tracer.input(side), Selection::all(tracer.input(side)));
+            selection.axes[..a.len() - 1].rotate_left(1);
+            let rotate = |tracer: &mut Tracer| selection.trace(tracer, Layout::Plain);
+            inputs[side] = Some(part(tracer, &[Some(input.clone())], input.dtype, rotate)?);
+        }
+        tracer.part(&inputs, tracer.dtypes(), |tracer| multiplication.trace(tracer))
+    })
+}
+
 /// `alpha · A B + beta · C`
-struct Multiplication {
+pub struct Multiplication {
     transposed: [bool; 2],
     factors: [f32; 2],
     /// The shape and the elements of a right operand that is a constant matrix.
@@ -54,19 +79,26 @@ impl Multiplication {
         let matrix = node.constant_shape(1).filter(|shape| is_packed && matches!(shape, [(1..), (1..)]));
         let purpose = Purpose::Matrix { transposed: transposed[1] };
         let weights = matrix.and_then(|shape| Some((fixed(shape), node.take_packed(1, purpose)?)));
-        Ok(Self {
-            transposed,
-            factors,
-            weights,
-            plain: Arc::new(move |site| plain(site, transposed, factors)),
-        })
+        Ok(Self::new(transposed, factors, weights))
+    }
+
+    /// By the transpose of a float32 matrix that is not empty and is no input of the node. The back end may
+    /// decline to pack it, so it must still be given as the second input.
+    pub fn by_rows_of(node: &Loader, matrix: &Tensor) -> Self {
+        let purpose = Purpose::Matrix { transposed: true };
+        let packed = node.scope.options.backend.pack(&Constant::new(matrix.clone()), purpose);
+        Self::new([false, true], [1.0, 1.0], packed.map(|packed| (fixed(matrix.shape()), packed)))
+    }
+
+    fn new(transposed: [bool; 2], factors: [f32; 2], weights: Option<(Vec<Len>, Packed)>) -> Self {
+        Self { transposed, factors, weights, plain: Arc::new(move |site| plain(site, transposed, factors)) }
     }
 
     fn shapes<'a>(&'a self, tracer: &Tracer<'a, '_>) -> [&'a [Len]; 2] {
         [tracer.shape(0), self.weights.as_ref().map_or_else(|| tracer.shape(1), |(shape, _)| shape)]
     }
 
-    fn trace(&self, tracer: &mut Tracer) -> Result<Outputs> {
+    pub fn trace(&self, tracer: &mut Tracer) -> Result<Outputs> {
         let (shapes, [alpha, beta]) = (self.shapes(tracer), self.factors);
         if !tracer.input(0).dtype.is_vectorised() || shapes[1].contains(&Len::ZERO) {
             return tracer.opaque(&self.plain);

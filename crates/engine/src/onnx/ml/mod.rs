@@ -1,4 +1,8 @@
-//! What classical machine learning does to its features.
+//! Classical machine learning: features, categories and linear models.
 
+pub mod categories;
 pub mod features;
+pub mod linear;
+mod list;
 pub mod ngrams;
+mod transform;

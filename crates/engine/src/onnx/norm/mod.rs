@@ -2,6 +2,7 @@
 
 mod array;
 pub mod batch;
+pub mod embedding;
 pub mod group;
 pub mod lrn;
 pub mod row;
