@@ -6,7 +6,8 @@ MODELDIR holds model.onnx, calib.npz and test.npz (see real_models.py). Each eng
 of its own, the engines take turns for --rounds rounds, and the best round's median is kept.
 Prints one JSON object: per engine, the latency, the time from file to first answer, the
 resident memory the model added, and the relative L2 error from ONNX Runtime's float32 result.
-`halfwise` runs the file that halfwise converted; `halfwise-direct` is given the float32 file.
+`halfwise` runs the file that halfwise converted; `halfwise-direct` is given the float32 file, and so is
+`ort-halfwise`, which is ONNX Runtime with halfwise as its execution provider.
 The other engines compute in float32 unless their names say otherwise. `openvino-bf16` is what OpenVINO
 does by default on a CPU with bfloat16 instructions (Zen 4, Sapphire Rapids and later).
 Needs: numpy psutil onnxruntime, plus openvino, ncnn and pnnx, onnx or halfwise for those engines.
@@ -34,13 +35,15 @@ Runner = Callable[[Feeds], np.ndarray]
 Result = TypeVar("Result")
 
 
-def ort(path: Path, threads: int) -> Runner:
+def ort(path: Path, threads: int, with_halfwise: bool = False) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    if with_halfwise:
+        importlib.import_module("halfwise.onnxruntime").add_to(options)
+    session = onnxruntime.InferenceSession(path, options)
     return lambda feeds: session.run(None, feeds)[0]
 
 
@@ -97,6 +100,7 @@ ENGINES = {
     "ncnn": ("ncnn", ncnn, "pnnx-converted"),
     "ncnn-bf16": ("ncnn", partial(ncnn, bfloat16=True), "pnnx-converted"),
     "halfwise": ("halfwise", halfwise, "halfwise-converted"),
+    "ort-halfwise": ("halfwise.onnxruntime", partial(ort, with_halfwise=True), "float32"),
     "halfwise-direct": ("halfwise", halfwise, "float32"),
     "halfwise-f32": ("halfwise", partial(halfwise, precision="f32"), "float32"),
 }

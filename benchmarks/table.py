@@ -20,7 +20,11 @@ from typing import NamedTuple
 FLOAT32_PEERS = {"ort": "ONNX Runtime", "openvino": "OpenVINO", "ncnn": "ncnn"}
 BFLOAT16_PEERS = {"openvino-bf16": "OpenVINO, bfloat16", "ncnn-bf16": "ncnn, bfloat16"}
 OURS = "halfwise-direct"
-NAMES = FLOAT32_PEERS | BFLOAT16_PEERS | {OURS: "halfwise", "halfwise": "halfwise, converted"}
+NAMES = (
+    FLOAT32_PEERS
+    | BFLOAT16_PEERS
+    | {OURS: "halfwise", "halfwise": "halfwise, converted", "ort-halfwise": "halfwise in ONNX Runtime"}
+)
 # The convolutional classifiers, which are all that model_peers.py can give to ncnn.
 FOR_NCNN = {"resnet18", "resnet50", "vgg16_bn", "mobilenetv2", "efficientnet_b0", "densenet121", "resnext50"}
 FOR_NCNN |= {"shufflenet_v2", "squeezenet", "inception_v3"}

@@ -15,7 +15,7 @@ from halfwise._errors import (
 )
 from halfwise._model import Limits
 from halfwise._report import Culprit, Layer, OutputCheck, Range, Report, Size
-from halfwise._session import Session, Stream, ValueInfo
+from halfwise._session import ModelMetadata, Session, Stream, ValueInfo
 
 __all__ = [
     "Culprit",
@@ -25,6 +25,7 @@ __all__ = [
     "Layer",
     "Limits",
     "ModelError",
+    "ModelMetadata",
     "OutputCheck",
     "OverflowWarning",
     "Photos",

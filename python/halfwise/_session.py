@@ -8,14 +8,14 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
 from halfwise import _native
 from halfwise._arrays import Array, Input, Out, Strings, as_array, dense, numbers_or_strings
 from halfwise._cuda import Call, is_cuda
-from halfwise._errors import OverflowWarning, PrecisionWarning, unless_missed
+from halfwise._errors import OverflowWarning, PrecisionWarning, RunError, unless_missed
 from halfwise._model import Limits, Model, as_source
 from halfwise._outputs import check_out, deliver, deliver_with
 from halfwise._report import Report
@@ -28,6 +28,10 @@ _ONNX_TYPES = {"float32": "float", "float64": "double", None: "undefined"}
 _REBUILT = {"_native", "_arguments", "_inputs", "_optional_inputs", "_outputs", "_types"}
 
 
+class RunOptions(Protocol):
+    terminate: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class ValueInfo:
     """What a model declares about an input or an output, in the form of onnxruntime's `NodeArg`."""
@@ -37,6 +41,19 @@ class ValueInfo:
     """Such as `tensor(float16)` or `seq(tensor(float))`."""
     shape: list[int | str | None]
     """Each axis is a length, a name or unknown. The list is empty if no shape is declared."""
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What a model's file says about it, in the form of onnxruntime's class of this name."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
 
 
 class Session:
@@ -117,6 +134,18 @@ class Session:
         report, failure = self._native.save(os.fsdecode(path))
         return unless_missed(Report(*report), failure)
 
+    def get_modelmeta(self) -> ModelMetadata:
+        """What the file says about the model."""
+        return ModelMetadata(*self._native.metadata())
+
+    def get_providers(self) -> list[str]:
+        """ONNX Runtime's name for the device, by which programs choose where to put their tensors."""
+        return ["CPUExecutionProvider" if self._arguments["device"] == "cpu" else "CUDAExecutionProvider"]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """No options, for each of `get_providers`."""
+        return {name: {} for name in self.get_providers()}
+
     def get_inputs(self) -> list[ValueInfo]:
         """The inputs that must be fed."""
         return [_value_info(*declaration) for declaration in self._inputs]
@@ -133,6 +162,7 @@ class Session:
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Input | Sequence[Input]],
+        run_options: RunOptions | None = None,
         *,
         out: Sequence[Out] | None = None,
     ) -> list[Any]:
@@ -144,8 +174,12 @@ class Session:
         or None for a new array.
 
         On a GPU, feeds and `out` may be CUDA tensors. If a feed is one, so are the new outputs.
+
+        `run_options` may be an `onnxruntime.RunOptions`. If its `terminate` is set, the run does not begin.
         """
         _check_arguments(output_names, input_feed)
+        if run_options is not None and run_options.terminate:
+            raise RunError("the run was not started, because run_options.terminate is set")
         names = list(output_names or (name for name, *_ in self._outputs))
         call = Call.among([*input_feed.values(), *(out if isinstance(out, list | tuple) else ())])
         try:

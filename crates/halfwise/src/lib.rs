@@ -31,6 +31,7 @@ pub use halfwise_engine::{Overhead, Overheads};
 #[doc(hidden)]
 pub use halfwise_graph::Escaped;
 pub use halfwise_graph::limits::Limits;
+pub use halfwise_graph::onnx::Metadata;
 pub use halfwise_kernels::{Bool, bf16, f16};
 // For the command and the Python package, which write files too.
 #[doc(hidden)]

@@ -51,6 +51,12 @@ mod _native {
         Ok(())
     }
 
+    /// Fails if the execution provider would. Calling it also links in the provider's entry points.
+    #[pyfunction]
+    fn check_provider_options(options: Vec<(String, String)>) -> crate::error::Result<()> {
+        Ok(halfwise_onnxruntime::Options::new(options).map(drop)?)
+    }
+
     /// Runs the `halfwise` command and returns its exit status.
     #[pyfunction]
     fn main(py: Python, args: Vec<OsString>) -> u8 {

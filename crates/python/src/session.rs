@@ -60,8 +60,23 @@ impl Session {
                 })
             });
         // Checked first, so that a wrong thread count or a missing GPU costs no download.
-        builder.hardware()?;
+        builder.check()?;
         Ok(Self { inner: detached(py, |_| builder.build(&source.open()?))?? })
+    }
+
+    /// The fields of `halfwise.ModelMetadata`, in order.
+    fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let it = self.inner.model().metadata();
+        (
+            &it.producer_name,
+            &it.graph_name,
+            &it.domain,
+            &it.description,
+            &it.graph_description,
+            it.version,
+            &it.custom,
+        )
+            .into_bound_py_any(py)
     }
 
     fn promoted(&self) -> Vec<String> {

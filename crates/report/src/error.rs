@@ -20,6 +20,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     report: Option<Box<Report>>,
+    is_unsupported: bool,
 }
 
 /// What kind of failure an [`Error`] is.
@@ -63,7 +64,12 @@ impl Error {
 #[doc(hidden)]
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: Escaped(&shortened(message.to_string())).to_string(), report: None }
+        Self {
+            kind,
+            message: Escaped(&shortened(message.to_string())).to_string(),
+            report: None,
+            is_unsupported: false,
+        }
     }
 
     pub fn wrong_type(message: impl Display) -> Self {
@@ -83,7 +89,12 @@ impl Error {
     }
 
     pub fn in_run(error: halfwise_graph::Error) -> Self {
-        Self::new(ErrorKind::Run, error)
+        Self { is_unsupported: error.is_unsupported(), ..Self::new(ErrorKind::Run, error) }
+    }
+
+    /// Whether a valid run failed for want of something in halfwise, so that another engine might succeed.
+    pub fn is_unsupported(&self) -> bool {
+        self.is_unsupported
     }
 
     pub fn on_device(error: halfwise_graph::Error) -> Self {

@@ -5,23 +5,19 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import halfwise
 from support.default_cases import TOLERANCE, Net, distance, scaler_folded_into_the_weights
+from support.memory import resident_mb
 from support.models import model, node, normal, run_onnxruntime
 
 RUNS = int(os.environ.get("SOAK_RUNS", 1000))
 FORKS = int(os.environ.get("SOAK_FORKS", 100))
 # More than a session keeps plans for.
 SHAPES = [(1 + index % 3, 3, 6 + index % 11, 5 + index % 13) for index in range(100)]
-
-
-def resident_mb():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def feeds(shape, column=0):

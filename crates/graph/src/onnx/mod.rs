@@ -6,6 +6,7 @@
 mod diagnose;
 mod external;
 mod locations;
+mod metadata;
 mod parse;
 mod proto;
 mod read;
@@ -23,6 +24,7 @@ use bytes::Bytes;
 pub use self::diagnose::{other_kind, stand_in};
 use self::external::DataFiles;
 pub use self::locations::external_files;
+pub use self::metadata::Metadata;
 use self::parse::parse;
 pub use self::save::{save, save_sparing, to_bytes};
 use crate::{Error, Model, OpenFiles, map_file, validate};

@@ -95,6 +95,12 @@ impl<'a> ModelBuilder<'a> {
     pub fn open_bytes(self, bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Model> {
         within_limits(self.limits, || Model::new(Source::Bytes(Bytes::from_owner(bytes)), false))
     }
+
+    /// For the execution provider, which has a valid graph and no file.
+    #[doc(hidden)]
+    pub fn open_graph(self, model: halfwise_graph::Model) -> Result<Model> {
+        within_limits(self.limits, || Model::new(Source::Graph(Box::new(model)), false))
+    }
 }
 
 impl fmt::Debug for ModelBuilder<'_> {

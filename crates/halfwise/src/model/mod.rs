@@ -26,7 +26,7 @@ use stamp::Stamp;
 pub use summary::Summary;
 pub(crate) use timm::{Config, IMAGENET_CLASSES};
 
-use crate::{Error, Limits, Result, ValueInfo};
+use crate::{Error, Limits, Metadata, Result, ValueInfo};
 
 /// Some exporters write a file for each weight, and a process may have only so many open.
 const MOST_HELD_FILES: usize = 64;
@@ -43,6 +43,7 @@ struct Opened {
     from_hub: bool,
     config: Option<Config>,
     limits: Limits,
+    metadata: Metadata,
     inputs: Vec<ValueInfo>,
     optional_inputs: Vec<ValueInfo>,
     outputs: Vec<ValueInfo>,
@@ -56,6 +57,7 @@ impl Model {
         let mut model = source.read(&OpenFiles::default())?;
         graph::inline_functions(&mut model).map_err(|error| source.blame(error.into()))?;
         let (config, graph) = (Config::kept_in(&model).map_err(|error| source.blame(error))?, &model.graph);
+        let metadata = Metadata::from(&model);
         let initialized: HashSet<_> = graph.initializers.iter().map(|it| &*it.name).collect();
         let inputs = graph.inputs.iter().map(ValueInfo::from_inner);
         let (optional_inputs, inputs) = inputs.partition(|input| initialized.contains(input.name()));
@@ -70,6 +72,7 @@ impl Model {
             from_hub,
             config,
             limits,
+            metadata,
             inputs,
             optional_inputs,
             outputs,
@@ -92,6 +95,11 @@ impl Model {
     /// The outputs, in the order that a run returns them.
     pub fn outputs(&self) -> &[ValueInfo] {
         &self.0.outputs
+    }
+
+    /// What the file says about the model.
+    pub fn metadata(&self) -> &Metadata {
+        &self.0.metadata
     }
 
     /// The files that it is read from: an ONNX file and its external data, or timm's two.

@@ -16,6 +16,7 @@ pub(super) enum Source {
     Onnx(PathBuf),
     Timm { config: Box<Config>, weights: PathBuf },
     Bytes(Bytes),
+    Graph(Box<graph::Model>),
 }
 
 impl Source {
@@ -49,6 +50,7 @@ impl Source {
             Self::Onnx(path) => Ok(onnx::load_from(path, open)?),
             Self::Timm { config, weights } => timm::build(config, weights, open),
             Self::Bytes(bytes) => Ok(onnx::from_bytes(bytes.clone())?),
+            Self::Graph(model) => Ok(*model.clone()),
         }
     }
 
@@ -61,7 +63,7 @@ impl Source {
     pub fn blame(&self, error: Error) -> Error {
         match self {
             Self::Onnx(path) | Self::Timm { weights: path, .. } => error.context(path.display()),
-            Self::Bytes(_) => error,
+            Self::Bytes(_) | Self::Graph(_) => error,
         }
     }
 
@@ -73,7 +75,7 @@ impl Source {
                 beside.chain([path.clone()]).collect()
             }
             Self::Timm { weights, .. } => vec![weights.clone()],
-            Self::Bytes(_) => Vec::new(),
+            Self::Bytes(_) | Self::Graph(_) => Vec::new(),
         };
         Ok(files.into_iter().map(Stamp::of).collect())
     }

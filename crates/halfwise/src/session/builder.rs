@@ -81,6 +81,13 @@ impl SessionBuilder {
         Ok(Hardware::of(&self.cpu()?, self.gpu()?))
     }
 
+    /// Fails if the options are wrong for any model.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
+        halfwise_convert::tolerance(self.tolerance, crate::DType::F16)?;
+        self.hardware().map(drop)
+    }
+
     /// Reads the model's weights and prepares them.
     pub fn build(&self, model: &Model) -> Result<Session> {
         let cpu = self.cpu()?;
