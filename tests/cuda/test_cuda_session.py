@@ -18,7 +18,7 @@ import halfwise
 from support.default_cases import TOLERANCE, Net, distance, scaler_folded_into_the_weights
 from support.hard_models import CASES, build
 from support.judge import assert_close
-from support.models import assert_same, model, node, normal, unguarded, with_ballast
+from support.models import assert_same, microsoft, ml, model, node, normal, unguarded, with_ballast
 from support.packed import layer
 from tensors import OnGpu
 
@@ -182,3 +182,22 @@ def test_packed_weights_stay_on_the_cpu():
     proto.graph.node[1].input[0] = "r"
     (result,) = unguarded(proto, "f16", device="cuda").run(None, feeds)
     assert_close([np.maximum(exact(np.maximum(feeds["x"], 0)), 0)], [result], 2e-3)
+
+
+@pytest.mark.parametrize("precision", ["f16", "f32"])
+def test_fused_operators_lead_to_labels_and_maps(precision):
+    classes = {"classlabels_strings": ["a", "b", "c"]}
+    nodes = [
+        microsoft("FusedConv", "x w _ z", "c", pads=[1] * 4, activation="Relu"),
+        node("Flatten", "c", "rows"),
+        microsoft("FusedMatMul", "rows square", "m", alpha=0.1, transB=1),
+        microsoft("SkipSimplifiedLayerNormalization", "m rows g", "n _ _ sum"),
+        ml("LinearClassifier", "n", "label scores", coefficients=normal(600), **classes),
+        ml("ZipMap", "scores", "maps", **classes),
+    ]
+    constants = {"w": normal(8, 8, 3, 3) / 8, "square": normal(200, 200), "g": normal(200) / 20}
+    proto = model(nodes, FEEDS, constants, "label maps sum")
+    label, maps, total = unguarded(proto, precision, device="cuda").run(None, on_gpu(FEEDS))
+    expected = unguarded(proto, "f32").run(None, FEEDS)
+    assert_same([label, maps], expected[:2], 5e-3, 5e-3)
+    assert_close(expected[2:], [total.array], 2e-3)

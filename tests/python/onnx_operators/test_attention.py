@@ -11,6 +11,7 @@ from support.models import (
     assert_like_onnxruntime,
     assert_same,
     graph,
+    microsoft,
     model,
     node,
     run,
@@ -18,10 +19,6 @@ from support.models import (
 )
 
 TOLERANCES = {"rtol": 1e-4, "atol": 1e-4}
-
-
-def microsoft(op_type, inputs, outputs="y", **attributes):
-    return node(op_type, inputs, outputs, domain="com.microsoft", **attributes)
 
 
 def masks(keys):

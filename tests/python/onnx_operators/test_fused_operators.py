@@ -12,16 +12,13 @@ from support.models import (
     arrays,
     assert_like_onnxruntime,
     assert_same,
+    microsoft,
     model,
     node,
     normal,
     run,
     run_onnxruntime,
 )
-
-
-def microsoft(op_type, inputs, outputs="y", **attributes):
-    return node(op_type, inputs, outputs, domain="com.microsoft", **attributes)
 
 
 def check(nodes, feeds, constants=None, opset=21):

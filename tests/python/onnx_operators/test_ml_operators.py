@@ -8,14 +8,10 @@ from onnx import TensorProto
 from onnx.numpy_helper import from_array
 
 import halfwise
-from support.models import assert_same, model, node, normal, run, run_onnxruntime
+from support.models import assert_same, ml, model, node, normal, run, run_onnxruntime
 
 WORDS = np.array([["b", "", "ü\0x"], ["unknown", "b", "a"]], object)
 LABELS = [{"classlabels_ints": [7, -1, 3]}, {"classlabels_strings": ["c", "ä", "b"]}]
-
-
-def ml(op_type, inputs="x", outputs="y", **attributes):
-    return node(op_type, inputs, outputs, domain="ai.onnx.ml", **attributes)
 
 
 def check(nodes, x, constants=None, outputs=None, version=1, tolerance=1e-5):

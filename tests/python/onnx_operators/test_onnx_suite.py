@@ -15,7 +15,8 @@ from support.models import assert_same
 from support.paths import FIXTURES
 
 REFUSALS = FIXTURES / "onnx_suite_refusals.txt"
-PLAIN_TYPES = {*range(1, 14), onnx.TensorProto.BFLOAT16} - {onnx.TensorProto.STRING}
+PLAIN_TYPES = {*range(1, 14), onnx.TensorProto.BFLOAT16}
+CHANGE_TEXT = {"RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"}
 UNFAIR = re.compile(
     r"""test_(
         bernoulli | training_dropout(?!_zero_ratio) | random  # They expect NumPy's random numbers.
@@ -55,6 +56,7 @@ def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
+    cases = [case for case in cases if CHANGE_TEXT.isdisjoint(node.op_type for node in case.model.graph.node)]
     return [case for case in cases if has_plain_interface(case.model) and not UNFAIR.match(case.name)]
 
 
@@ -112,7 +114,7 @@ def outcome(session, feeds):
     except halfwise.Error as error:
         return str(error)
     return [
-        (it.shape, it.tobytes())
+        (it.shape, it.tolist() if it.dtype == object else it.tobytes())
         for output in outputs
         for it in (output if isinstance(output, list) else [output])
     ]

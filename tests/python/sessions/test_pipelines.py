@@ -10,17 +10,13 @@ from onnx import TensorProto, helper
 
 import halfwise
 from halfwise import _native
-from support.models import assert_same, model, node, normal, run_onnxruntime
+from support.models import assert_same, ml, model, node, normal, run_onnxruntime
 
 CLASSES = ["wet", "dry", "red\x1b[31m"]
 FEEDS = {
     "age": np.float32([[30], [np.nan], [50], [7]]),
     "port": np.array([["Cork"], ["Oslo"], ["Lima"], ["Åre"]], object),
 }
-
-
-def ml(op_type, inputs, outputs, **attributes):
-    return node(op_type, inputs, outputs, domain="ai.onnx.ml", **attributes)
 
 
 def pipeline(head=None):

@@ -26,6 +26,14 @@ def node(op_type, inputs, outputs="y", **attributes):
     return helper.make_node(op_type, inputs, outputs, **attributes)
 
 
+def microsoft(op_type, inputs, outputs="y", **attributes):
+    return node(op_type, inputs, outputs, domain="com.microsoft", **attributes)
+
+
+def ml(op_type, inputs="x", outputs="y", **attributes):
+    return node(op_type, inputs, outputs, domain="ai.onnx.ml", **attributes)
+
+
 def declare(name, value):
     """Declare an array, or a list of arrays, with its type and rank but no lengths."""
     if isinstance(value, list):

@@ -119,14 +119,14 @@ pub(crate) fn codes(stored: &Extra) -> Result<Tensor, Error> {
 
 /// A value put back into a message of the kind that holds it.
 pub enum StoredTensor {
-    Dense(TensorProto),
+    Dense(Box<TensorProto>),
     Sparse(SparseTensorProto),
 }
 
 /// `dense` and `sparse` are what reading left of the message, whichever it was.
 pub fn store(constant: &Constant, dense: TensorProto, mut sparse: SparseTensorProto) -> StoredTensor {
     match constant {
-        Constant::Dense(tensor) => StoredTensor::Dense(filled(dense, tensor)),
+        Constant::Dense(tensor) => StoredTensor::Dense(filled(dense, tensor).into()),
         Constant::Sparse(tensor) => {
             sparse.dims = dims(&tensor.shape);
             sparse.values = filled(sparse.values.take().unwrap_or_default(), &tensor.values).into();
@@ -135,7 +135,7 @@ pub fn store(constant: &Constant, dense: TensorProto, mut sparse: SparseTensorPr
         }
         Constant::Opaque { stored, .. } => match stored.rest::<SparseTensorProto>() {
             sparse if sparse != SparseTensorProto::default() => StoredTensor::Sparse(sparse),
-            _ => StoredTensor::Dense(stored.rest()),
+            _ => StoredTensor::Dense(Box::new(stored.rest())),
         },
     }
 }

@@ -68,7 +68,7 @@ fn graph(graph: &Graph) -> GraphProto {
     for initializer in &graph.initializers {
         let name = Some(initializer.name.clone());
         match store(&initializer.value, initializer.extra.rest(), initializer.extra.rest()) {
-            StoredTensor::Dense(dense) => proto.initializer.push(TensorProto { name, ..dense }),
+            StoredTensor::Dense(dense) => proto.initializer.push(TensorProto { name, ..*dense }),
             StoredTensor::Sparse(mut sparse) => {
                 sparse.values.get_or_insert_default().name = name;
                 proto.sparse_initializer.push(sparse);
@@ -117,7 +117,7 @@ fn attribute(value: &Attribute, mut rest: AttributeProto) -> AttributeProto {
         Attribute::Tensor(constant) => {
             let (dense, sparse) = (rest.t.take(), rest.sparse_tensor.take());
             match store(constant, dense.unwrap_or_default(), sparse.unwrap_or_default()) {
-                StoredTensor::Dense(dense) => (kind::TENSOR, AttributeProto { t: dense.into(), ..rest }),
+                StoredTensor::Dense(dense) => (kind::TENSOR, AttributeProto { t: (*dense).into(), ..rest }),
                 StoredTensor::Sparse(sparse) => {
                     (kind::SPARSE_TENSOR, AttributeProto { sparse_tensor: sparse.into(), ..rest })
                 }
