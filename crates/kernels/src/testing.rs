@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use crate::activation::Activation;
 use crate::epilogue::Epilogue;
-use crate::product::microkernel::{AnyMicrokernel, Job, Microkernel};
 use crate::simd::Portable;
 use crate::window::{Axis, Window};
 use crate::{AlignedVec, Cpu, DType, Float, Isa, Slice, SliceMut, f16, with_float};
@@ -47,9 +46,7 @@ pub fn cpus() -> Vec<Cpu> {
 
 /// The CPUs that multiply in block-scaled int16.
 pub fn int16_cpus() -> Vec<Cpu> {
-    let uses_int16 =
-        |cpu: &Cpu| AnyMicrokernel::fastest(Job::constant(cpu, DType::F16, [256; 2])).wants_balance();
-    isas().into_iter().map(|isa| Cpu::with_isa(isa, 3)).filter(uses_int16).collect()
+    isas().into_iter().map(|isa| Cpu::with_isa(isa, 3)).filter(Cpu::multiplies_in_int16).collect()
 }
 
 /// Checks that `compute` gives on each instruction set what it gives in portable code.

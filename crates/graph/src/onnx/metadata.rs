@@ -46,7 +46,7 @@ impl From<&Model> for Metadata {
 
 /// These fields are read by number, so that one that is malformed does not keep a model from loading.
 fn field(fields: &UnknownFields, number: u32) -> Option<&UnknownFieldData> {
-    fields.iter().filter(|field| field.number == number).last().map(|field| &field.data)
+    fields.iter().rfind(|field| field.number == number).map(|field| &field.data)
 }
 
 fn text(fields: &UnknownFields, number: u32) -> String {

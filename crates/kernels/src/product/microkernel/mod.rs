@@ -32,3 +32,10 @@ declare::microkernels! {
     ],
     integers: [int8::Int8],
 }
+
+impl crate::Cpu {
+    /// Whether its large products of half values are made in block-scaled int16.
+    pub fn multiplies_in_int16(&self) -> bool {
+        AnyMicrokernel::fastest(Job::constant(self, crate::DType::F16, [256; 2])).wants_balance()
+    }
+}

@@ -164,9 +164,10 @@ fn features_in_different_units_are_balanced() {
 #[test]
 fn weights_with_a_structure_stay_floats() {
     sweep(|cpu, seed, depth| {
-        let left = |_, step: usize| if step % 2 == 0 { 3e4 } else { 0.01 };
+        let left = |_, step: usize| if step.is_multiple_of(2) { 3e4 } else { 0.01 };
         let diagonal = |step: usize, column: usize| f32::from(step % 2 == column % 2);
-        let one_step = |step: usize, column: usize| if step == 8 && column % 2 == 0 { 1e-4 } else { 1.0 };
+        let one_step =
+            |step: usize, column: usize| if step == 8 && column.is_multiple_of(2) { 1e-4 } else { 1.0 };
         for right in [&diagonal as &dyn Fn(usize, usize) -> f32, &one_step] {
             assert_eq!(Case::new(seed, DType::F16, depth, left, right).check(cpu)[..2], [Form::Floats; 2]);
         }
