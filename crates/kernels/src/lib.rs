@@ -19,6 +19,7 @@
 //! | `signal` | Pooling, resampling and the Fourier transform |
 //! | `product` | Matrix multiplication: microkernels, packed weights and the epilogue |
 //! | `conv`, `attention`, `quantized` | What is built on products |
+//! | `training` | Convolutions and linear layers whose weights change, and their gradients |
 
 mod access;
 pub mod attention;
@@ -34,6 +35,7 @@ pub mod simd;
 mod summary;
 #[cfg(test)]
 mod testing;
+pub mod training;
 
 pub use access::operand::Operand;
 pub use access::{operand, staging, strided, window};
@@ -47,7 +49,7 @@ pub use norm::{batch_norm, row_norm, softmax};
 pub use product::{epilogue, gemm};
 pub use runtime::aligned::{AlignedVec, return_free_memory};
 pub use runtime::arena::packing_together;
-pub use runtime::cpu::{Cpu, CpuError};
+pub use runtime::cpu::{Cpu, CpuError, Lender};
 pub use runtime::scratch::Scratch;
 pub use runtime::{fork, halt};
 pub use signal::{fft, pooling, resample};

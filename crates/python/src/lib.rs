@@ -10,6 +10,7 @@ mod error;
 mod interrupt;
 mod model;
 mod ops;
+mod pytorch;
 mod session;
 mod stream;
 mod text;
@@ -31,9 +32,11 @@ mod _native {
     use crate::dlpack::relabel_bfloat16;
     #[pymodule_export]
     use crate::ops::{
-        activation, activation_backward, amp_cast_type, amp_multicast_types, batch_norm, batch_norm_backward,
-        batch_norm_train, binary, binary_output, cast, set_num_threads,
+        Convolution, activation, activation_backward, amp_cast_type, amp_multicast_types, batch_norm,
+        batch_norm_backward, batch_norm_train, binary, binary_output, cast, set_num_threads,
     };
+    #[pymodule_export]
+    use crate::pytorch::{borrow_pytorch_threads, with_threads};
     #[pymodule_export]
     use crate::session::Session;
     #[pymodule_export]

@@ -1,7 +1,7 @@
 //! The operators. Python allocates each output, and these functions fill it.
 
-use halfwise::TensorViewMut;
-use halfwise::ops::{self, Activation, BatchNorm, Binary, Input, Overflow, Towards};
+use halfwise::ops::{self, Activation, BatchNorm, Binary, Input, Layout, Overflow, Towards};
+use halfwise::{TensorView, TensorViewMut};
 use numpy::prelude::*;
 use numpy::{PyArray1, PyArrayDescr, PyReadonlyArray1};
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -28,6 +28,24 @@ fn run<const N: usize, R: Send>(
             *view = input.view()?.into();
         } else if !input.is_same(&out) {
             *view = copy.insert(input.view()?.to_tensor()).view().into();
+        }
+    }
+    // SAFETY: none of `views` borrows memory that overlaps `out`.
+    let out = unsafe { out.view_mut() }?;
+    Ok(py.detach(|| kernel(views, out))?)
+}
+
+/// Like [`run`], for a kernel that cannot work in place.
+fn run_apart(
+    py: Python,
+    inputs: [Array; 2],
+    mut out: Array,
+    kernel: impl FnOnce([TensorView; 2], TensorViewMut) -> halfwise::Result<()> + Send,
+) -> Result<()> {
+    let (mut copies, mut views) = ([None, None], [inputs[0].view()?, inputs[1].view()?]);
+    for ((input, view), copy) in inputs.iter().zip(&mut views).zip(&mut copies) {
+        if input.overlaps(&out) {
+            *view = copy.insert(view.to_tensor()).view();
         }
     }
     // SAFETY: none of `views` borrows memory that overlaps `out`.
@@ -193,4 +211,71 @@ pub fn batch_norm_backward<'py>(
     let (norm, [mean, var]) = (settings.norm().frozen(!training), statistics);
     let gradients = run(py, [dy, x], out, |[dy, x], out| norm.backward_into(dy, x, &mean.0, &var.0, out))?;
     Ok(pair(py, gradients.scale, gradients.bias))
+}
+
+/// A convolution's settings. Its arrays have their axes in the order of memory.
+#[pyclass(frozen, module = "halfwise._native")]
+pub struct Convolution {
+    strides: Vec<usize>,
+    padding: Vec<[usize; 2]>,
+    dilations: Vec<usize>,
+    groups: usize,
+    /// Of `x`, the weight and the result.
+    layouts: [Layout; 3],
+}
+
+impl Convolution {
+    fn settings(&self) -> ops::Convolution<'_> {
+        let [x, weight, y] = self.layouts;
+        let window = ops::Convolution::new().strides(&self.strides).padding(&self.padding);
+        window.dilations(&self.dilations).groups(self.groups).layouts(x, weight, y)
+    }
+}
+
+#[pymethods]
+impl Convolution {
+    #[new]
+    fn new(
+        strides: Vec<usize>,
+        padding: Vec<[usize; 2]>,
+        dilations: Vec<usize>,
+        groups: usize,
+        channels_last: [bool; 3],
+    ) -> Self {
+        let layouts =
+            channels_last.map(|last| if last { Layout::ChannelsLast } else { Layout::ChannelsFirst });
+        Self { strides, padding, dilations, groups, layouts }
+    }
+
+    fn output_shape(&self, x: Vec<usize>, weight: Vec<usize>) -> Result<Vec<usize>> {
+        Ok(self.settings().output_shape(&x, &weight)?)
+    }
+
+    #[pyo3(signature = (x, weight, out, bias = None))]
+    fn forward(
+        &self,
+        py: Python,
+        x: Array,
+        weight: Array,
+        out: Array,
+        bias: Option<PerChannel>,
+    ) -> Result<()> {
+        let bias = bias.as_ref().map(|bias| &bias.0[..]);
+        run_apart(py, [x, weight], out, |[x, weight], out| self.settings().forward_into(x, weight, bias, out))
+    }
+
+    fn input_gradient(&self, py: Python, out: Array, weight: Array, dy: Array) -> Result<()> {
+        run_apart(py, [dy, weight], out, |[dy, weight], out| {
+            self.settings().input_gradient_into(dy, weight, out)
+        })
+    }
+
+    fn weight_gradient(&self, py: Python, x: Array, out: Array, dy: Array) -> Result<()> {
+        run_apart(py, [dy, x], out, |[dy, x], out| self.settings().weight_gradient_into(dy, x, out))
+    }
+
+    fn bias_gradient<'py>(&self, py: Python<'py>, dy: Array) -> Result<Bound<'py, PyArray1<f32>>> {
+        let dy = dy.view()?;
+        Ok(py.detach(|| self.settings().bias_gradient(dy))?.into_pyarray(py))
+    }
 }

@@ -1,4 +1,5 @@
-//! Half-precision operators by themselves: casts, arithmetic, activations and batch norm.
+//! Half-precision operators by themselves: casts, arithmetic, activations, batch norm,
+//! convolutions and linear layers.
 //!
 //! They take float16, bfloat16 and float32, compute in float32 and round once. Each comes in two
 //! forms: one returns a new [`Tensor`](crate::Tensor), and one, named `…_into`, writes to the
@@ -19,8 +20,11 @@ mod amp;
 mod batch_norm;
 mod binary;
 mod cast;
+mod convolution;
 pub(crate) mod cuda;
 mod input;
+mod layout;
+mod linear;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -30,6 +34,9 @@ pub use amp::{Towards, amp_backward, amp_cast, amp_cast_type, amp_multicast, amp
 pub use batch_norm::{BatchNorm, ParameterGradients, Running, Statistics};
 pub use binary::Binary;
 pub use cast::{Overflow, cast, cast_into};
+pub use convolution::{Convolution, Gradients};
 pub use input::Input;
 pub(crate) use input::{TensorForm, check_form};
-pub use threads::set_num_threads;
+pub use layout::Layout;
+pub use linear::{linear, linear_backward};
+pub use threads::{set_num_threads, with_threads};

@@ -1,15 +1,19 @@
 //! Choosing an algorithm, packing the weights for it and running it.
 
 use super::depthwise::{self, Depthwise, Expansion};
-use super::direct::Direct;
-use super::filter::{Call, Filter};
+use super::direct::{Direct, ReadPanel, read_panel, read_taps};
+use super::filter::{Call, Filter, ReadTap};
 use super::merged;
 use super::prologue::Prologue;
 use super::winograd::{self, TileSize, Winograd};
 use crate::access::matrix::{Matrix, extent};
 use crate::access::window::Window;
 use crate::product::epilogue::Epilogue;
-use crate::{Cpu, DType, Slice, SliceMut};
+use crate::runtime::halt;
+use crate::{Cpu, DType, Scratch, Slice, SliceMut};
+
+/// What packing a weight costs, in the units of [`Algorithm::cycles`].
+const PACKING_CYCLES: f64 = 3.0;
 
 /// A way to compute a convolution. Each packs the weights differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +34,20 @@ impl Algorithm {
     /// The fastest for windows like this one. It will serve any with the same kernel, strides and
     /// dilations.
     pub fn fastest(filter: &Filter, window: &Window) -> Self {
+        Self::cheapest(filter, window, 0.0)
+    }
+
+    /// The fastest where the weights are packed for one run alone.
+    pub(crate) fn fastest_once(filter: &Filter, window: &Window) -> Self {
+        Self::cheapest(filter, window, PACKING_CYCLES)
+    }
+
+    /// Whether it packs panels of the filter as that is, with no groups joined.
+    fn takes_panels(self, filter: &Filter) -> bool {
+        self == Self::Direct || (self != Self::Depthwise && merged::factor(filter) == 1)
+    }
+
+    fn cheapest(filter: &Filter, window: &Window, packing: f64) -> Self {
         if Self::literal(filter, window) == Self::Depthwise {
             return Self::Depthwise;
         }
@@ -39,10 +57,8 @@ impl Algorithm {
             return direct;
         }
         let candidates = [direct, Self::Winograd(TileSize::Two), Self::Winograd(TileSize::Four)];
-        let fastest = candidates
-            .into_iter()
-            .min_by(|a, b| a.cycles(filter, window).total_cmp(&b.cycles(filter, window)));
-        fastest.expect("there are candidates")
+        let cycles = |algorithm: &Self| algorithm.cycles(filter, window, packing);
+        candidates.into_iter().min_by(|a, b| cycles(a).total_cmp(&cycles(b))).expect("there are candidates")
     }
 
     /// The fastest of those that sum exactly the products that define a convolution.
@@ -51,14 +67,14 @@ impl Algorithm {
     }
 
     /// A rough cost of one group on one core, which does 16 multiply-adds or streams two weights in a cycle.
-    fn cycles(self, filter: &Filter, window: &Window) -> f64 {
+    fn cycles(self, filter: &Filter, window: &Window, packing: f64) -> f64 {
         let [inputs, outputs] = [filter.inputs, filter.outputs].map(|all| (all / filter.groups) as f64);
         let (rows, positions, transforms) = match self {
             Self::Winograd(size) => (size.tiles(window), size.positions(), 0.5 * (inputs + outputs)),
             _ => (window.output_pixels(), filter.taps, inputs / 8.0),
         };
         let rows = rows as f64;
-        positions as f64 * (inputs * outputs * (rows / 16.0).max(0.5) + rows * transforms)
+        positions as f64 * (inputs * outputs * ((rows / 16.0).max(0.5) + packing) + rows * transforms)
     }
 }
 
@@ -80,20 +96,54 @@ impl Convolution {
     /// Rounds `weights`, which need not be aligned, to `dtype` and packs them.
     pub fn new(cpu: &Cpu, algorithm: Algorithm, filter: Filter, weights: Slice, dtype: DType) -> Self {
         assert_eq!(weights.len(), filter.outputs * filter.depth());
+        if algorithm.takes_panels(&filter) {
+            let read: &ReadPanel = &|group, panel| read_panel(cpu.isa(), &filter, weights, group, panel);
+            Self::from_panels(cpu, algorithm, filter, read, dtype)
+        } else if algorithm == Algorithm::Depthwise {
+            Self {
+                filter,
+                weights: PackedFilter::Depthwise(Depthwise::new(cpu.isa(), &filter, weights, dtype)),
+            }
+        } else {
+            let weights = merged::weights(cpu.isa(), &filter, weights);
+            Self::new(cpu, algorithm, merged::filter(&filter), weights[..].into(), dtype)
+        }
+    }
+
+    /// Like [`new`](Self::new), for weights that lie in any other order.
+    pub(crate) fn from_taps(
+        cpu: &Cpu,
+        algorithm: Algorithm,
+        filter: Filter,
+        read: &ReadTap,
+        dtype: DType,
+    ) -> Self {
+        if algorithm.takes_panels(&filter) {
+            let read: &ReadPanel = &|group, panel| read_taps(&filter, read, group, panel);
+            return Self::from_panels(cpu, algorithm, filter, read, dtype);
+        }
+        // The groups are narrow, so the weights are few.
+        let [inputs, outputs] = [filter.inputs, filter.outputs].map(|all| all / filter.groups);
+        let (mut weights, mut rows) =
+            (halt::filled(0.0, filter.outputs * filter.depth()), Scratch::new(inputs * outputs));
+        for (group, tap) in (0..filter.groups).flat_map(|group| (0..filter.taps).map(move |tap| (group, tap)))
+        {
+            read(group, tap, 0..outputs, &mut rows, outputs);
+            for (input, row) in rows.chunks_exact(outputs).enumerate() {
+                for (output, &weight) in (group * outputs..).zip(row) {
+                    weights[(output * inputs + input) * filter.taps + tap] = weight;
+                }
+            }
+        }
+        Self::new(cpu, algorithm, filter, weights[..].into(), dtype)
+    }
+
+    fn from_panels(cpu: &Cpu, algorithm: Algorithm, filter: Filter, read: &ReadPanel, dtype: DType) -> Self {
         let weights = match algorithm {
-            Algorithm::Merged | Algorithm::Winograd(_) if merged::factor(&filter) > 1 => {
-                let weights = merged::weights(cpu.isa(), &filter, weights);
-                return Self::new(cpu, algorithm, merged::filter(&filter), weights[..].into(), dtype);
-            }
-            Algorithm::Direct | Algorithm::Merged => {
-                PackedFilter::Direct(Direct::new(cpu, &filter, weights, dtype))
-            }
-            Algorithm::Depthwise => {
-                PackedFilter::Depthwise(Depthwise::new(cpu.isa(), &filter, weights, dtype))
-            }
             Algorithm::Winograd(size) => {
-                PackedFilter::Winograd(Winograd::new(cpu, size, &filter, weights, dtype))
+                PackedFilter::Winograd(Winograd::new(cpu, size, &filter, read, dtype))
             }
+            _ => PackedFilter::Direct(Direct::new(cpu, &filter, read, dtype)),
         };
         Self { filter, weights }
     }

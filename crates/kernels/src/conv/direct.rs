@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::filter::{Call, Filter};
+use super::filter::{Call, Filter, ReadTap};
 use super::prologue::Prologue;
 use crate::access::staging;
 use crate::product::epilogue::Epilogue;
@@ -18,11 +18,11 @@ use crate::{Cpu, DType, Isa, Scratch, Slice, SliceMut};
 pub(super) struct Direct(pub PackedMatrices);
 
 impl Direct {
-    pub fn new(cpu: &Cpu, filter: &Filter, weights: Slice, dtype: DType) -> Self {
+    pub fn new(cpu: &Cpu, filter: &Filter, read: &ReadPanel, dtype: DType) -> Self {
         let (depth, columns) = (filter.depth(), filter.outputs / filter.groups);
         Self(PackedMatrices::build(cpu, dtype, [filter.groups, depth, columns], &|panel| {
             for group in 0..filter.groups {
-                let values = read_panel(cpu.isa(), filter, weights, group, panel);
+                let values = read(group, panel);
                 panel.store(group, &values);
             }
         }))
@@ -53,7 +53,23 @@ impl Direct {
     }
 }
 
-/// The weights of one panel's output channels in one group, as `[taps, channels, panel width]`.
+/// Gives the weights of one panel's output channels in one group, as `[taps, channels, panel width]`.
+pub(super) type ReadPanel<'a> = dyn Fn(usize, &PanelWriter) -> Scratch + Sync + 'a;
+
+/// A [`ReadPanel`] for weights that come a tap at a time.
+pub(super) fn read_taps(filter: &Filter, read: &ReadTap, group: usize, panel: &PanelWriter) -> Scratch {
+    let (depth, width) = (filter.depth(), panel.width());
+    let mut values = Scratch::new(depth * width);
+    if panel.columns().len() < width {
+        values.fill(0.0);
+    }
+    for (tap, rows) in values.chunks_exact_mut(depth / filter.taps * width).enumerate() {
+        read(group, tap, panel.columns(), rows, width);
+    }
+    values
+}
+
+/// A [`ReadPanel`] for weights that are `[outputs, inputs / groups, taps]`.
 pub(super) fn read_panel(
     isa: Isa,
     filter: &Filter,
@@ -86,7 +102,7 @@ pub(super) fn read_panel(
 
 /// Widens part of the patches of `pixels` into rows `stride` apart, and says whether any of it can
 /// be other than padding.
-fn gather(
+pub(crate) fn gather(
     Call { cpu, filter, window, input, pixel_stride }: Call,
     group: usize,
     pixels: Range<usize>,

@@ -1,5 +1,7 @@
 //! The sizes of a convolution, and the operands of one call.
 
+use std::ops::Range;
+
 use crate::access::window::Window;
 use crate::{Cpu, Slice};
 
@@ -24,9 +26,13 @@ impl Filter {
     }
 }
 
+/// Given a group, a tap and some of the group's outputs, writes their weights: a row for each of the group's
+/// inputs, with the given stride.
+pub(crate) type ReadTap<'a> = dyn Fn(usize, usize, Range<usize>, &mut [f32], usize) + Sync + 'a;
+
 /// What every algorithm is given to work on.
 #[derive(Clone, Copy)]
-pub(super) struct Call<'a> {
+pub(crate) struct Call<'a> {
     pub cpu: &'a Cpu,
     pub filter: &'a Filter,
     pub window: &'a Window,

@@ -10,13 +10,13 @@ use crate::{Isa, Slice};
 const WIDTH: usize = 16;
 
 /// How many groups to join.
-pub(super) fn factor(filter: &Filter) -> usize {
+pub(crate) fn factor(filter: &Filter) -> usize {
     let channels = filter.inputs.max(filter.outputs) / filter.groups;
     (1..=WIDTH / channels.max(1)).rfind(|factor| filter.groups.is_multiple_of(*factor)).unwrap_or(1)
 }
 
 /// The same convolution in fewer groups.
-pub(super) fn filter(filter: &Filter) -> Filter {
+pub(crate) fn filter(filter: &Filter) -> Filter {
     Filter { groups: filter.groups / factor(filter), ..*filter }
 }
 

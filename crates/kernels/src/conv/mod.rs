@@ -2,9 +2,9 @@
 
 mod convolution;
 mod depthwise;
-mod direct;
+pub(crate) mod direct;
 mod filter;
-mod merged;
+pub(crate) mod merged;
 mod prologue;
 #[cfg(test)]
 mod tests;
@@ -14,5 +14,6 @@ mod winograd;
 pub use convolution::{Algorithm, Convolution};
 pub use depthwise::Expansion;
 pub use filter::Filter;
+pub(crate) use filter::{Call, ReadTap};
 pub use prologue::Prologue;
 pub use winograd::TileSize;

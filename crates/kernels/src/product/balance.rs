@@ -8,7 +8,7 @@ use crate::simd::{Simd, Vector};
 use crate::{Isa, Scratch, vectorized};
 
 /// The least factor. It leaves the squares of balanced float16 values within float32's range.
-const LEAST: f32 = 1.0 / (1u64 << 30) as f32;
+pub(super) const LEAST: f32 = 1.0 / (1u64 << 30) as f32;
 
 /// The size of each row of a panel that is two vectors wide, with no column counting for more than another.
 pub(super) fn measure(isa: Isa, source: &PanelSource, sizes: &mut [f32]) {

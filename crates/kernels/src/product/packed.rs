@@ -86,14 +86,35 @@ impl PackedMatrices {
         Self::build(cpu, dtype, [1, depth, columns], &|panel| panel.pack(0, source, panel.columns()))
     }
 
+    /// Packs `count` matrices of [gradients](Job::is_gradient), which lie side by side in `source`.
+    pub(crate) fn of_gradients(
+        cpu: &Cpu,
+        source: Matrix,
+        sizes @ [count, depth, columns]: [usize; 3],
+    ) -> Self {
+        let job = Job { is_gradient: true, ..Job::constant(cpu, source.data.dtype(), [depth, columns]) };
+        Self::for_job(cpu, job, sizes, &|panel| {
+            (0..count).for_each(|matrix| panel.pack(matrix, source.offset(matrix * columns), panel.columns()))
+        })
+    }
+
     /// Packs `count` matrices that `fill` supplies a panel at a time.
     pub(crate) fn build(
         cpu: &Cpu,
         dtype: DType,
+        sizes @ [_, depth, columns]: [usize; 3],
+        fill: &(dyn Fn(&mut PanelWriter) + Sync),
+    ) -> Self {
+        Self::for_job(cpu, Job::constant(cpu, dtype, [depth, columns]), sizes, fill)
+    }
+
+    fn for_job(
+        cpu: &Cpu,
+        job: Job,
         [count, depth, columns]: [usize; 3],
         fill: &(dyn Fn(&mut PanelWriter) + Sync),
     ) -> Self {
-        let kernel = AnyMicrokernel::fastest(Job::constant(cpu, dtype, [depth, columns]));
+        let kernel = AnyMicrokernel::fastest(job);
         let places = PanelPlaces::new(kernel, depth, columns);
         let mut bytes = Room::zeroed(count * places.matrix_bytes());
         let (balance, is_finite) =

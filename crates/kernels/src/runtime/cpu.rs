@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use crate::runtime::disjoint::Disjoint;
 use crate::runtime::fork::{self, Lock};
-use crate::runtime::workers::Workers;
+use crate::runtime::workers::{self, Workers};
 use crate::runtime::{cores, halt};
 use crate::{Isa, SliceMut};
 
@@ -33,6 +33,9 @@ impl Isa {
     }
 }
 
+/// Another library's threads. It calls the function with each index below the count, in parallel.
+pub type Lender = fn(usize, &(dyn Fn(usize) + Sync));
+
 /// An instruction set and a limit on threads. All of a process's share one pool of workers.
 ///
 /// Kernels split their work so that the results do not depend on the number of threads.
@@ -44,6 +47,8 @@ pub struct Cpu {
     allows_int16: bool,
     /// Absent if there is one thread.
     pool: Option<Arc<Pool>>,
+    /// It takes the place of the pool.
+    lender: Option<Lender>,
 }
 
 impl Cpu {
@@ -60,7 +65,21 @@ impl Cpu {
 
     /// Uses the given instruction set. Threads start when they are first needed.
     pub fn with_isa(isa: Isa, threads: usize) -> Self {
-        Self { isa, threads, allowed: threads, allows_int16: true, pool: (threads > 1).then(Pool::shared) }
+        let pool = (threads > 1).then(Pool::shared);
+        Self { isa, threads, allowed: threads, allows_int16: true, pool, lender: None }
+    }
+
+    /// The same with another limit, and on a `lender`'s threads if there is one. Two pools that took turns
+    /// would each spin while the other worked.
+    pub fn with_threads(&self, allowed: usize, lender: Option<Lender>) -> Self {
+        let threads = allowed.clamp(1, MAX_THREADS);
+        match lender {
+            Some(_) => Self { threads, allowed, pool: None, lender, ..*self },
+            None => {
+                let threads = threads.min(cores::logical());
+                Self { threads, allowed, pool: (threads > 1).then(Pool::shared), lender, ..*self }
+            }
+        }
     }
 
     /// The same threads, with [float16 sums](Isa::with_half_sums) where the instruction set has them.
@@ -122,8 +141,13 @@ impl Cpu {
             halt::checkpoint();
             task(index);
         };
-        match &self.pool {
-            Some(pool) if count > 1 => pool.of_this_process().for_each(self.threads, count, &unless_stopping),
+        match (&self.pool, self.lender) {
+            (Some(pool), _) if count > 1 => {
+                pool.of_this_process().for_each(self.threads, count, &unless_stopping)
+            }
+            (_, Some(lender)) if count.min(self.threads) > 1 => {
+                workers::for_each_on_loan(lender, self.threads, count, &unless_stopping)
+            }
             _ => (0..count).for_each(unless_stopping),
         }
     }

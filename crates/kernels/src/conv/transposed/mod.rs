@@ -15,7 +15,7 @@ use std::ops::Range;
 use placed::Placed;
 
 use super::convolution::{Algorithm, Convolution};
-use super::filter::Filter;
+use super::filter::{Filter, ReadTap};
 use crate::access::staging;
 use crate::access::window::{Axis, Window};
 use crate::product::epilogue::Epilogue;
@@ -63,12 +63,31 @@ impl TransposedConvolution {
         assert_eq!(weights.len(), filter.outputs * filter.depth());
         let mut wide = halt::filled(0.0, weights.len());
         staging::widen(cpu.isa(), weights, &mut wide);
+        let [inputs, outputs] = [filter.inputs, filter.outputs].map(|all| all / filter.groups);
+        let read: &ReadTap = &|group, tap, columns, target, stride| {
+            for (input, row) in (group * inputs..(group + 1) * inputs).zip(target.chunks_mut(stride)) {
+                for (weight, output) in row.iter_mut().zip(columns.clone()) {
+                    *weight = wide[(input * outputs + output) * filter.taps + tap];
+                }
+            }
+        };
+        Self::from_taps(cpu, filter, window, read, dtype)
+    }
+
+    /// Like [`new`](Self::new), for weights that lie in any other order.
+    pub(crate) fn from_taps(
+        cpu: &Cpu,
+        filter: Filter,
+        window: &Window,
+        read: &ReadTap,
+        dtype: DType,
+    ) -> Self {
         // A group's channels must stay together, so grouped phases cannot share a convolution.
         let [depth, height, width] = window.axes.map(|axis| Phases::of(&axis, filter.groups == 1));
         let mut parts = Vec::new();
         for (z, y) in depth.iter().flat_map(|z| height.iter().map(move |y| (z, y))) {
             for x in &width {
-                parts.push(Part::new(cpu, filter, window, [z, y, x].map(Phases::clone), &wide, dtype));
+                parts.push(Part::new(cpu, filter, window, [z, y, x].map(Phases::clone), read, dtype));
             }
         }
         Self { outputs: filter.outputs, strides: window.axes.map(|axis| axis.stride), parts }
@@ -153,7 +172,7 @@ impl Part {
         filter: Filter,
         window: &Window,
         phases: [Phases; 3],
-        all: &[f32],
+        read: &ReadTap,
         dtype: DType,
     ) -> Self {
         // For each phase of the box, the indices of its taps in the whole kernel.
@@ -164,16 +183,6 @@ impl Part {
             };
             taps = taps.iter().flat_map(|outer| phases.taps.iter().map(|own| extend(outer, own))).collect();
         }
-        let (group_inputs, group_outputs) = (filter.inputs / filter.groups, filter.outputs / filter.groups);
-        let mut weights =
-            halt::room((taps.len() * filter.outputs + LEAST_VECTOR) * taps[0].len() * group_inputs);
-        let reached = taps.iter().filter(|taps| !taps.is_empty());
-        for (taps, output) in reached.flat_map(|taps| (0..filter.outputs).map(move |output| (taps, output))) {
-            for input in (0..group_inputs).map(|input| output / group_outputs * group_inputs + input) {
-                let kernel = &all[(input * group_outputs + output % group_outputs) * filter.taps..];
-                weights.extend(taps.iter().map(|&tap| kernel[tap]));
-            }
-        }
         let axes = [0, 1, 2].map(|axis| phases[axis].place(&window.axes[axis]).0);
         let window = Window { batch: 1, axes };
         let own = Filter { outputs: taps.len() * filter.outputs, taps: window.taps(), ..filter };
@@ -182,12 +191,23 @@ impl Part {
         // Partial vectors are slow to store, which tells when a pixel has only a few channels.
         let outputs = if own.groups == 1 { own.outputs.next_multiple_of(LEAST_VECTOR) } else { own.outputs };
         let own = Filter { outputs, ..own };
-        weights.resize(outputs * own.depth(), 0.0);
+        let per_phase = filter.outputs / filter.groups;
+        let read_phases: &ReadTap = &|group, tap, columns, target, stride| {
+            for phase in columns.start / per_phase..columns.end.div_ceil(per_phase) {
+                let first = phase * per_phase;
+                let own = columns.start.max(first) - first..(columns.end - first).min(per_phase);
+                let target = &mut target[first + own.start - columns.start..];
+                match taps.get(phase) {
+                    Some(taps) => read(group, taps[tap], own, target, stride),
+                    None => target.chunks_mut(stride).for_each(|row| row[..own.len()].fill(0.0)),
+                }
+            }
+        };
         let algorithm = Algorithm::literal(&own, &window);
         Self {
             phases,
             pixel_len: outputs,
-            convolution: Convolution::new(cpu, algorithm, own, weights[..].into(), dtype),
+            convolution: Convolution::from_taps(cpu, algorithm, own, read_phases, dtype),
         }
     }
 

@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use tiling::Tiling;
 use transform::{Four, Transform, Two, both_ways};
 
-use super::direct::read_panel;
+use super::direct::ReadPanel;
 use super::filter::{Call, Filter};
 use crate::access::matrix::padded_stride;
 use crate::access::window::{Axis, Window};
@@ -21,7 +21,7 @@ use crate::product::microkernel::{GROUP_COLUMNS, Microkernel};
 use crate::product::packed::{PackedMatrices, PanelWriter};
 use crate::runtime::split::{Cut, TaskGrid};
 use crate::simd::Simd;
-use crate::{Cpu, DType, Isa, Scratch, Slice, SliceMut, vectorized};
+use crate::{Cpu, DType, Isa, Scratch, SliceMut, vectorized};
 
 /// The most tiles that a task takes. Fewer would read the weights too often, and more would push
 /// the transformed inputs out of the cache.
@@ -65,7 +65,7 @@ pub(super) struct Winograd {
 }
 
 impl Winograd {
-    pub fn new(cpu: &Cpu, size: TileSize, filter: &Filter, weights: Slice, dtype: DType) -> Self {
+    pub fn new(cpu: &Cpu, size: TileSize, filter: &Filter, read: &ReadPanel, dtype: DType) -> Self {
         // Scaled weights need no range, so bfloat16 may as well have float16's three more bits.
         let dtype = if dtype.is_half() { DType::F16 } else { dtype };
         let unscale = Mutex::new(vec![1.0; filter.outputs]);
@@ -73,7 +73,7 @@ impl Winograd {
         let packed =
             PackedMatrices::build(cpu, dtype, [filter.groups * size.positions(), depth, columns], &|panel| {
                 for group in 0..filter.groups {
-                    let mut taps = read_panel(cpu.isa(), filter, weights, group, panel);
+                    let mut taps = read(group, panel);
                     if dtype == DType::F16 {
                         let factors = normalise(cpu.isa(), &mut taps, panel.width());
                         unscale.lock().expect("copying cannot panic")[group * columns..][panel.columns()]

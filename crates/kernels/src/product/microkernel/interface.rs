@@ -72,6 +72,9 @@ pub struct Job {
     pub dtype: DType,
     /// Whether the right operand is packed once for many calls, and so streams from memory.
     pub is_constant: bool,
+    /// Whether the right operand is a gradient, with a step of the depth for each pixel, rather than weights.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only int16 wants it"))]
+    pub is_gradient: bool,
     /// The rows that share each packing, the depth and the columns, if the operands may be rounded to block-scaled int16.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only x86 gains from that"))]
     pub int16_sizes: Option<[usize; 3]>,
@@ -80,15 +83,16 @@ pub struct Job {
 impl Job {
     /// For weights that are packed once.
     pub fn constant(cpu: &Cpu, dtype: DType, [depth, columns]: [usize; 2]) -> Self {
-        let sizes = [usize::MAX, depth, columns];
-        Self { isa: cpu.isa(), dtype, is_constant: true, int16_sizes: cpu.allows_int16().then_some(sizes) }
+        let int16_sizes = cpu.allows_int16().then_some([usize::MAX, depth, columns]);
+        Self { isa: cpu.isa(), dtype, is_constant: true, is_gradient: false, int16_sizes }
     }
 
     /// For a right operand that is packed as it is used. The types are those of the two operands and of the result.
     pub fn computed(cpu: &Cpu, dtypes: [DType; 3], sizes: [usize; 3]) -> Self {
         // Any float32 among them may be there because half precision was not enough.
         let may_round = cpu.allows_int16() && dtypes.iter().all(|dtype| dtype.is_half());
-        Self { isa: cpu.isa(), dtype: dtypes[1], is_constant: false, int16_sizes: may_round.then_some(sizes) }
+        let int16_sizes = may_round.then_some(sizes);
+        Self { isa: cpu.isa(), dtype: dtypes[1], is_constant: false, is_gradient: false, int16_sizes }
     }
 }
 

@@ -16,9 +16,13 @@ pub(super) fn check<K: Microkernel<Sum: Number>>() {
     let mut sets: Vec<Isa> = isas().into_iter().flat_map(|isa| [isa, isa.with_half_sums()]).collect();
     sets.dedup();
     for (isa, dtype) in sets.into_iter().flat_map(|isa| TYPES.map(|dtype| (isa, dtype))) {
-        for job in
-            [true, false].map(|is_constant| Job { isa, dtype, is_constant, int16_sizes: Some([1024; 3]) })
-        {
+        for job in [true, false].map(|is_constant| Job {
+            isa,
+            dtype,
+            is_constant,
+            is_gradient: false,
+            int16_sizes: Some([1024; 3]),
+        }) {
             let Some(kernel) = K::for_job(job) else { continue };
             let in_place = TYPES.into_iter().filter(|&dtype| kernel.reads_in_place(dtype));
             let gathered = [DType::F32, DType::F16].into_iter().filter(|_| dtype.is_float());

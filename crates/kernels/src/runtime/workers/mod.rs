@@ -16,7 +16,9 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use roster::{Roster, Staffed};
+use team::Team;
 
+use crate::runtime::cpu::Lender;
 use crate::runtime::fork;
 
 /// How long a caller reckons with others that it has met, since they are not in a loop at every moment.
@@ -118,6 +120,13 @@ impl Caller {
         }
         self.rivals.map_or(0, |(most, _)| most)
     }
+}
+
+/// Like [`Workers::for_each`], with a team of borrowed threads that lasts for this one loop.
+pub(crate) fn for_each_on_loan(lender: Lender, threads: usize, count: usize, task: &(dyn Fn(usize) + Sync)) {
+    let team = Team::new(threads);
+    // SAFETY: nobody else has the team, and all help has ended when the lender returns.
+    unsafe { team.lead(threads, count, task, |seats| lender(seats, &|seat| team.help(seat))) };
 }
 
 /// The threads for a caller that asks for `threads`, when all callers together ask for `demand`.

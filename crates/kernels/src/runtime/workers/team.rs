@@ -112,7 +112,7 @@ impl Team {
     /// Takes part in the open loop, if there is one.
     ///
     /// # Safety
-    /// This thread alone has `seat`, which is not the caller's.
+    /// This thread alone has `seat`, which is not the caller's. Or else the loop's `summon` waits for this call.
     pub unsafe fn help(&self, seat: usize) {
         self.seats[seat].is_busy.store(true, SeqCst);
         // SAFETY: the loop was open after this seat became busy, and its caller keeps it alive from

@@ -37,6 +37,7 @@ const _: () = assert!((ROW_NORM as i64 + 17) * (COLUMN_NORM as i64 + 17) <= i32:
 pub struct Int16 {
     isa: Isa,
     dtype: DType,
+    is_gradient: bool,
     /// It takes the panels that a shared scale does not suit.
     floats: Widening,
 }
@@ -72,6 +73,7 @@ impl Microkernel for Int16 {
         (is_faster && pays(sizes, floats.geometry().panel_width) && job.dtype.is_half()).then_some(Self {
             isa: job.isa,
             dtype: job.dtype,
+            is_gradient: job.is_gradient,
             floats,
         })
     }
@@ -91,9 +93,7 @@ impl Microkernel for Int16 {
 
     fn pack(self, source: &PanelSource, bytes: &mut [u8]) {
         let depth = source.steps.len();
-        if depth > MOST_DEPTH
-            || panel::round(self.isa, self.dtype, source, bytemuck::cast_slice_mut(bytes)) == Form::Floats
-        {
+        if depth > MOST_DEPTH || panel::round(self, source, bytemuck::cast_slice_mut(bytes)) == Form::Floats {
             bytes.fill(0);
             panel::mark_as_floats(bytes);
             self.floats.pack(source, &mut bytes[..self.floats.panel_bytes(depth)]);

@@ -1,11 +1,12 @@
 //! A panel of weights as integers: a row of pairs for every two steps of the depth, and then a row of scales.
 
-use super::{COLUMN_NORM, pairs};
+use super::{COLUMN_NORM, Int16, pairs};
+use crate::product::balance;
 use crate::product::microkernel::interface::PanelSource;
 use crate::product::microkernel::tile;
 use crate::simd::pairs::{PairSimd, with_pairs};
 use crate::simd::{Mask, Simd, Vector};
-use crate::{DType, Isa, Scratch};
+use crate::{DType, Scratch};
 
 /// Evenly sized weights become integers of about 4,000. One in 80 of them is below this, and so has few bits.
 const FAINT: f32 = 64.0;
@@ -14,6 +15,8 @@ const FAINT_IN_COLUMN: f32 = 0.25;
 const FAINT_IN_STEP: f32 = 0.375;
 /// A weight below this is as good as zero. Chance puts one into every fortieth panel.
 const HOLE: f32 = 1.0 / 32.0;
+/// The least that a gradient's integers may be, on average over the steps that count. Its error is then about 1e-3.
+const FAINT_GRADIENT: f32 = 512.0;
 /// The bounds of a column's greatest weight, within which no square or scale leaves float32's range.
 const GREATEST: [f32; 2] = [1e-12, 1e12];
 
@@ -44,7 +47,7 @@ pub fn mark_as_floats(panel: &mut [u8]) {
 }
 
 /// Fills `panel` with integers, unless it needs floats.
-pub fn round(isa: Isa, dtype: DType, source: &PanelSource, panel: &mut [f32]) -> Form {
+pub fn round(Int16 { isa, dtype, is_gradient, .. }: Int16, source: &PanelSource, panel: &mut [f32]) -> Form {
     let (depth, width) = (source.steps.len(), tile::TILE_VECTORS * isa.lanes());
     let mut weights = Scratch::new(2 * pairs(depth) * width);
     weights[if source.columns.len() < width { 0 } else { depth * width }..].fill(0.0);
@@ -56,6 +59,7 @@ pub fn round(isa: Isa, dtype: DType, source: &PanelSource, panel: &mut [f32]) ->
         let (integers, scales) = panel.split_at_mut(panel.len() - width);
         let own = &mut weights[..depth * width];
         let form = match find_scales(simd, own, balance, negligible, scales) {
+            Some(()) if is_gradient => scale_gradients(simd, own, balance, scales),
             Some(()) => scale(simd, own, balance, negligible, scales),
             None => Form::Floats,
         };
@@ -113,12 +117,7 @@ fn scale<S: Simd>(
     scales: &[f32],
 ) -> Form {
     let (width, zero, one) = (tile::width::<S>(), simd.splat(0.0), simd.splat(1.0));
-    let scales = [simd.load(scales), simd.load(&scales[S::LANES..])];
-    let is_live = [zero.lt(scales[0]), zero.lt(scales[1])];
-    let factors = [
-        S::Vector::select(is_live[0], one / scales[0], zero),
-        S::Vector::select(is_live[1], one / scales[1], zero),
-    ];
+    let (is_live, factors) = reciprocals(simd, scales);
     let (mut faint_in_column, mut least, mut most_in_step) = ([zero; 2], [one; 2], 0);
     for (step, row) in weights.chunks_exact_mut(width).enumerate() {
         let mut faint_in_step = 0;
@@ -145,6 +144,52 @@ fn scale<S: Simd>(
     } else {
         Form::Dense
     }
+}
+
+/// Like [`scale`], for gradients. A ReLU leaves half of those faint, which does no harm while each column has
+/// bits at the steps that weigh most in the sum. The balance says which steps those are.
+#[inline(always)]
+fn scale_gradients<S: Simd>(
+    simd: S,
+    gradients: &mut [f32],
+    balance: impl Fn(usize) -> f32,
+    scales: &[f32],
+) -> Form {
+    let (width, zero) = (tile::width::<S>(), simd.splat(0.0));
+    let (is_live, factors) = reciprocals(simd, scales);
+    let (mut squares, mut weights) = ([zero; 2], 0.0);
+    for (step, row) in gradients.chunks_exact_mut(width).enumerate() {
+        let weight = balance(step);
+        // The balance could not make up for how quiet this step is, and the rows may be as loud.
+        if weight <= balance::LEAST
+            && (zero.lt(simd.load(row).abs()) | zero.lt(simd.load(&row[S::LANES..]).abs())).any()
+        {
+            return Form::Floats;
+        }
+        weights += weight * weight;
+        for half in 0..2 {
+            let integer = simd.load(&row[half * S::LANES..]) * factors[half];
+            simd.store(integer, &mut row[half * S::LANES..]);
+            let weighted = integer * weight;
+            squares[half] = weighted.mul_add(weighted, squares[half]);
+        }
+    }
+    let least = simd.splat(FAINT_GRADIENT * FAINT_GRADIENT * weights);
+    let is_faint = (squares[0].lt(least) & is_live[0]) | (squares[1].lt(least) & is_live[1]);
+    if is_faint.any() { Form::Floats } else { Form::Dense }
+}
+
+/// Which columns have a scale, and what their values are multiplied by.
+#[inline(always)]
+fn reciprocals<S: Simd>(simd: S, scales: &[f32]) -> ([<S::Vector as Vector>::Mask; 2], [S::Vector; 2]) {
+    let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
+    let scales = [simd.load(scales), simd.load(&scales[S::LANES..])];
+    let is_live = [zero.lt(scales[0]), zero.lt(scales[1])];
+    let factors = [
+        S::Vector::select(is_live[0], one / scales[0], zero),
+        S::Vector::select(is_live[1], one / scales[1], zero),
+    ];
+    (is_live, factors)
 }
 
 #[inline(always)]
