@@ -1,4 +1,4 @@
-"""Half-precision operators: casts, arithmetic, activations and batch norm, with their gradients.
+"""Half-precision operators: casts, arithmetic, activations, batch norm and products, with their gradients.
 
 They take float16, bfloat16 and float32, compute in float32 and round once. Arguments are NumPy arrays
 or DLPack tensors, and contiguous ones are not copied. The result is a new NumPy array, or `out` if that
@@ -99,22 +99,24 @@ from halfwise.ops._binary import (
     subtract,
 )  # fmt: skip
 from halfwise.ops._casts import amp_cast, amp_multicast, cast
+from halfwise.ops._products import conv1d, conv1d_backward, conv2d, conv2d_backward, linear, linear_backward
 
 __all__ = [
     "abs", "abs_backward", "add", "amp_cast", "amp_multicast", "batch_norm", "batch_norm_backward",
-    "batch_norm_train", "brelu", "brelu_backward", "cast", "ceil", "ceil_backward", "cos", "cos_backward",
-    "divide", "elu", "elu_backward", "equal", "exp", "exp_backward", "floor", "floor_backward", "gelu",
-    "gelu_backward", "gelu_tanh", "gelu_tanh_backward", "greater", "greater_equal", "hard_shrink",
-    "hard_shrink_backward", "hard_sigmoid", "hard_sigmoid_backward", "hard_swish", "hard_swish_backward",
-    "leaky_relu", "leaky_relu_backward", "less", "less_equal", "log", "log_backward", "logsigmoid",
-    "logsigmoid_backward", "maximum", "minimum", "mish", "mish_backward", "multiply", "negative",
-    "negative_backward", "not_equal", "pow", "pow_backward", "power", "reciprocal", "reciprocal_backward",
-    "relu", "relu6", "relu6_backward", "relu_backward", "round", "round_backward", "selu", "selu_backward",
-    "sigmoid", "sigmoid_backward", "silu", "silu_backward", "sin", "sin_backward", "soft_relu",
-    "soft_relu_backward", "softplus", "softplus_backward", "softshrink", "softshrink_backward", "softsign",
-    "softsign_backward", "sqrt", "sqrt_backward", "square", "square_backward", "stanh", "stanh_backward",
-    "subtract", "swish", "swish_backward", "tanh", "tanh_backward", "tanh_shrink", "tanh_shrink_backward",
-    "thresholded_relu", "thresholded_relu_backward",
+    "batch_norm_train", "brelu", "brelu_backward", "cast", "ceil", "ceil_backward", "conv1d",
+    "conv1d_backward", "conv2d", "conv2d_backward", "cos", "cos_backward", "divide", "elu", "elu_backward",
+    "equal", "exp", "exp_backward", "floor", "floor_backward", "gelu", "gelu_backward", "gelu_tanh",
+    "gelu_tanh_backward", "greater", "greater_equal", "hard_shrink", "hard_shrink_backward", "hard_sigmoid",
+    "hard_sigmoid_backward", "hard_swish", "hard_swish_backward", "leaky_relu", "leaky_relu_backward", "less",
+    "less_equal", "linear", "linear_backward", "log", "log_backward", "logsigmoid", "logsigmoid_backward",
+    "maximum", "minimum", "mish", "mish_backward", "multiply", "negative", "negative_backward", "not_equal",
+    "pow", "pow_backward", "power", "reciprocal", "reciprocal_backward", "relu", "relu6", "relu6_backward",
+    "relu_backward", "round", "round_backward", "selu", "selu_backward", "sigmoid", "sigmoid_backward",
+    "silu", "silu_backward", "sin", "sin_backward", "soft_relu", "soft_relu_backward", "softplus",
+    "softplus_backward", "softshrink", "softshrink_backward", "softsign", "softsign_backward", "sqrt",
+    "sqrt_backward", "square", "square_backward", "stanh", "stanh_backward", "subtract", "swish",
+    "swish_backward", "tanh", "tanh_backward", "tanh_shrink", "tanh_shrink_backward", "thresholded_relu",
+    "thresholded_relu_backward",
 ]  # fmt: skip
 
 _public.publish(globals())

@@ -131,7 +131,7 @@ def batch_norm_backward(
 
 def _settings(scale: Input, bias: Input, eps: float, axis: int, activation: Fused) -> Settings:
     relu = is_relu(activation)
-    return Settings(_per_channel("scale", scale), _per_channel("bias", bias), eps, axis, relu)
+    return Settings(per_channel("scale", scale), per_channel("bias", bias), eps, axis, relu)
 
 
 def is_relu(activation: Fused) -> bool:
@@ -141,10 +141,10 @@ def is_relu(activation: Fused) -> bool:
 
 
 def _statistics(mean: Input, var: Input) -> tuple[Array, Array]:
-    return _per_channel("mean", mean), _per_channel("var", var)
+    return per_channel("mean", mean), per_channel("var", var)
 
 
-def _per_channel(name: str, values: Input) -> Array:
+def per_channel(name: str, values: Input) -> Array:
     array = _vector(name, as_array(values))
     return dense(array) if array.dtype == np.float32 else cast(array, np.float32)
 

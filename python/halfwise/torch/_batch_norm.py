@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.fx import Proxy
 
 from halfwise.ops._batch_norm import Fused, is_relu
 from halfwise.torch._batch_norm_operators import normalise
-from halfwise.torch._routing import HALVES, is_exporting, record_call, rounded, uses_kernels, widened
+from halfwise.torch._routing import HALVES, OneNode, is_exporting, record_call, rounded, uses_kernels, widened
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -123,7 +122,7 @@ def _update(running: _Running, mean: Tensor, var: Tensor, size: int) -> None:
         running.batches.add_(is_sound)
 
 
-class _BatchNorm(nn.modules.batchnorm._BatchNorm):
+class _BatchNorm(OneNode, nn.modules.batchnorm._BatchNorm):
     activation: Fused = None
 
     def __init__(self, *args: Any, activation: Fused = None, **kwargs: Any) -> None:
@@ -140,18 +139,6 @@ class _BatchNorm(nn.modules.batchnorm._BatchNorm):
             running = _Running(self.running_mean, self.running_var, self.momentum, batches)
         training, relu = self.training or running.mean is None, is_relu(self.activation)
         return _batch_norm(input, self.weight, self.bias, running, training, self._eps, relu)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """FX records the module as one node, as it does PyTorch's, so that the graph follows `train()`."""
-        x = args[0] if args else kwargs.get("input")
-        if not isinstance(x, Proxy):
-            return super().__call__(*args, **kwargs)
-        tracer: Any = x.tracer
-
-        def record(*args: Any, **kwargs: Any) -> Any:
-            return tracer.create_proxy("call_module", tracer.path_of_module(self), args, kwargs)
-
-        return tracer.call_module(self, record, args, kwargs)
 
     # Tools that replace or fold a batch norm go by its attributes, and cannot know of the ReLU. Each needs
     # `eps`, so withholding that stops them. Those that only reset or freeze the statistics still work.

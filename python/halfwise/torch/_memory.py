@@ -28,6 +28,19 @@ def arrays(*tensors: Tensor, shape: tuple[int, ...] | None = None) -> list[Array
     return [_view(_laid_out_as(output, tensor), shape) for tensor in tensors]
 
 
+def stored(tensor: Tensor) -> tuple[Array, bool]:
+    """The elements, with the channels last unless the tensor is contiguous; and whether they are last."""
+    channels_last = not tensor.is_contiguous()
+    dense = tensor.movedim(1, -1).contiguous() if channels_last else tensor
+    return _view(dense, tuple(dense.shape)), channels_last
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    """Whether the channels vary fastest in memory. Unlike `is_contiguous`, this works under `vmap`."""
+    strides = tensor.stride()
+    return len(strides) > 2 and 0 < strides[1] < strides[2] and strides[1] <= strides[-1]
+
+
 def vector(name: str, tensor: Tensor) -> Array:
     """A float32 value for each channel."""
     if tensor.dtype != torch.float32:

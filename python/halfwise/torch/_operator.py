@@ -16,6 +16,8 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
+from halfwise.torch._threads import on_pytorch_threads
+
 _LIBRARY = torch.library.Library("halfwise", "DEF")
 
 # A gradient or tangent for each tensor. `None` stands for zeros.
@@ -43,17 +45,26 @@ class Operator:
         """The tensors and then the settings that the derivatives need."""
         return inputs
 
+    # Each of these is told which variables' gradients are `wanted`, for an operator that can skip the others.
+
+    def keep(self, tensors: Sequence[Tensor], wanted: Sequence[bool]) -> Derivatives:
+        """The saved tensors, with `None` for any that the backward pass will not read."""
+        return tensors
+
+    def gradients(self, wanted: Sequence[bool], gradients: Derivatives, *saved: Any) -> Derivatives:
+        return self.backward(gradients, *saved)
+
 
 def register(operator: Operator) -> Callable[..., Any]:
     """Define `torch.ops.halfwise.NAME`, and return it."""
     name = _LIBRARY.define(operator.schema, tags=[torch.Tag.pt2_compliant_tag])
     overload: Callable[..., Any] = getattr(torch.ops.halfwise, name).default
     qualified = f"halfwise::{name}"
-    torch.library.register_kernel(qualified, "cpu", operator.kernel, lib=_LIBRARY)
+    torch.library.register_kernel(qualified, "cpu", on_pytorch_threads(operator.kernel), lib=_LIBRARY)
     torch.library.register_fake(qualified, operator.fake, lib=_LIBRARY)
     torch.library.register_vmap(qualified, operator.vmap, lib=_LIBRARY)
     _LIBRARY.impl(name, _autograd_kernel(operator, overload), "Autograd", with_keyset=True)
-    # Autocast leaves the types alone, as it does for PyTorch's activations and batch norm on a CPU.
+    # Autocast leaves the types alone. The products' functions cast before they call an operator.
     _LIBRARY.impl(name, torch.library.fallthrough_kernel, "AutocastCPU")
     return overload
 
@@ -66,7 +77,7 @@ def _autograd_kernel(operator: Operator, overload: Any) -> Callable[..., Any]:
         outputs = result if isinstance(result, tuple) else (result,)
         saved = operator.save(inputs, outputs)
         tensors = [item for item in saved if isinstance(item, Tensor)]
-        ctx.save_for_backward(*tensors)
+        ctx.save_for_backward(*operator.keep(tensors, ctx.needs_input_grad[1:]))
         ctx.save_for_forward(*tensors)
         ctx.settings, ctx.constant_outputs = saved[len(tensors) :], len(outputs) - operator.variable_outputs
         ctx.mark_non_differentiable(*outputs[operator.variable_outputs :])
@@ -74,11 +85,13 @@ def _autograd_kernel(operator: Operator, overload: Any) -> Callable[..., Any]:
         return result
 
     def backward(ctx: Any, *gradients: Tensor | None) -> Derivatives:
-        constants = ctx.needs_input_grad[1 + variables :]
+        wanted, constants = ctx.needs_input_grad[1 : 1 + variables], ctx.needs_input_grad[1 + variables :]
         check_constant(any(constants))
         if all(gradient is None for gradient in gradients):
             return (None,) * len(ctx.needs_input_grad)
-        found = operator.backward(gradients[: operator.variable_outputs], *ctx.saved_tensors, *ctx.settings)
+        found = operator.gradients(
+            wanted, gradients[: operator.variable_outputs], *ctx.saved_tensors, *ctx.settings
+        )
         return None, *found, *[None] * len(constants)
 
     def jvp(ctx: Any, _redispatch: None, *tangents: Tensor | None) -> Derivatives:

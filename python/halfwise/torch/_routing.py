@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.fx import Proxy
 
 HALVES = (torch.float16, torch.bfloat16)
@@ -42,3 +42,18 @@ def record_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if isinstance(value, Proxy):
             return value.tracer.create_proxy("call_function", function, args, kwargs)
     return None
+
+
+class OneNode(nn.Module):
+    """FX records such a module as one node, as it does PyTorch's, so that the graph follows `train()`."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        x = args[0] if args else kwargs.get("input")
+        if not isinstance(x, Proxy):
+            return super().__call__(*args, **kwargs)
+        tracer: Any = x.tracer
+
+        def record(*args: Any, **kwargs: Any) -> Any:
+            return tracer.create_proxy("call_module", tracer.path_of_module(self), args, kwargs)
+
+        return tracer.call_module(self, record, args, kwargs)

@@ -23,7 +23,7 @@ def value_and_gradient(function, x, dy):
 
 def test_every_activation_has_a_reference():
     gradients = {name.removesuffix("_backward") for name in ops.__all__ if name.endswith("_backward")}
-    assert gradients == {*REFERENCES, "batch_norm"}
+    assert gradients == {*REFERENCES, "batch_norm", "conv1d", "conv2d", "linear"}
 
 
 @pytest.mark.parametrize("dtype", RTOL)

@@ -244,10 +244,11 @@ def test_pytorch_is_optional():
 
 
 def test_the_digits_example_keeps_its_accuracy():
-    train = runpy.run_path(str(EXAMPLES / "train_digits.py"))["train"]
-    reference = train(torch.float32)
+    example = runpy.run_path(str(EXAMPLES / "train_digits.py"))
+    model = example["pretrain"](0)
+    reference, ours = (example["fine_tune"](model, dtype, 0) for dtype in (torch.float32, torch.float16))
     assert reference > 0.97
-    assert train(torch.float16) >= reference - 0.01
+    assert ours >= reference - 0.01
 
 
 @pytest.mark.parametrize("package", [halfwise, halfwise.ops, halfwise.torch])

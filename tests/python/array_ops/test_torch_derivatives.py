@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 
 import halfwise.torch as ht
 from support.activations import REFERENCES
+from support.convolutions import random_convolution
 
 # A half type rounds the first derivative on the way to the second.
 BOUNDS = {torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2.4e-2}
@@ -66,7 +67,7 @@ def derivatives(function, inputs, dy, directions):
 
 def assert_same_derivatives(ours, theirs, inputs):
     x = inputs[0]
-    dy, directions = random_tensor(x.shape, x.dtype), [torch.randn_like(tensor) for tensor in inputs]
+    dy, directions = random_tensor(ours(*inputs).shape, x.dtype), [torch.randn_like(it) for it in inputs]
     actual = derivatives(ours, inputs, dy, directions)
     exact = derivatives(
         theirs, [it.double() for it in inputs], dy.double(), [it.double() for it in directions]
@@ -133,6 +134,24 @@ def test_casts_agree_with_pytorch(source):
     assert_same_derivatives(ours, torch.square, [random_tensor(random_shape(1), source)])
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("name", ["linear", "conv1d", "conv2d"])
+def test_products_agree_with_pytorch(name, dtype):
+    for _ in range(6):
+        if name == "linear":
+            x, settings = random_shape(1), {}
+            weight = [random.randint(3, 20), x[-1]]
+        else:
+            x, weight, settings = random_convolution(int(name[4]))
+        inputs = [random_tensor(shape, dtype) for shape in (x, weight, weight[:1])]
+        assert_same_derivatives(*(partial(getattr(it, name), **settings) for it in (ht, F)), inputs)
+
+
+def products(package, x, weight, bias):
+    y = package.conv1d(x, weight, bias, stride=2, padding=1, groups=2).sin()
+    return package.linear(y, weight.flatten()[:6].reshape(2, 3), bias[:2]).sin().sum()
+
+
 def network(ours, x, weight, bias):
     """With a batch norm of plain operators, since PyTorch's own has wrong third derivatives."""
     if ours:
@@ -161,6 +180,28 @@ def test_transforms_nest(transform):
     actual = TRANSFORMS[transform](partial(network, True))(*inputs)
     exact = TRANSFORMS[transform](partial(network, False))(*(it.double() for it in inputs))
     assert_near([actual], [exact], 1e-4)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_transforms_nest_around_products(transform):
+    def of_both(package, both, bias):
+        return products(package, both[:20].reshape(2, 2, 5), both[20:].reshape(4, 1, 3), bias)
+
+    inputs = [torch.randn(length).div(2).half() for length in (32, 4)]
+    actual = TRANSFORMS[transform](partial(of_both, ht))(*inputs)
+    exact = TRANSFORMS[transform](partial(of_both, F))(*(it.double() for it in inputs))
+    assert_near([actual], [exact], 5e-3)
+
+
+@pytest.mark.parametrize("dims", [(0, None, None), (2, 1, 0), (None, 3, None), (None, None, 1)])
+def test_vmap_maps_any_operand_of_a_product(dims):
+    inputs = [
+        (torch.randn(shape) if dim is None else torch.randn(3, *shape).movedim(0, dim)).div(2).half()
+        for shape, dim in zip([(2, 2, 5), (4, 1, 3), (4,)], dims, strict=True)
+    ]
+    actual = func.vmap(func.grad(partial(products, ht), (0, 1, 2)), dims)(*inputs)
+    exact = func.vmap(func.grad(partial(products, F), (0, 1, 2)), dims)(*(it.double() for it in inputs))
+    assert_near(actual, exact, 5e-3)
 
 
 @pytest.mark.parametrize("dims", [(0, None, None), (2, 1, 0), (None, 0, None)])
@@ -202,7 +243,13 @@ def test_every_operator_passes_opcheck():
     x, dy = (random_tensor([3, 4, 5], torch.float16).requires_grad_() for _ in range(2))
     weight, bias = (torch.randn(4, requires_grad=True) for _ in range(2))
     var, mean = torch.var_mean(x.detach().float(), [0, 2], correction=0)
+    taps, window = torch.randn(4, 2, 3).half().requires_grad_(), ([1], [2, 0], [1], 2)
     calls = [
+        ("convolution", (x, taps, bias, *window, False)),
+        ("convolution", (x, taps, None, *window, True)),
+        ("convolution_input_gradient", (taps, dy, x.shape, *window, True)),
+        ("convolution_weight_gradient", (x, dy, taps.shape, *window, False)),
+        ("channel_sums", (dy,)),
         ("activation", (x, "elu", [0.5])),
         ("activation_backward", (dy, x, "elu", [0.5])),
         ("cast", (x, torch.bfloat16)),

@@ -55,7 +55,8 @@ def test_compile_makes_one_graph_that_runs_the_kernels():
     assert_trains_alike(compiled, model)
     with torch.profiler.profile() as profile:
         compiled(torch.randn(4, 2, 3, 5)).sum().backward()
-    assert {f"halfwise::{name}" for name in torch.ops.halfwise} <= {it.name for it in profile.events()}
+    names = ["activation", "activation_backward", "batch_norm", "batch_norm_backward", "cast"]
+    assert {f"halfwise::{name}" for name in names} <= {it.name for it in profile.events()}
 
 
 def test_an_fx_graph_follows_the_mode_and_runs_hooks_once():
