@@ -32,6 +32,7 @@ pub enum Reason {
     ShapeArithmetic,
     RawInput,
     Centring,
+    FeedsNorm,
     Cancelling,
     Power,
     LongSum,
@@ -100,6 +101,9 @@ impl fmt::Display for Reason {
             Self::ShapeArithmetic => "computes with sizes, positions or counts, which must stay exact",
             Self::RawInput => "handles an input that may have yet to be centred and scaled",
             Self::Cancelling => "leads to a difference, which may cancel the leading bits",
+            Self::FeedsNorm => {
+                "feeds a written-out layer norm, which ONNX Runtime refuses straight after a cast"
+            }
             Self::Centring => "subtracts a mean, which cancels the leading bits",
             Self::Power => {
                 "handles squares or other powers, as in a written-out norm, which overflow or vanish"

@@ -203,7 +203,22 @@ impl Rules<'_> {
         {
             self.pin(id, Some(Reason::Centring));
             self.pin_producer(mean, Reason::Centring);
+            if self.is_fused_with_its_cast(vertex) {
+                self.pin_producer(data, Reason::FeedsNorm);
+            }
         }
+    }
+
+    /// ONNX Runtime makes one node of a whole layer norm and the cast before it. From opset 17 that node's
+    /// data and scale must have one type, and so it refuses the file.
+    fn is_fused_with_its_cast(&self, centring: &Vertex) -> bool {
+        let reader = |vertex: &Vertex, op_type: &&str| {
+            let uses = &self.flat.values[*vertex.outputs.first()?].uses;
+            uses.iter().map(|&(id, _)| &self.flat.vertices[id]).find(|it| it.node.is(op_type))
+        };
+        !self.is_strict()
+            && self.flat.opset >= 17
+            && ["Div", "Mul", "Add"].iter().try_fold(centring, reader).is_some()
     }
 
     /// A batch norm's running variance tells how large its input is.

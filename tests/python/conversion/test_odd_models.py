@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
@@ -72,6 +73,22 @@ def test_other_runtimes_take_the_result(proto):
     assert halfwise.convert("a.onnx", "b.onnx", FEEDS).status == "verified"
     onnx.checker.check_model("b.onnx", full_check=True)
     [actual], [expected] = run_onnxruntime(onnx.load("b.onnx"), FEEDS), run_onnxruntime(proto, FEEDS)
+    assert np.linalg.norm(actual - expected) <= 5e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("source", ["a = MatMul(x, w)", "p = MatMul(x, w) a = Add(p, bias)"])
+def test_onnxruntime_can_fuse_a_written_out_layer_norm(source):
+    norm = (
+        "m = ReduceMean(a, last) c = Sub(a, m) s = Pow(c, two) v = ReduceMean(s, last) e = Add(v, epsilon) "
+    )
+    norm += "d = Sqrt(e) n = Div(c, d) g = Mul(n, scale) b = Add(g, bias) y = MatMul(b, w)"
+    constants = {"last": np.array([-1]), "two": np.array(2, "f"), "epsilon": np.array(1e-5, "f")}
+    proto = model(f"{source} {norm}", scale=2 + normal(32), bias=normal(32), **constants)
+    assert halfwise.convert(proto, "b.onnx", FEEDS).status == "verified"
+    [actual], [expected] = (
+        onnxruntime.InferenceSession("b.onnx").run(None, FEEDS),
+        run_onnxruntime(proto, FEEDS),
+    )
     assert np.linalg.norm(actual - expected) <= 5e-3 * np.linalg.norm(expected)
 
 

@@ -255,7 +255,7 @@ def test_ctrl_c_stops_endless_work(proto, job, tmp_path):
 LONG_STEPS = {
     "LRN": f"{ones('a', 1, 1, 1 << 20, 2, 1)} y = LRN<size = {1 << 21}>(a)",
     "LpPool": f"{ones('a', 1, 1, 1, 1 << 21)} y = LpPool<kernel_shape = [{1 << 20}]>(a)",
-    "MaxPool": f"{ones('a', 1, 1, 1, 2000, 2000)} y = MaxPool<kernel_shape = [1000, 1000]>(a)",
+    "MaxPool": f"{ones('a', 1, 1, 1, 1 << 21)} y = MaxPool<kernel_shape = [{1 << 20}]>(a)",
     "Conv": f"{ones('a', 1, 1, 2, 1 << 22)} {ones('w', 1, 2, 1, 1 << 17)} y = Conv<group = 2>(a, w)",
     "ConvTranspose": f"{ones('a', 11, 1, 1, 1 << 19)} y = ConvTranspose(a, a)",
     "Einsum": f'{ones("a", 6, 3000, 3000)} y = Einsum<equation = "ij,jk">(a, a)',

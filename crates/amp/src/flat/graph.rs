@@ -56,6 +56,8 @@ pub struct FlatScope<'a> {
 pub struct FlatGraph<'a> {
     pub cpu: Cpu,
     pub target: Target,
+    /// That of the standard domain.
+    pub opset: i64,
     pub vertices: Vec<Vertex<'a>>,
     pub values: Vec<FlatValue<'a>>,
     pub main: FlatScope<'a>,
