@@ -169,6 +169,29 @@ pub struct Distance {
 }
 
 impl Distance {
+    /// That of many numbers at once, if all are finite and those expected have a norm below `bound`.
+    pub fn if_within(bound: f64, expected: &[f64], actual: &[f64]) -> Option<Self> {
+        // Sums that do not wait for each other become vectors.
+        const LANES: usize = 4;
+        let [mut squared, mut squared_norm] = [[0.0; LANES]; 2];
+        let mut add = |expected: &[f64], actual: &[f64]| {
+            for (lane, (expected, actual)) in expected.iter().zip(actual).enumerate() {
+                squared[lane] += (actual - expected) * (actual - expected);
+                squared_norm[lane] += expected * expected;
+            }
+        };
+        let [(expected, last_expected), (actual, last_actual)] =
+            [expected, actual].map(<[f64]>::as_chunks::<LANES>);
+        expected.iter().zip(actual).for_each(|(expected, actual)| add(expected, actual));
+        add(last_expected, last_actual);
+        let [squared, squared_norm] = [squared, squared_norm].map(|sums| sums.iter().sum::<f64>());
+        (squared.is_finite() && squared_norm < bound * bound).then_some(Self {
+            squared,
+            squared_norm,
+            lost: 0,
+        })
+    }
+
     pub fn add(&mut self, expected: f64, actual: f64) {
         if expected.is_finite() && actual.is_finite() {
             self.squared += (actual - expected) * (actual - expected);

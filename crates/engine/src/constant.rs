@@ -17,6 +17,8 @@ pub struct Constant {
     pub dtype: DType,
     /// The shape of a tensor of 4-bit integers, which only an operator that asks for them can take. `source` is its bytes.
     pub nibbles: Option<Vec<usize>>,
+    /// Whether it stands for the transpose of `source`. Only a [table that stays in its file](Self::transposed) does.
+    pub is_transposed: bool,
     converted: Arc<OnceLock<Tensor>>,
     /// Every packed form of `source` so far, each with its type and key.
     packed: Arc<Mutex<Vec<Box<dyn Any + Send>>>>,
@@ -28,6 +30,7 @@ impl Constant {
             dtype: source.dtype(),
             source,
             nibbles: None,
+            is_transposed: false,
             converted: Arc::default(),
             packed: Arc::default(),
         }
@@ -49,6 +52,11 @@ impl Constant {
     pub fn cast(&self, dtype: DType) -> Option<Self> {
         let can_wait = self.dtype.is_vectorised() && dtype.is_vectorised() && self.is_unrounded();
         can_wait.then(|| Self { dtype, converted: Arc::default(), ..self.clone() })
+    }
+
+    /// The transpose of a matrix, for readers that all pick their rows from its file.
+    pub fn transposed(&self) -> Self {
+        Self { is_transposed: true, ..self.clone() }
     }
 
     /// What `pack` makes of this constant. Nodes that give the same `key` share one copy, so weights

@@ -19,6 +19,7 @@ mod model;
 mod names;
 mod node;
 pub mod onnx;
+mod recycled;
 mod schema;
 mod shape;
 mod tensor;

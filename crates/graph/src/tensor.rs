@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use halfwise_kernels::{AlignedVec, DType, Element, Slice, SliceMut};
 
+use crate::recycled::Recycled;
 use crate::{TensorError, element_count, limits};
 
 fn check_size(dtype: DType, shape: &[usize], bytes: usize) -> Result<(), TensorError> {
@@ -26,6 +27,7 @@ pub struct Tensor {
 #[derive(Clone)]
 enum Storage {
     Owned(Arc<AlignedVec<u8>>),
+    Recycled(Arc<Recycled>),
     /// Part of a file, with no alignment promised.
     Borrowed(Bytes),
 }
@@ -36,6 +38,16 @@ impl Tensor {
         let bytes = AlignedVec::try_zeroed(limits::tensor_bytes(dtype, shape)?)
             .ok_or_else(|| TensorError::TooLarge { dtype, shape: shape.to_vec() })?;
         Ok(Self { dtype, shape: shape.to_vec(), storage: Storage::Owned(Arc::new(bytes)) })
+    }
+
+    /// Like [`zeros`](Self::zeros), for a result of which every element is about to be written.
+    pub fn unwritten(dtype: DType, shape: &[usize]) -> Result<Self, TensorError> {
+        match Recycled::new(limits::tensor_bytes(dtype, shape)?) {
+            Some(bytes) => {
+                Ok(Self { dtype, shape: shape.to_vec(), storage: Storage::Recycled(bytes.into()) })
+            }
+            None => Self::zeros(dtype, shape),
+        }
     }
 
     /// Copies `elements`.
@@ -78,6 +90,7 @@ impl Tensor {
     pub fn data(&self) -> Slice<'_> {
         match &self.storage {
             Storage::Owned(bytes) => Slice::from_bytes(self.dtype, bytes),
+            Storage::Recycled(bytes) => Slice::from_bytes(self.dtype, bytes.bytes()),
             Storage::Borrowed(bytes) => Slice::from_bytes(self.dtype, bytes),
         }
     }
@@ -87,8 +100,17 @@ impl Tensor {
         if let Storage::Borrowed(_) = self.storage {
             *self = self.detached();
         }
-        let Storage::Owned(bytes) = &mut self.storage else { unreachable!("it was just detached") };
-        SliceMut::from_bytes(self.dtype, Arc::<AlignedVec<u8>>::make_mut(bytes))
+        if matches!(&self.storage, Storage::Recycled(bytes) if Arc::strong_count(bytes) > 1) {
+            *self = self.view().to_tensor();
+        }
+        let bytes = match &mut self.storage {
+            Storage::Owned(bytes) => Arc::<AlignedVec<u8>>::make_mut(bytes),
+            Storage::Recycled(bytes) => {
+                Arc::get_mut(bytes).expect("it was copied if it was shared").bytes_mut()
+            }
+            Storage::Borrowed(_) => unreachable!("it was just detached"),
+        };
+        SliceMut::from_bytes(self.dtype, bytes)
     }
 
     pub fn view(&self) -> TensorView<'_> {
@@ -103,7 +125,7 @@ impl Tensor {
     /// The same tensor in aligned memory that depends on no file.
     pub fn detached(&self) -> Self {
         match self.storage {
-            Storage::Owned(_) => self.clone(),
+            Storage::Owned(_) | Storage::Recycled(_) => self.clone(),
             Storage::Borrowed(_) => {
                 let copy = self.view().to_tensor();
                 self.release_pages();

@@ -39,6 +39,11 @@ def masks(keys):
             {"is_causal": 1, "softcap": 4.0, "qk_matmul_output_mode": 2},
         ),
         ("q k v _ pk pv", "y", {"left_window_size": 40, "right_window_size": 3}),
+        ("q k v _ pk pv", "y keys values", {"is_causal": 1, "softcap": 4.0}),
+        ("q k v allowed", "y keys", {}),
+        ("q k v whole pk pv", "y", {"is_causal": 1}),
+        ("q k v marks", "y _ values", {}),
+        ("q few few _ pk pk", "y", {"is_causal": 1, "left_window_size": 300}),
         ("q k v allowed _ _ lengths", "y keys values scores", {"is_causal": 1, "qk_matmul_output_mode": 3}),
     ],
 )
@@ -51,8 +56,11 @@ def test_attention_over_many_blocks_of_keys(dtype, tolerance, inputs, outputs, a
         pk=(2, 2, 530, 4),
         pv=(2, 2, 530, 3),
         bias=(4, 13, 1100),
+        whole=(4, 13, 1130),
+        few=(2, 13, 8),
     )
     feeds |= {"allowed": arrays(mask=(2, 1, 13, 590))["mask"] > 0, "lengths": np.array([580, 9])}
+    feeds["marks"] = arrays(mask=(2, 1, 13, 600))["mask"] > 0
     wide = {
         name: value.astype(np.float64) if value.dtype == dtype else value for name, value in feeds.items()
     }
@@ -60,6 +68,22 @@ def test_attention_over_many_blocks_of_keys(dtype, tolerance, inputs, outputs, a
     expected = ReferenceEvaluator(model(nodes, wide, opset=25)).run(None, wide)
     actual = run(model(nodes, feeds, opset=25), feeds)
     assert_same(actual, [value.astype(dtype) for value in expected], tolerance, tolerance)
+
+
+@pytest.mark.parametrize("last_value", [1.0, np.nan])
+def test_skipping_the_keys_that_a_mask_hides_changes_no_result(last_value):
+    feeds, lowest = arrays(q=(2, 3, 70, 4), k=(2, 3, 4, 90), v=(2, 3, 90, 4)), np.finfo(np.float32).min
+    feeds["mask"] = np.stack([np.triu(np.full((1, 70, 90), lowest), after) for after in (1, 15)])
+    # Rows with nothing to see, with a key that is all but hidden, and with NaN among the hidden keys.
+    feeds["mask"][0, 0, 5], feeds["mask"][0, 0, 6, 20], feeds["mask"][1, 0, 7, 88] = lowest, -9e37, np.nan
+    feeds["v"][1, 2, -1, 0] = last_value
+    nodes = [
+        node("MatMul", "q k", "s"),
+        node("Add", "s mask", "t"),
+        node("Softmax", "t", "p"),
+        node("MatMul", "p v"),
+    ]
+    assert_same(run(model(nodes, feeds), feeds, "f32"), run(model(nodes, feeds), feeds), **TOLERANCES)
 
 
 @pytest.mark.parametrize(("batch", "queries", "keys"), [(0, 3, 3), (2, 0, 3), (2, 3, 0)])

@@ -1,5 +1,6 @@
 """State that is kept between runs: decoders, in a stream and in the usual loop, and recurrent models."""
 
+import json
 import signal
 import threading
 import warnings
@@ -11,11 +12,11 @@ import pytest
 from onnx import TensorProto, helper
 
 import halfwise
-from support.decoders import WORDS, decoder, steps, usual_loop
+from halfwise import _native
+from support.decoders import FORMS, WORDS, decoder, steps, usual_loop
 from support.models import arrays, assert_same, graph, model, node, normal
 from support.numerics import relative_error
 
-FORMS = ["optimum", "tokens second", "genai"]
 OUTPUTS = ["logits", "present.0.key", "present.0.value"]
 # A prompt, tokens, a few at once, many at once, and tokens past the cache's first room.
 COUNTS = [5, 1, 1, 3, 20, 1, 300, 1, 1]
@@ -72,6 +73,39 @@ def test_a_cache_is_half_precision_and_may_be_fed(form):
         _, keys, values = stream.run(OUTPUTS, all_feeds[2])
         assert_close([keys, values], wanted[2][1:])
         assert_same([keys, values], [it.astype(np.float16).astype(np.float32) for it in (keys, values)], 0, 0)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("way", "copies"), [([], 0), (["--feed-back"], 2)])
+def test_a_token_copies_its_cache_once_in_the_usual_loop_and_never_in_a_stream(
+    form, way, copies, tmp_path, capfd
+):
+    onnx.save(decoder(form), path := tmp_path / "decoder.onnx")
+    options = ["--profile", "--json", "--prompt", "300", "--tokens", "3", *way]
+    assert _native.main(["halfwise", "run", str(path), *options]) == 0
+    (run,) = json.loads(capfd.readouterr().out)
+    large = [it["operation"] for it in run["profile"] if np.prod(it["shape"]) > 10_000]
+    # That operator has one type for the query and the cache, so a cast comes before it and after it.
+    assert len(large) == copies * (3 if form == "attention with a past" else 1), large
+
+
+def test_a_check_reads_a_large_tied_table_in_its_file(tmp_path):
+    nodes = [node("Transpose", "head", "table"), node("Gather", "table ids", "x"), node("MatMul", "x head")]
+    feeds, head = {"ids": np.array([[3, 0, -1], [50_000, 7, 7]])}, np.resize(normal(100_003), (100, 90_000))
+    onnx.save(model(nodes, feeds, {"head": head}), path := tmp_path / "tied.onnx")
+    (y,) = halfwise.Session(path, guard="raise").run(None, feeds)
+    assert relative_error(y, head.T[feeds["ids"]] @ head) < 1e-3
+
+
+def test_results_that_are_kept_are_not_recycled():
+    feeds = {"past": normal(3, 40_000), "new": normal(3, 5)}
+    session, kept = halfwise.Session(model([node("Concat", "past new", axis=1)], feeds)), []
+    for turn in range(6):
+        (y,) = session.run(None, feeds)
+        assert_same(y, np.concatenate(list(feeds.values()), 1), 0, 0)
+        feeds = {"past": y, "new": feeds["new"] + 1}
+        kept += [(y[1:], y[1:].copy())] * (turn % 3 == 0)
+    assert_same(*map(list, zip(*kept, strict=True)), 0, 0)
 
 
 def test_a_fed_cache_beyond_float16_is_kept_whole():

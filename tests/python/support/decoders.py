@@ -60,9 +60,7 @@ def _written_out(cache_axis):
 
 def _grouped():
     """Attention as onnxruntime-genai writes it."""
-    pasts, presents = (
-        " ".join(f"{side}.{cache}" for cache in CACHES) for side in ("past_key_values", "present")
-    )
+    pasts, presents = _cache_names()
     settings = {"num_heads": HEADS, "kv_num_heads": GROUPS, "do_rotary": 1, "domain": "com.microsoft"}
     return [
         node("ReduceSum", "attention_mask second", "counts", keepdims=0),
@@ -74,16 +72,53 @@ def _grouped():
     ]
 
 
+def _standard(has_past):
+    """ONNX's own Attention, which joins the cache itself or is given it whole, as PyTorch exports it."""
+    pasts, presents = _cache_names()
+    if has_past:
+        heads = {"q_num_heads": HEADS, "kv_num_heads": GROUPS}
+        return [node("Attention", f"q k v _ {pasts}", f"attended {presents}", is_causal=1, **heads)]
+    nodes = [it for it in _written_out(2) if it.op_type != "MatMul" and it.output[0] != "joined"]
+    return [
+        *nodes[:-1],
+        node("Attention", f"qh {presents} causal", "whole"),
+        node("Transpose", "whole", "joined", perm=[0, 2, 1, 3]),
+        nodes[-1],
+    ]
+
+
+def _cache_names():
+    return (" ".join(f"{side}.{cache}" for cache in CACHES) for side in ("past_key_values", "present"))
+
+
+def _needed(nodes):
+    wanted, kept = {"logits"}, []
+    for each in reversed(nodes):
+        if wanted & {*each.output}:
+            wanted |= {*each.input}
+            kept.insert(0, each)
+    return kept
+
+
+FORMS = {
+    "optimum": lambda: _written_out(2),
+    "tokens second": lambda: _written_out(1),
+    "genai": _grouped,
+    "attention": lambda: _standard(has_past=False),
+    "attention with a past": lambda: _standard(has_past=True),
+}
+
+
 def decoder(form, loudness=1.0):
-    """A model of one layer. `form` is "optimum", "tokens second" or "genai"."""
-    attention = _grouped() if form == "genai" else _written_out(2 if form == "optimum" else 1)
+    """A model of one layer, in one of the `FORMS`."""
     nodes = [
         node("Gather", "table input_ids", "x"),
         *(node("MatMul", f"x w{name}", name) for name in "qkv"),
-        *attention,
+        *FORMS[form](),
         node("MatMul", "attended wo", "hidden"),
         node("MatMul", "hidden head", "logits"),
     ]
+    nodes = _needed(nodes)
     turns = np.arange(1024)[:, None] * 0.7 ** np.arange(DEPTH // 2)
     constants = _weights(loudness) | {"cos": np.float32(np.cos(turns)), "sin": np.float32(np.sin(turns))}
     constants |= {"by_head": [0, 0, -1, DEPTH], "all_heads": [0, HEADS, -1, DEPTH], "flat": [0, 0, WIDTH]}
@@ -104,7 +139,7 @@ def decoder(form, loudness=1.0):
     outputs += [cache(f"present.{name}", "total") for name in CACHES]
     used = {name for each in nodes for name in each.input}
     stored = [numpy_helper.from_array(np.asarray(it), name) for name, it in constants.items() if name in used]
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
     graph = helper.make_graph(nodes, "decoder", inputs, outputs, stored)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 

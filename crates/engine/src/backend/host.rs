@@ -122,7 +122,7 @@ impl<'a> Memory<'a> {
             };
             *slot = larger;
         }
-        let result = |&id: &BufferId| Ok(Some(Tensor::zeros(plan.dtype(id), &plan.shape(id))?));
+        let result = |&id: &BufferId| Ok(Some(Tensor::unwritten(plan.dtype(id), &plan.shape(id))?));
         Ok(Self { plan, inputs, slots, results: plan.results().iter().map(result).collect::<Result<_>>()? })
     }
 

@@ -111,6 +111,10 @@ fn join(cpu: &Cpu, pieces: &[Piece], rows: usize, gap: usize, output: SliceMut) 
         return;
     }
     let stride = (output.len() + gap) / rows;
+    let is_dense = |piece: &Piece| matches!(piece, Piece::Copied { gap: 0, .. });
+    if stride * output.dtype().size() > 2 * TASK_BYTES && gap == 0 && pieces.iter().all(is_dense) {
+        return join_long_rows(cpu, pieces, rows, output);
+    }
     for_each_band(cpu, output, stride, |first, mut band| {
         let (len, mut column) = (band.len(), 0);
         for &piece in pieces {
@@ -128,6 +132,32 @@ fn join(cpu: &Cpu, pieces: &[Piece], rows: usize, gap: usize, output: SliceMut) 
                     own - gap
                 }
             };
+        }
+    });
+}
+
+/// Like [`join`] with no gaps, in tasks shorter than a row. A decoder's cache has too few rows to share out.
+fn join_long_rows(cpu: &Cpu, pieces: &[Piece], rows: usize, output: SliceMut) {
+    let (size, bytes) = (output.dtype().size(), output.as_slice().bytes().len());
+    cpu.for_each_piece(output, TASK_BYTES / size, |start, part| {
+        let (mut part, first_row, mut skipped) =
+            (part.bytes(), start * size / (bytes / rows), start * size % (bytes / rows));
+        let inputs = pieces.iter().filter_map(|piece| match piece {
+            Piece::Copied { data, .. } => Some(data.bytes()),
+            Piece::Kept { .. } => None,
+        });
+        let runs = (first_row..rows)
+            .flat_map(|row| inputs.clone().map(move |it| &it[it.len() / rows * row..][..it.len() / rows]));
+        for run in runs {
+            let wanted = &run[skipped.min(run.len())..];
+            let Some(target) = part.split_off_mut(..wanted.len().min(part.len())) else {
+                unreachable!("it is so long")
+            };
+            target.copy_from_slice(&wanted[..target.len()]);
+            skipped = skipped.saturating_sub(run.len());
+            if part.is_empty() {
+                break;
+            }
         }
     });
 }

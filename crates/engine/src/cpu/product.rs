@@ -1,10 +1,11 @@
 //! Calls of convolutions and matrix products.
 
+use halfwise_graph::Tensor;
 use halfwise_kernels::conv::{self, Algorithm};
 use halfwise_kernels::epilogue::{Epilogue, Tail};
 use halfwise_kernels::gemm::{self, Matrix, Right, Sizes};
 use halfwise_kernels::strided::Matrices;
-use halfwise_kernels::{Cpu, DType, Slice, SliceMut};
+use halfwise_kernels::{Cpu, DType, Slice, SliceMut, halt};
 
 use super::Frame;
 use super::call::Call;
@@ -99,10 +100,7 @@ pub(super) fn matmul(op: &MatMul, frame: Frame) -> Call {
                     let left = product.matrix(0, left, 0).data.range(0..sizes.rows * sizes.depth);
                     weights.multiply(cpu, left, sizes.rows, epilogue, output);
                 }
-                Some(Form::InFile(weights, _)) => {
-                    product.run(cpu, [left, weights.data()], epilogue, output);
-                    weights.release_pages();
-                }
+                Some(Form::InFile(weights, _)) => product.run_from_file(cpu, left, weights, epilogue, output),
                 Some(Form::Filter(_)) => unreachable!("it was packed for a matrix product"),
                 None => product.run(cpu, [left, io.input(1)], epilogue, output),
             }
@@ -129,6 +127,38 @@ impl MatrixProduct {
     fn run(&self, cpu: &Cpu, operands: [Slice; 2], epilogue: Epilogue, output: SliceMut) {
         let [left, right] = [0, 1].map(|side| move |product| self.matrix(side, operands[side], product));
         gemm::matmul(cpu, self.sizes, &left, Right::Plain(&right), epilogue, output);
+    }
+
+    /// A decoder's last layer is a large share of the model. So few rows meet such weights a band of the depth at
+    /// a time, whose pages are then released.
+    fn run_from_file(&self, cpu: &Cpu, left: Slice, weights: &Tensor, epilogue: Epilogue, output: SliceMut) {
+        const BAND_BYTES: usize = 1 << 24;
+        let (Sizes { products, rows, depth, columns }, bytes) = (self.sizes, weights.data().bytes().len());
+        let takes_bands = bytes > 2 * BAND_BYTES
+            && (products, self.matrices[1].column_stride, output.dtype()) == (1, 1, DType::F32)
+            && rows <= depth / 8
+            && epilogue.residual.is_none();
+        if !takes_bands {
+            self.run(cpu, [left, weights.data()], epilogue, output);
+            return weights.release_pages();
+        }
+        let (left, right) = (self.matrix(0, left, 0), self.matrix(1, weights.data(), 0));
+        let (band, zeros) = (depth.div_ceil(bytes / BAND_BYTES), halt::filled(0.0, columns));
+        let multiply = |start: usize, before: &[f32], epilogue: Epilogue, output: SliceMut| {
+            let (left, right) =
+                (left.offset(start * left.column_stride), right.offset(start * right.row_stride));
+            let sizes = Sizes { depth: band.min(depth - start), ..self.sizes };
+            let epilogue = Epilogue { residual: Some(before.into()), ..epilogue };
+            gemm::matmul(cpu, sizes, &|_| left, Right::Plain(&|_| right), epilogue, output);
+            weights.release_pages();
+        };
+        let (last, [mut before, mut after]) =
+            ((depth - 1) / band * band, [(); 2].map(|()| halt::filled(0f32, rows * columns)));
+        for start in (0..last).step_by(band) {
+            multiply(start, &before, Epilogue::affine(epilogue.scale, &zeros), (&mut after[..]).into());
+            std::mem::swap(&mut before, &mut after);
+        }
+        multiply(last, &before, epilogue, output);
     }
 }
 

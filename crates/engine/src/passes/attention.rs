@@ -19,8 +19,32 @@ const MODERATE: RangeInclusive<f64> = 1e-6..=1e6;
 
 /// Starts from the product of queries and keys.
 pub(super) fn recognise(flow: Flow, step: &Step) -> Option<Step> {
-    let supported = |reads_caches| attention(flow, step, reads_caches).filter(|fused| flow.supports(fused));
-    supported(true).or_else(|| supported(false))
+    best_supported(flow, |reads_caches| attention(flow, step, reads_caches))
+}
+
+/// Has attention that an operator made read its operands before they are rearranged.
+pub(super) fn absorb_previous(flow: Flow, step: &Step) -> Option<Step> {
+    let Op::Attention(old) = &step.op else { return None };
+    let Attention { queries, keys, depth, value_depth, .. } = &**old;
+    [&old.heads, queries, keys].iter().all(|len| **len != 0).then_some(())?;
+    best_supported(flow, |rounding| {
+        let mut builder = Builder { flow, queries, keys, scale: old.scale, adjustments: Vec::new() };
+        let mut earliest = |source: &Source, size, through| {
+            builder.factor(source.buffer, source.matrices.view(size), size, through)
+        };
+        let (query, _) = earliest(&old.query, [queries, depth], Through::FACTORS)?;
+        let (key, rounded_key) = earliest(&old.key, [depth, keys], Through { factors: true, rounding })?;
+        let (value, rounded_value) =
+            earliest(&old.value, [keys, value_depth], Through { factors: false, rounding })?;
+        let rounded = [rounded_key.or(old.rounded[0]), rounded_value.or(old.rounded[1])];
+        let new = Attention { query, key, value, rounded, scale: builder.scale, ..(**old).clone() };
+        Some(Step { op: Op::Attention(new.into()), ..step.clone() })
+    })
+}
+
+/// What `make` gives when it may read caches, or else when it may not.
+fn best_supported(flow: Flow, make: impl Fn(bool) -> Option<Step>) -> Option<Step> {
+    [true, false].into_iter().find_map(|reads_caches| make(reads_caches).filter(|step| flow.supports(step)))
 }
 
 /// If it `reads_caches`, it takes float32 keys and values from before the casts that round them.

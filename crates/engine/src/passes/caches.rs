@@ -101,7 +101,8 @@ impl Growth {
         let (mut made, own_dtype) = (Vec::new(), steps.buffers[self.new].dtype);
         let mut add = |op, dtype| {
             let output = steps.add_buffer(dtype, self.added.clone(), Origin::Computed);
-            made.push(Step { op, outputs: vec![Some(output)], ..steps.steps[concat].clone() });
+            let name = steps.steps[concat].name.clone();
+            made.push(Step { name, operations: vec!["Append"], op, outputs: vec![Some(output)] });
             output
         };
         if own_dtype != self.dtype {

@@ -38,6 +38,7 @@ pub(crate) const PASSES: &[(&str, Pass)] = &[
     ("padding", |context, steps| rewrite(context, steps, padding::absorb_previous)),
     ("norm", |context, steps| rewrite(context, steps, norm::recognise)),
     ("gate", |context, steps| rewrite(context, steps, gate::recognise)),
+    ("attention operands", |context, steps| rewrite(context, steps, attention::absorb_previous)),
     ("attention", |context, steps| rewrite(context, steps, attention::recognise)),
     ("caches", caches::hand_on_new_tokens),
     ("rows", rows::keep_only_what_is_kept),

@@ -5,15 +5,19 @@ use std::collections::{HashMap, HashSet};
 use halfwise_graph::{DType, Dim, Graph, Node, Type, ValueInfo, limits, only_copies};
 
 use super::instruction::{Argument, Instruction, Register};
-use super::lookups::lookup_nodes;
+use super::lookups::{lookup_nodes, transposed_tables};
 use super::stage::{self, Stage};
 use super::tracing::Tracing;
+use crate::backend::Purpose;
 use crate::constant::Constant;
 use crate::hook::{self, Shown};
 use crate::ir::{Layout, Symbols};
 use crate::operator::{Fact, Loader, Operator, Scope};
 use crate::trace::{Signature, Trace};
 use crate::{Result, onnx};
+
+/// Weights with fewer elements add little to the peak of memory.
+const LEAST_PACKED_FIRST: usize = 1 << 22;
 
 /// A graph after loading.
 pub(super) struct Code {
@@ -46,9 +50,11 @@ pub(super) fn load<'a>(graph: &'a Graph, captures: &[&'a str], outer: Scope<'a>)
         registers: HashMap::new(),
         readers,
         lookups,
+        tables: if outer.options.streams { transposed_tables(graph) } else { HashSet::new() },
         rehearsal,
     };
     builder.take_constants(graph)?;
+    builder.pack_largest_first(&nodes);
 
     let names = fed.iter().map(|input| &*input.name).chain(captures.iter().copied());
     let inputs: Vec<(String, Type)> =
@@ -118,6 +124,8 @@ struct Builder<'a, 'r> {
     readers: HashMap<&'a str, usize>,
     /// The indices of the nodes that [may be in one](lookup_nodes).
     lookups: HashSet<usize>,
+    /// The [transposed tables](transposed_tables), if weights stay in their file.
+    tables: HashSet<&'a str>,
     /// Follows the expected shapes through the graph, so that weights can be packed to suit them.
     rehearsal: Tracing<'r>,
 }
@@ -135,6 +143,30 @@ impl<'a> Builder<'a, '_> {
             self.constants.insert(&initializer.name, constant);
         }
         Ok(())
+    }
+
+    /// Weights take memory twice while they are packed. A decoder's largest come last, when all the others are in
+    /// memory too, so they are packed now. Their node then finds that done.
+    fn pack_largest_first(&self, nodes: &[(usize, &'a Node)]) {
+        let is_cast =
+            |node: &&Node| node.is("Cast") && node.input(0).is_some_and(|it| self.constants.contains_key(it));
+        let casts: HashMap<&str, &str> = nodes
+            .iter()
+            .map(|it| it.1)
+            .filter(is_cast)
+            .flat_map(|it| it.writes().next().zip(it.input(0)))
+            .collect();
+        let weights = |(index, node): &(usize, &Node)| {
+            let name = node.input(1).filter(|_| node.is("MatMul") && !self.lookups.contains(index))?;
+            let stored = self.constants.get(casts.get(name).unwrap_or(&name))?;
+            stored.cast(self.outer.types.get(name)?.dtype()?).filter(|it| it.shape().len() == 2)
+        };
+        let largest = nodes.iter().filter_map(weights).max_by_key(|it| it.source.len());
+        if let Some(largest) =
+            largest.filter(|it| it.source.len() >= LEAST_PACKED_FIRST && !self.outer.options.streams)
+        {
+            self.outer.options.backend.pack(&largest, Purpose::Matrix { transposed: false });
+        }
     }
 
     /// What shows the tensors among `names` that are computed at run time, if values are to be shown.
@@ -200,11 +232,18 @@ impl<'a> Builder<'a, '_> {
         Ok(fetches.into_iter().chain([instruction]).collect())
     }
 
-    /// The output of a node that only names a constant or casts one.
+    /// The output of a node that only names a constant, casts one, or transposes a table that stays in its file.
     fn without_computing(&self, node: &Node) -> Result<Option<Constant>> {
         if node.is("Constant") {
             let Some(value) = node.constant_value() else { bail!("it has no value") };
             return Constant::of_stored(&value).map(Some);
+        }
+        if node.writes().any(|name| self.tables.contains(name)) {
+            let scope = Scope { constants: &self.constants, ..self.outer };
+            let table = node.input(0).and_then(|name| scope.streamed(name));
+            return Ok(table
+                .filter(|it| it.shape().len() == 2 && it.dtype.is_float())
+                .map(Constant::transposed));
         }
         let input = node.input(0).and_then(|name| self.constants.get(name)).filter(|it| it.nibbles.is_none());
         let target: Option<DType> = node.writes().next().and_then(|name| self.outer.types.get(name)?.dtype());

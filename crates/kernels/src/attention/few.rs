@@ -300,9 +300,8 @@ fn weigh<S: Simd>(
                 ($weight:expr => $sums:ident) => {
                     for (vector, sum) in $sums.iter_mut().enumerate() {
                         // SAFETY: there is a row of values for each weight, and the tile lies within a row.
-                        *sum = simd
-                            .splat($weight)
-                            .mul_add(unsafe { simd.read(value.add(vector * S::LANES)) }, *sum);
+                        let value = unsafe { simd.read(value.add(vector * S::LANES)) };
+                        *sum = simd.splat($weight).mul_add(value, *sum);
                     }
                     value = value.wrapping_add(stride);
                 };

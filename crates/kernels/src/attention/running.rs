@@ -33,6 +33,7 @@ impl Running {
 }
 
 /// Turns a row of scores for each query into weights, and brings its row of `sums` to their scale.
+#[expect(clippy::redundant_closure, reason = "only a closure can be marked to be inlined")]
 pub(super) fn exponentiate(
     isa: Isa,
     is_coarse: bool,

@@ -3,7 +3,7 @@
 use halfwise_amp::as_f64;
 use halfwise_convert::RowRanges;
 use halfwise_engine::{Value, ValueRef};
-use halfwise_kernels::all_finite;
+use halfwise_kernels::{DType, all_finite};
 
 use crate::Programs;
 
@@ -36,15 +36,18 @@ impl Footprint {
 /// The ranges of inputs in ordinary memory.
 ///
 /// Of a decoder's cache it takes only the length. Measuring that would take longer than the token, and all that
-/// it holds was made by runs that were measured themselves.
+/// it holds was made by runs that were measured themselves. The same goes for a decoder's integers: a token's
+/// number says nothing of it, and positions grow with the length.
 pub fn ranges_of<'a>(
     programs: &Programs,
     inputs: impl Iterator<Item = (&'a str, ValueRef<'a>)>,
 ) -> RowRanges {
-    let (cpu, mut ranges) = (programs.cpu(), RowRanges::default());
+    let (cpu, interface, mut ranges) = (programs.cpu(), &programs.interface, RowRanges::default());
+    let has_only_length =
+        |name, dtype: DType| interface.is_cache(name) || !interface.caches.is_empty() && !dtype.is_float();
     for (name, input) in inputs {
         match input {
-            ValueRef::Tensor(tensor) if programs.interface.is_cache(name) => {
+            ValueRef::Tensor(tensor) if has_only_length(name, tensor.dtype()) => {
                 ranges.add_length(name, tensor.shape())
             }
             ValueRef::Tensor(tensor) => ranges.add(cpu, name, tensor, tensor.shape()),

@@ -5,11 +5,14 @@ use std::fmt;
 use halfwise_amp::{Distance, as_f64, row_len};
 use halfwise_engine::Value;
 use halfwise_graph::Tensor;
-use halfwise_kernels::{Cpu, all_finite};
+use halfwise_kernels::cast::cast;
+use halfwise_kernels::{Cpu, Slice, all_finite};
 
 use super::ties::Ties;
 
 const AS_IF_INFINITE: f64 = halfwise_amp::AS_IF_INFINITE as f64;
+/// They are widened together, and stay in the L1 cache.
+const PARTS_AT_A_TIME: usize = 16;
 
 /// One entry of an output's first axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,9 +80,9 @@ impl Verdict {
     }
 
     fn add_numbers(&mut self, cpu: &Cpu, name: &str, expected: &Tensor, actual: &Tensor) {
-        let (len, mut pairs) = (row_len(expected.shape()), as_f64(cpu, expected).zip(as_f64(cpu, actual)));
-        let mut parts = Parts::default();
-        let errors = (0..expected.len() / len).map(|_| parts.add_row(pairs.by_ref(), len, self.tolerance));
+        let (len, mut parts) = (row_len(expected.shape()), Parts::default());
+        let row = |row: usize| [expected, actual].map(|it| it.data().range(row * len..(row + 1) * len));
+        let errors = (0..expected.len() / len).map(|index| parts.add_row(cpu, row(index), self.tolerance));
         let (index, error) =
             errors.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).expect("tensors that differ have a row");
         let fault = match error.is_finite() {
@@ -139,25 +142,43 @@ impl fmt::Display for Verdict {
 struct Parts {
     all: usize,
     beyond: usize,
+    /// A piece of each of the two rows.
+    wide: [Vec<f64>; 2],
 }
 
 impl Parts {
     /// Returns the error of a row, part by part. One in which float32 has a NaN is passed over.
-    fn add_row(&mut self, mut pairs: impl Iterator<Item = (f64, f64)>, len: usize, tolerance: f64) -> f64 {
-        let (part_len, mut row, mut is_spoilt) = ((len / 16).clamp(1, 64), Distance::default(), false);
-        for start in (0..len).step_by(part_len) {
-            let mut part = Distance::default();
-            for (expected, actual) in pairs.by_ref().take(part_len.min(len - start)) {
-                is_spoilt |= expected.is_nan();
-                // Infinities and masks need only stay what they are.
-                if !(expected.abs() >= AS_IF_INFINITE && actual * expected.signum() >= AS_IF_INFINITE / 2.0) {
-                    part.add(expected.clamp(-AS_IF_INFINITE, AS_IF_INFINITE), actual);
-                }
+    fn add_row(&mut self, cpu: &Cpu, rows: [Slice; 2], tolerance: f64) -> f64 {
+        let (len, mut row, mut is_spoilt) = (rows[0].len(), Distance::default(), false);
+        let part_len = (len / 16).clamp(1, 64);
+        for start in (0..len).step_by(PARTS_AT_A_TIME * part_len) {
+            let piece = start..len.min(start + PARTS_AT_A_TIME * part_len);
+            for (wide, values) in self.wide.iter_mut().zip(rows) {
+                wide.resize(piece.len(), 0.0);
+                cast(cpu, values.range(piece.clone()), wide.as_mut_slice().into(), false);
             }
-            self.all += usize::from(part.relative() > 0.0);
-            self.beyond += usize::from(part.relative() > tolerance);
-            row.merge(part);
+            for (expected, actual) in self.wide[0].chunks(part_len).zip(self.wide[1].chunks(part_len)) {
+                let part = Distance::if_within(AS_IF_INFINITE, expected, actual).unwrap_or_else(|| {
+                    is_spoilt |= expected.iter().any(|value| value.is_nan());
+                    distance_with_masks(expected, actual)
+                });
+                let error = part.relative();
+                self.all += usize::from(error > 0.0);
+                self.beyond += usize::from(error > tolerance);
+                row.merge(part);
+            }
         }
         if is_spoilt { 0.0 } else { row.relative() }
     }
+}
+
+/// Infinities and masks need only stay what they are.
+fn distance_with_masks(expected: &[f64], actual: &[f64]) -> Distance {
+    let mut distance = Distance::default();
+    for (&expected, &actual) in expected.iter().zip(actual) {
+        if !(expected.abs() >= AS_IF_INFINITE && actual * expected.signum() >= AS_IF_INFINITE / 2.0) {
+            distance.add(expected.clamp(-AS_IF_INFINITE, AS_IF_INFINITE), actual);
+        }
+    }
+    distance
 }

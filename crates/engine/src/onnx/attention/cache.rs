@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use halfwise_graph::DType;
 
+use super::traced::TracedHeads;
 use crate::Result;
 use crate::ir::{Len, Op, Symbols};
 use crate::operator::{Routine, RoutineFn, Setting, Traced, Tracer};
@@ -55,29 +56,30 @@ impl Placement {
         self.sequences.iter().map(|[first, _]| first.clone()).collect()
     }
 
-    /// The present keys or values. All three are `[batch, heads, tokens, depth]`, of one type.
-    pub fn present(&self, tracer: &mut Tracer, past: Option<Traced>, new: Traced) -> Result<Traced> {
-        let [batch, heads, tokens, depth] = &new.shape[..] else { unreachable!("it has four axes") };
-        let shape = [batch, heads, &self.room, depth].map(Len::clone);
-        match past {
-            None if self.appends => Ok(new),
-            Some(past) if self.appends => {
-                let widths = vec![&past.shape[2] * depth, tokens * depth];
-                let op = Op::Concat { inputs: vec![past.buffer, new.buffer], widths, rows: batch * heads };
-                tracer.intermediate(op, new.dtype, &shape)
-            }
-            _ => {
-                let places = [vec![self.room.clone()], self.firsts()].concat();
-                let places = tracer.intermediate(Op::Lengths(places), DType::I64, &[batch + 1])?;
-                let (dtypes, routine) = ([Some(new.dtype)], ragged());
-                let inputs = [Some(new), past, Some(places)];
-                let present =
-                    tracer.part_with_settings(&inputs, vec![2], &dtypes, |it| it.opaque(&routine))?;
-                let present = present.into_iter().flatten().next().expect("it has a type");
-                present.shape.iter().zip(&shape).for_each(|(own, len)| tracer.symbols.assume_equal(own, len));
-                Ok(present)
-            }
+    /// The present keys or values, of `dtype`.
+    pub fn present(
+        &self,
+        tracer: &mut Tracer,
+        past: Option<&Traced>,
+        new: &TracedHeads,
+        dtype: DType,
+    ) -> Result<TracedHeads> {
+        if self.appends {
+            return match past {
+                Some(past) => new.after(tracer, past),
+                None => new.apart(tracer, dtype),
+            };
         }
+        let (mut heads, places) =
+            (new.apart(tracer, dtype)?, [vec![self.room.clone()], self.firsts()].concat());
+        let places = tracer.intermediate(Op::Lengths(places), DType::I64, &[&new.size[0] + 1])?;
+        let (inputs, routine) = ([Some(heads.value()), past.cloned(), Some(places)], ragged());
+        let present =
+            tracer.part_with_settings(&inputs, vec![2], &[Some(dtype)], |it| it.opaque(&routine))?;
+        let present = present.into_iter().flatten().next().expect("it has a type");
+        (heads.buffer, heads.size[2]) = (present.buffer, self.room.clone());
+        present.shape.iter().zip(&heads.size).for_each(|(own, len)| tracer.symbols.assume_equal(own, len));
+        Ok(heads)
     }
 }
 

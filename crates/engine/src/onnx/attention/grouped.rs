@@ -6,14 +6,14 @@
 use std::sync::Arc;
 
 use halfwise_graph::{DType, Tensor};
-use halfwise_kernels::attention::Zeroed;
 
 use super::cache::Placement;
+use super::traced::{self, TracedHeads, plain};
 use super::{required_head_count, rotary};
 use crate::Result;
-use crate::ir::{Adjustment, Attention, Band, Len, Matrices, Op, Source, View, fixed};
+use crate::ir::{Adjustment, Band, Len, Matrices, Op, Source, View, fixed};
 use crate::onnx::support::broadcast::check_fills;
-use crate::onnx::support::parts::{cast, part};
+use crate::onnx::support::parts::part;
 use crate::operator::{Layout, Loader, Operator, Outputs, RoutineFn, Setting, Traced, Tracer};
 
 const PAST_KEY: usize = 3;
@@ -101,61 +101,32 @@ fn refuse_unsupported(node: &mut Loader) -> Result<()> {
 
 impl Grouped {
     fn trace(&self, tracer: &mut Tracer) -> Result<Outputs> {
-        let ([mut query, mut key, value], depth) = self.projections(tracer)?;
-        let ([heads, groups], [batch, tokens]) = (self.heads, [0, 1].map(|axis| query.shape[axis].clone()));
-        let new_shape = [batch.clone(), groups.into(), tokens.clone(), depth.clone()];
-        let past = past(tracer, &new_shape)?;
-        let placement = self.placement(tracer, &new_shape, past.as_ref().map(|[key, _]| &key.shape[2]))?;
-        let cache_dtypes = [0, 1].map(|index| past.as_ref().map_or(query.dtype, |past| past[index].dtype));
-
+        let [mut query, mut key, value] = self.projections(tracer)?;
+        let past = past(tracer, &key.size)?;
+        let placement = self.placement(tracer, &key.size, past.as_ref().map(|[key, _]| &key.shape[2]))?;
+        let past = [0, 1].map(|index| past.as_ref().map(|past| &past[index]));
+        let cache_dtypes = past.map(|past| past.map_or(query.dtype, |past| past.dtype));
         if let Some(rotations) = &self.rotations {
-            let positions = positions(tracer, &placement, &new_shape)?;
-            query = rotated(tracer, &rotations[0], query.dtype, [query, positions.clone()])?;
-            key = rotated(tracer, &rotations[1], cache_dtypes[0], [key, positions])?;
+            let positions = positions(tracer, &placement, &key.size)?;
+            query = rotated(tracer, &rotations[0], &query, &positions, query.dtype)?;
+            key = rotated(tracer, &rotations[1], &key, &positions, cache_dtypes[0])?;
         }
-        let mut present = |index: usize, new: Traced| {
-            let new = heads_apart(tracer, new, &new_shape, cache_dtypes[index])?;
-            placement.present(tracer, past.as_ref().map(|past| past[index].clone()), new)
-        };
-        let (keys, values) = (present(0, key)?, present(1, value)?);
+        let keys = placement.present(tracer, past[0], &key, cache_dtypes[0])?;
+        let values = placement.present(tracer, past[1], &value, cache_dtypes[1])?;
 
-        let (room, width) = (&placement.room, &depth * heads);
-        let in_cache =
-            matrices([(&batch * groups, room * &depth), ((heads / groups).into(), Len::ZERO)], &depth);
-        let side_by_side =
-            matrices([(batch.clone(), &tokens * &width), (heads.into(), depth.clone())], &width);
-        let rounded =
-            cache_dtypes.map(|own| (own == DType::F32 && query.dtype.is_half()).then_some(query.dtype));
-        let attention = Attention {
-            heads: &batch * heads,
-            queries: tokens.clone(),
-            keys: room.clone(),
-            depth: depth.clone(),
-            value_depth: depth.clone(),
-            query: Source { buffer: query.buffer, matrices: side_by_side.clone() },
-            key: Source { buffer: keys.buffer, matrices: in_cache.transposed() },
-            value: Source { buffer: values.buffer, matrices: in_cache },
-            past: None,
-            rounded,
-            sinks: self.sinks(tracer, &batch)?,
-            output: side_by_side,
-            scale: self.scale.map_or((depth.example() as f64).sqrt().recip(), f64::from),
-            adjustments: self.adjustments(tracer, &placement, [&batch, &tokens])?,
-            band: Some(Band {
-                sequences: placement.sequences,
-                is_causal: self.is_causal,
-                window: self.window,
-            }),
-            zeroed: Zeroed::WhenMasked,
-        };
-        let mut outputs =
-            tracer.step(Op::Attention(attention.into()), &[[batch, tokens, width]], Layout::Plain)?;
-        outputs.extend([Some(keys), Some(values)]);
+        let (mut attention, shape) =
+            traced::attention(tracer, [&query, &keys, &values], self.scale, self.softcap);
+        attention.adjustments.extend(bias(tracer, &placement, &query.size)?);
+        attention.sinks = self.sinks(tracer, &query.size[0])?;
+        attention.band =
+            Some(Band { sequences: placement.sequences, is_causal: self.is_causal, window: self.window });
+        let mut outputs = tracer.step(Op::Attention(attention.into()), &[shape], Layout::Plain)?;
+        outputs.extend([Some(keys.value()), Some(values.value())]);
         Ok(outputs)
     }
 
-    /// The query, the key and the value as `[batch, tokens, heads × depth]`, and that depth.
-    fn projections(&self, tracer: &mut Tracer) -> Result<([Traced; 3], Len)> {
+    /// The query, the key and the value, which may be packed into one input.
+    fn projections(&self, tracer: &mut Tracer) -> Result<[TracedHeads; 3]> {
         let (symbols, [heads, groups], first) = (tracer.symbols, self.heads, plain(tracer, 0)?);
         let [batch, tokens, width] = &first.shape[..] else {
             bail!("the query {:?} must have three axes", first.shape)
@@ -168,28 +139,27 @@ impl Grouped {
             first.shape
         );
         let depth = width / count;
-        let shape = |heads: usize| vec![batch.clone(), tokens.clone(), (heads * depth).into()];
-        let mut projection = |index: usize, start: usize, heads: usize| match tracer.optional(1) {
-            Some(_) => {
-                let (given, wanted) = (plain(tracer, index)?, shape(heads));
-                let name = ["query", "key", "value"][index];
-                ensure!(
-                    symbols.all_equal(&given.shape, &wanted),
-                    "the {name} is {:?}, but must be {wanted:?}",
-                    given.shape
+        let mut projection = |index: usize, start: usize, heads: usize| {
+            let shape = [batch.clone(), tokens.clone(), (heads * depth).into()];
+            let Traced { buffer, dtype, .. } = if tracer.optional(1).is_some() {
+                let (name, given) = (["query", "key", "value"][index], tracer.shape(index));
+                ensure!(symbols.all_equal(given, &shape), "the {name} is {given:?}, but must be {shape:?}");
+                plain(tracer, index)?
+            } else {
+                let view = View::new(
+                    (start * depth).into(),
+                    [(batch * tokens, width.into()), (shape[2].clone(), Len::ONE)],
                 );
-                Ok(Traced { shape: wanted, ..given })
-            }
-            None => {
-                let axes = [(batch * tokens, width.into()), ((heads * depth).into(), Len::ONE)];
-                let op =
-                    Op::Views { input: first.buffer, views: vec![View::new((start * depth).into(), axes)] };
-                tracer.intermediate(op, first.dtype, &shape(heads))
-            }
+                tracer.intermediate(
+                    Op::Views { input: first.buffer, views: vec![view] },
+                    first.dtype,
+                    &shape,
+                )?
+            };
+            let size = [batch.clone(), heads.into(), tokens.clone(), depth.into()];
+            Ok(TracedHeads { buffer, dtype, size, is_joined: true })
         };
-        let all =
-            [projection(0, 0, heads)?, projection(1, heads, groups)?, projection(2, heads + groups, groups)?];
-        Ok((all, depth.into()))
+        Ok([projection(0, 0, heads)?, projection(1, heads, groups)?, projection(2, heads + groups, groups)?])
     }
 
     fn placement(&self, tracer: &mut Tracer, new: &[Len; 4], past: Option<&Len>) -> Result<Placement> {
@@ -205,46 +175,6 @@ impl Grouped {
             lasts.len()
         );
         Placement::new(tracer.symbols, &lasts, [total, past.unwrap_or(&Len::ZERO), &new[2]])
-    }
-
-    fn adjustments(
-        &self,
-        tracer: &mut Tracer,
-        placement: &Placement,
-        [batch, tokens]: [&Len; 2],
-    ) -> Result<Vec<Adjustment>> {
-        let mut all = match self.softcap {
-            cap if cap > 0.0 => {
-                vec![Adjustment::Scale(cap.recip()), Adjustment::Tanh, Adjustment::Scale(cap)]
-            }
-            _ => Vec::new(),
-        };
-        let Some(bias) = tracer.optional(BIAS) else { return Ok(all) };
-        let (symbols, heads) = (tracer.symbols, Len::from(self.heads[0]));
-        let [sequences, own_heads, rows, keys] = &bias.shape[..] else {
-            bail!("the bias {:?} must have four axes", bias.shape)
-        };
-        check_fills(
-            symbols,
-            "bias",
-            &bias.shape,
-            &[batch.clone(), heads.clone(), tokens.clone(), keys.clone()],
-        )?;
-        for [_, end] in &placement.sequences {
-            ensure!(
-                !symbols.less(keys, end),
-                "the bias {:?} is too short for a sequence of {end:?} tokens",
-                bias.shape
-            );
-        }
-        let stride = |len: &Len, stride: Len| if *len == 1 { Len::ZERO } else { stride };
-        let origins = [
-            (batch.clone(), stride(sequences, own_heads * rows * keys)),
-            (heads, stride(own_heads, rows * keys)),
-        ];
-        let matrices = matrices(origins, &stride(rows, keys.clone()));
-        all.push(Adjustment::Add(Source { buffer: tracer.buffer(BIAS, Layout::Plain)?, matrices }));
-        Ok(all)
     }
 
     fn sinks(&self, tracer: &mut Tracer, batch: &Len) -> Result<Option<Source>> {
@@ -265,12 +195,29 @@ impl Grouped {
     }
 }
 
-fn plain(tracer: &mut Tracer, index: usize) -> Result<Traced> {
-    Ok(Traced {
-        buffer: tracer.buffer(index, Layout::Plain)?,
-        layout: Layout::Plain,
-        ..tracer.input(index).clone()
-    })
+fn bias(
+    tracer: &mut Tracer,
+    placement: &Placement,
+    [batch, heads, tokens, _]: &[Len; 4],
+) -> Result<Option<Adjustment>> {
+    let Some(Traced { shape, .. }) = tracer.optional(BIAS) else { return Ok(None) };
+    let [sequences, own_heads, rows, keys] = &shape[..] else {
+        bail!("the bias {shape:?} must have four axes")
+    };
+    check_fills(tracer.symbols, "bias", shape, &[batch, heads, tokens, keys].map(Len::clone))?;
+    for [_, end] in &placement.sequences {
+        ensure!(
+            !tracer.symbols.less(keys, end),
+            "the bias {shape:?} is too short for a sequence of {end:?} tokens"
+        );
+    }
+    let stride = |len: &Len, stride: Len| if *len == 1 { Len::ZERO } else { stride };
+    let origins = [
+        (batch.clone(), stride(sequences, own_heads * rows * keys)),
+        (heads.clone(), stride(own_heads, rows * keys)),
+    ];
+    let matrices = matrices(origins, &stride(rows, keys.clone()));
+    Ok(Some(Adjustment::Add(Source { buffer: tracer.buffer(BIAS, Layout::Plain)?, matrices })))
 }
 
 /// Row-major matrices, given the lengths and strides of their origins.
@@ -322,22 +269,12 @@ fn positions(tracer: &mut Tracer, placement: &Placement, [batch, _, tokens, _]: 
 fn rotated(
     tracer: &mut Tracer,
     rotation: &Arc<RoutineFn>,
+    heads: &TracedHeads,
+    positions: &Traced,
     dtype: DType,
-    [heads, positions]: [Traced; 2],
-) -> Result<Traced> {
-    let shape = heads.shape.clone();
-    let inputs = [heads, tracer.input(COSINES).clone(), tracer.input(SINES).clone(), positions].map(Some);
-    Ok(Traced { shape, ..part(tracer, &inputs, dtype, |tracer| tracer.opaque(rotation))? })
-}
-
-/// A key or a value as `[batch, heads, tokens, depth]`, in the type of its cache.
-fn heads_apart(tracer: &mut Tracer, mut new: Traced, shape: &[Len; 4], dtype: DType) -> Result<Traced> {
-    let [batch, heads, tokens, depth] = shape.clone();
-    let (width, within) = (&heads * &depth, (depth.clone(), Len::ONE));
-    let view = View::new(Len::ZERO, [(batch, &tokens * &width), (heads, depth), (tokens, width), within]);
-    new.shape = shape.to_vec();
-    if !view.is_dense() {
-        new = tracer.intermediate(Op::Views { input: new.buffer, views: vec![view] }, new.dtype, shape)?;
-    }
-    cast(tracer, &new, dtype)
+) -> Result<TracedHeads> {
+    let inputs =
+        [&heads.value(), tracer.input(COSINES), tracer.input(SINES), positions].map(|it| Some(it.clone()));
+    let buffer = part(tracer, &inputs, dtype, |tracer| tracer.opaque(rotation))?.buffer;
+    Ok(TracedHeads { buffer, dtype, ..heads.clone() })
 }

@@ -8,6 +8,7 @@ pub mod linear;
 pub mod microsoft;
 pub mod rotary;
 pub mod standard;
+mod traced;
 
 use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::attention::{Attention, HeadSizes, Source, Zeroed};

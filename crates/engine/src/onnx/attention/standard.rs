@@ -1,18 +1,21 @@
 //! ONNX's own Attention.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::Slice;
 use halfwise_kernels::attention::{Adjustment, Attention, Inputs, Scores};
 
 use super::heads::{Cache, Heads};
+use super::traced::{self, TracedHeads, plain};
 use super::{Problem, converted, head_count};
 use crate::Result;
 use crate::cpu::numeric::read;
-use crate::onnx::support::types::Kind;
-use crate::onnx::support::types::common_dtype;
-use crate::operator::{Io, Loader, Operator, Routine, Site};
+use crate::ir::{self, Band, Len, Matrices, Op, Symbols, View};
+use crate::onnx::support::broadcast::check_fills;
+use crate::onnx::support::types::{Kind, common_dtype};
+use crate::operator::{Io, Layout, Loader, Operator, Outputs, Routine, RoutineFn, Site, Traced, Tracer};
 
 const MASK: usize = 3;
 const PAST_KEY: usize = 4;
@@ -61,7 +64,84 @@ pub fn attention(node: &mut Loader) -> Result<Operator> {
         "qk_matmul_output_mode is {}, but must be from 0 to 3",
         attributes.shown
     );
-    Operator::opaque(move |site| plan(site, attributes))
+    let routine: Arc<RoutineFn> = Arc::new(move |site| plan(site, attributes));
+    Operator::traced(move |tracer| as_steps(tracer, attributes)?.map_or_else(|| tracer.opaque(&routine), Ok))
+}
+
+/// The usual forms become steps, which passes can join to a cache. The routine has the rest, and names misfits.
+fn as_steps(tracer: &mut Tracer, attributes: Attributes) -> Result<Option<Outputs>> {
+    let (symbols, Attributes { heads: [count, groups], reach: [before, after], .. }) =
+        (tracer.symbols, attributes);
+    let is_usual =
+        |input: &Traced| (input.dtype.is_vectorised() || input.dtype == DType::Bool) && input.volume() != 0;
+    let is_causal = after == Some(0);
+    if !tracer.inputs.iter().take(PAST_KEY).flatten().all(is_usual)
+        || tracer.optional(LENGTHS).is_some()
+        || tracer.dtypes().get(3).is_some_and(Option::is_some)
+        || !is_causal && before.or(after).is_some()
+    {
+        return Ok(None);
+    }
+    let given = [
+        TracedHeads::of(tracer, 0, count)?,
+        TracedHeads::of(tracer, 1, groups)?,
+        TracedHeads::of(tracer, 2, groups)?,
+    ];
+    let [Some(query), Some(mut key), Some(mut value)] = given else { return Ok(None) };
+    let ([batch, heads, queries, depth], [_, groups, new, _]) = (&query.size, key.size.clone());
+    let past_len = tracer.optional(PAST_KEY).and_then(|past| past.shape.get(2).cloned()).unwrap_or(Len::ZERO);
+    let sizes =
+        |tokens: &Len| [depth, &value.size[3]].map(|depth| [batch, &groups, tokens, depth].map(Len::clone));
+    let fits_past = |(index, size): (usize, [Len; 4])| {
+        tracer
+            .optional(index)
+            .is_none_or(|past| past.dtype.is_vectorised() && symbols.all_equal(&past.shape, &size))
+    };
+    let scores = [batch.clone(), heads.clone(), queries.clone(), &past_len + &new];
+    let fits = [&key, &value].iter().zip(sizes(&new)).all(|(own, size)| symbols.all_equal(&own.size, &size))
+        && (PAST_KEY..).zip(sizes(&past_len)).all(fits_past)
+        && symbols.fix(heads) % symbols.fix(&groups) == 0
+        && (before.is_none() || symbols.equal(&new, queries));
+    let mask =
+        tracer.optional(MASK).filter(|_| fits).map(|mask| mask_matrices(symbols, &mask.shape, &scores));
+    if !fits || mask.as_ref().is_some_and(Option::is_none) {
+        return Ok(None);
+    }
+
+    let mut presents = Vec::new();
+    for (index, new) in [&mut key, &mut value].into_iter().enumerate() {
+        if tracer.optional(PAST_KEY).is_some() {
+            let past = plain(tracer, PAST_KEY + index)?;
+            *new = new.after(tracer, &past)?;
+        }
+        let dtype = tracer.dtypes().get(1 + index).copied().flatten();
+        presents.push(dtype.map(|dtype| new.apart(tracer, dtype)).transpose()?.map(|it| it.value()));
+    }
+    let (mut attention, shape) =
+        traced::attention(tracer, [&query, &key, &value], attributes.scale, attributes.softcap);
+    if let Some(matrices) = mask.flatten() {
+        let mask = ir::Source { buffer: tracer.buffer(MASK, Layout::Plain)?, matrices };
+        attention.adjustments.push(match tracer.input(MASK).dtype {
+            DType::Bool => ir::Adjustment::Replace { mask, when: false, fill: f32::NEG_INFINITY },
+            _ => ir::Adjustment::Add(mask),
+        });
+    }
+    let window = before.map(|before| (before as usize).saturating_add(1));
+    attention.band =
+        is_causal.then(|| Band { sequences: vec![[past_len, scores[3].clone()]], is_causal, window });
+    let result = tracer.step(Op::Attention(attention.into()), &[shape], Layout::Plain)?;
+    Ok(Some(result.into_iter().chain(presents).collect()))
+}
+
+/// Each head's part of a mask, if that has a column for each key and can be broadcast to the `scores`.
+fn mask_matrices(symbols: &Symbols, shape: &[Len], scores: &[Len; 4]) -> Option<Matrices> {
+    (symbols.equal(shape.last()?, &scores[3]) && check_fills(symbols, "mask", shape, scores).is_ok())
+        .then_some(())?;
+    let own = scores[4 - shape.len()..]
+        .iter()
+        .zip(shape)
+        .map(|(len, own)| if *own == 1 { own } else { len }.clone());
+    View::broadcast(&Vec::from_iter(own), scores).matrices([&scores[2], &scores[3]], symbols)
 }
 
 fn window(node: &mut Loader, name: &str) -> Result<Option<i64>> {

@@ -2,7 +2,7 @@
 
 use halfwise_graph::Tensor;
 use halfwise_kernels::cast::cast;
-use halfwise_kernels::halt;
+use halfwise_kernels::{Cpu, SliceMut, halt};
 
 use super::addressing::{Elements, Tuples};
 use super::check_indices;
@@ -17,7 +17,7 @@ pub fn gather(node: &mut Loader) -> Result<Operator> {
     check_indices(node, 1)?;
     let axis = node.int("axis")?.unwrap_or(0);
     if let Some(table) = node.take_streamed(0, |table| axis == 0 && table.dtype.is_float()) {
-        return look_up(table.source.clone());
+        return look_up(table.source.clone(), table.is_transposed);
     }
     Operator::traced(move |tracer| {
         let (data, symbols) = (tracer.input(0), tracer.symbols);
@@ -37,13 +37,18 @@ pub fn gather(node: &mut Loader) -> Result<Operator> {
     })
 }
 
-/// Reads only the rows that are asked for from a table that stays in its file.
-fn look_up(table: Tensor) -> Result<Operator> {
+/// Reads only the rows that are asked for from a table that stays in its file, where they may be columns.
+fn look_up(table: Tensor, is_transposed: bool) -> Result<Operator> {
+    let mut shape = table.shape().to_vec();
+    shape.rotate_left(is_transposed.into());
     Operator::opaque(move |site| {
-        let (table, len) = (table.clone(), table.shape()[0]);
-        Ok(Routine::new([spliced(table.shape(), 0, site.shape(1))], move |io| {
-            let (run, mut output) = (table.len() / len, io.output(0));
-            for (index, row) in positions(io.input(1), &[len])?.into_iter().enumerate() {
+        let (table, len) = (table.clone(), shape[0]);
+        Ok(Routine::new([spliced(&shape, 0, site.shape(1))], move |io| {
+            let (run, rows, mut output) = (table.len() / len, positions(io.input(1), &[len])?, io.output(0));
+            if is_transposed {
+                return copy_columns(io.cpu, &table, &rows, output);
+            }
+            for (index, row) in rows.into_iter().enumerate() {
                 let source = table.data().range(row * run..(row + 1) * run);
                 cast(io.cpu, source, output.range(index * run..(index + 1) * run), false);
             }
@@ -51,6 +56,26 @@ fn look_up(table: Tensor) -> Result<Operator> {
             Ok(())
         }))
     })
+}
+
+/// Makes rows of some columns of a matrix in a file. A column touches every page, so few are kept at a time.
+fn copy_columns(cpu: &Cpu, matrix: &Tensor, columns: &[usize], output: SliceMut) -> Result<()> {
+    const RESIDENT_BYTES: usize = 1 << 23;
+    let (&[rows, width], size) = (matrix.shape(), matrix.dtype().size()) else {
+        unreachable!("it has two axes")
+    };
+    let mut picked = Tensor::zeros(matrix.dtype(), &[columns.len(), rows])?;
+    let (targets, band) = (picked.data_mut().bytes(), RESIDENT_BYTES.div_ceil(width * size));
+    for (row, source) in matrix.data().bytes().chunks_exact(width * size).enumerate() {
+        for (target, column) in targets.chunks_exact_mut(rows * size).zip(columns) {
+            target[row * size..][..size].copy_from_slice(&source[column * size..][..size]);
+        }
+        if (row + 1) % band == 0 || row + 1 == rows {
+            matrix.release_pages();
+        }
+    }
+    cast(cpu, picked.data(), output, false);
+    Ok(())
 }
 
 pub fn gather_elements(node: &mut Loader) -> Result<Operator> {
