@@ -15,6 +15,7 @@ import onnx
 import pytest
 
 import halfwise
+from support.decoders import FORMS, decoder, steps
 from support.default_cases import TOLERANCE, Net, distance, scaler_folded_into_the_weights
 from support.hard_models import CASES, build
 from support.judge import assert_close
@@ -202,3 +203,20 @@ def test_fused_operators_lead_to_labels_and_maps(precision):
     expected = unguarded(proto, "f32").run(None, FEEDS)
     assert_same([label, maps], expected[:2], 5e-3, 5e-3)
     assert_close(expected[2:], [total.array], 2e-3)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_decoder_as_a_stream(form):
+    proto, counts = decoder(form), [5, 1, 1]
+    ours, reference = unguarded(proto, "f16", device="cuda").stream(), halfwise.Session(proto, "f32").stream()
+    for feeds in steps(counts, batch=2):
+        assert distance(ours.run(None, feeds)[0], reference.run(None, feeds)[0]) < TOLERANCE
+
+
+@pytest.mark.parametrize("mask", [normal(3, 5), normal(2, 1, 3, 5) > 0.5])
+def test_the_attention_operator(mask):
+    feeds = {"q": normal(2, 3, 16), "k": normal(2, 5, 8), "v": normal(2, 5, 6), "mask": mask}
+    proto = model(
+        [node("Attention", "q k v mask", q_num_heads=4, kv_num_heads=2, softcap=3.0)], feeds, opset=23
+    )
+    assert_same(*(unguarded(proto, "f32", device=it).run(None, feeds) for it in ("cuda", "cpu")))
