@@ -129,15 +129,13 @@ def prepare(kind: str, folder: Path, scratch: Path) -> Path:
     return target
 
 
-def measure(engine: str, path: Path, feeds: Feeds, threads: int, seconds: float, skip: int) -> dict:
+def measure(engine: str, path: Path, feeds: Feeds, threads: int, seconds: float) -> dict:
     module, load, _ = ENGINES[engine]
     importlib.import_module(module)
     before, start = psutil.Process().memory_info().rss, time.perf_counter()
     run = load(path, threads)
     output = np.array(run(feeds), dtype=np.float64)
     first = time.perf_counter() - start
-    for _ in range(skip):
-        run(feeds)
     times: list[float] = []
     while len(times) < 5 or sum(times) < seconds:
         start = time.perf_counter()
@@ -166,7 +164,6 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, help="cut a text model's inputs to this length")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.0)
-    parser.add_argument("--skip", type=int, default=0, help="runs after the first that are not timed")
     args = parser.parse_args()
     samples = np.load(args.folder / "test.npz")
     feeds = {name: value[np.arange(args.batch) % len(value)] for name, value in samples.items()}
@@ -178,7 +175,7 @@ def main() -> None:
         files = {kind: isolated(prepare, kind, args.folder, Path(scratch)) for kind in kinds}
         paths = {e: files.get(ENGINES[e][2], args.folder / "model.onnx") for e in engines}
         rounds = [
-            {e: isolated(measure, e, paths[e], feeds, args.threads, args.seconds, args.skip) for e in engines}
+            {e: isolated(measure, e, paths[e], feeds, args.threads, args.seconds) for e in engines}
             for _ in range(args.rounds)
         ]
     reference = rounds[0]["ort"]["output"]

@@ -43,10 +43,6 @@ def rows_of(folder: Path) -> list[Row]:
     if folder.name == "minilm":
         short = Row("minilm, 16 tokens", folder, ("--tokens", "16"), is_averaged=False)
         return [Row("minilm, 128 tokens", folder), short]
-    if folder.name == "piper":
-        # It needs a repair, after which halfwise checks each run for a while if it draws random numbers.
-        early = Row("piper, while it is checked", folder, is_averaged=False)
-        return [Row("piper, after 24 runs", folder, ("--skip", "24")), early]
     return [Row(folder.name, folder, is_averaged=not folder.name.endswith("int8"))]
 
 

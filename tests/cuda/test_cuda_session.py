@@ -82,11 +82,10 @@ def test_a_hard_model_runs_as_well_as_on_the_cpu(name, tmp_path):
     sessions = [halfwise.Session(source, device=device) for device in ("cpu", "cuda")]
     with warnings.catch_warnings(action="ignore", category=halfwise.PrecisionWarning):
         on_cpu, on_cuda = sessions[0].run(None, feeds), sessions[1].run(None, on_gpu(feeds))
-    # The CPU fuses more, and so has fewer values to round.
-    assert set(sessions[0].promoted) <= set(sessions[1].promoted)
+    # The two round different values, and so may promote different nodes. Both must end up right.
     for exact, near, tensor in zip(expected, on_cpu, on_cuda, strict=True):
         distance = [np.linalg.norm(np.float64(it) - exact) for it in (tensor.array, near)]
-        assert distance[0] <= max(2 * distance[1], 5e-3 * np.linalg.norm(exact))
+        assert max(distance) <= 5e-3 * np.linalg.norm(exact)
 
 
 def test_the_guard_repairs_and_raises(device_folder):
