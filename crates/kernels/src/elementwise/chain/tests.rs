@@ -2,8 +2,8 @@ use super::*;
 use crate::elementwise::activation::Activation;
 use crate::elementwise::binary::{Arithmetic, Broadcast, Comparison};
 use crate::product::epilogue::{Destination, Epilogue, Region, Tail};
-use crate::testing::{Array, FLOATS, Random, affordable, cpus};
-use crate::{DType, Isa};
+use crate::testing::{Array, FLOATS, Random, affordable, cpus, trusted};
+use crate::{DType, Isa, f16};
 
 /// A chain on rows, and each link's values as its own kernel computes them.
 struct Case {
@@ -129,13 +129,19 @@ impl Case {
             None => Source::Whole { data: array.slice(), gap },
         }));
         let bits = |array: Array| {
-            Vec::from_iter(array.to_f64().iter().map(|it| (!it.is_nan()).then(|| it.to_bits())))
+            let bits = |value: f64| match dtype {
+                DType::F16 => trusted(dtype, f16::from_f64(value).to_bits()).into(),
+                _ => value.to_bits(),
+            };
+            Vec::from_iter(array.to_f64().into_iter().map(|it| (!it.is_nan()).then(|| bits(it))))
         };
         for cpu in cpus() {
             let mut output = Array::unwritten(dtype, extent(rows, width, gap));
             run(&cpu, &formula, &sources, output.slice_mut());
             let expected = Array::new(dtype, &self.expected(cpu.isa())).with_gaps(width, gap);
-            assert!(bits(output) == bits(expected), "{} {:?} {formula}", cpu.isa(), self.size);
+            let difference =
+                bits(output).into_iter().zip(bits(expected)).enumerate().find(|(_, (a, b))| a != b);
+            assert_eq!(difference, None, "{} {dtype} {:?} {formula}", cpu.isa(), self.size);
         }
     }
 }
