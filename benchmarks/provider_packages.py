@@ -9,17 +9,16 @@ halfwise's nodes took. Needs halfwise, onnxruntime and provider-packages.txt.
 
 import argparse
 import json
-import multiprocessing
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
+from model_peers import isolated
 from PIL import Image, ImageDraw, ImageFont
 
 import halfwise.onnxruntime
@@ -114,11 +113,6 @@ def share_of_halfwise(name: str) -> float:
     nodes = [(it["args"]["provider"], it["dur"]) for it in events if it["name"].endswith("_kernel_time")]
     ours = sum(took for provider, took in nodes if provider in halfwise.onnxruntime.get_ep_names())
     return ours / sum(took for _, took in nodes)
-
-
-def isolated(function: Callable[..., Any], *args: object) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
 
 
 def main() -> None:
