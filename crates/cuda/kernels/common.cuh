@@ -135,11 +135,11 @@ INLINE void watch(int width, int type, Alarms *alarms, Lanes lanes) {
     if (type == F16 && overflows && alarms) alarms->overflow = 1;
 }
 
-// Joins the values of a team, which is a warp or a block, and gives each thread the same result.
+// Joins the values of a team, which is a block, a warp or part of one, and gives each thread the same result.
 template <class T, class Join> INLINE T across(unsigned team, T value, Join join) {
     UNROLL for (int distance = WARP / 2; distance > 0; distance /= 2)
-        value = join(value, __shfl_xor_sync(0xffffffff, value, distance));
-    if (team == WARP) return value;
+        if (distance < team) value = join(value, __shfl_xor_sync(0xffffffff, value, distance));
+    if (team <= WARP) return value;
     __shared__ T of_warps[BLOCK / WARP];
     if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
     __syncthreads();

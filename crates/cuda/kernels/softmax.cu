@@ -2,13 +2,9 @@
 // a block, takes each row.
 #include "common.cuh"
 
-// In the order of `Zeroed`: which rows get zeros in place of NaN.
-enum Zeroed { NEVER, WHEN_MASKED, WHEN_NAN };
-
 SETTING(TEAM);
 SETTING(WIDTH);
 SETTING(IS_LOGARITHM);
-SETTING(ZEROED);
 SETTING(INPUT);
 SETTING(OUTPUT);
 
@@ -16,19 +12,18 @@ struct Args {
     const void *input;
     void *output;
     Alarms *alarms;
-    // Only an output whose `inner` is 1 may have a `pitch` between rows that is more than `len`.
-    unsigned rows, len, inner, pitch;
+    unsigned rows, len, inner;
 };
 
 KERNEL {
     unsigned row = blockIdx.x * (BLOCK / TEAM) + threadIdx.x / TEAM;
     if (row >= args.rows) return;
-    auto place = [&](unsigned len, unsigned step) {
-        return (row / args.inner * len + step) * args.inner + row % args.inner;
+    auto place = [&](unsigned step) {
+        return (row / args.inner * args.len + step) * args.inner + row % args.inner;
     };
     auto each_vector = [&](auto use) {
         for (unsigned step = threadIdx.x % TEAM * WIDTH; step < args.len; step += TEAM * WIDTH)
-            use(step, load(WIDTH, INPUT, args.input, place(args.len, step)));
+            use(step, load(WIDTH, INPUT, args.input, place(step)));
     };
     float greatest = -largest_finite(F32), ties = 0, rest = 0;
     each_vector([&](unsigned, Lanes logits) {
@@ -45,16 +40,15 @@ KERNEL {
     });
     ties = sum_across(TEAM, ties);
     rest = sum_across(TEAM, rest);
-    float total = ties + rest, inverse = 1 / total, logarithm = log1pf(ties - 1 + rest);
-    bool is_zeroed = (ZEROED != NEVER && total == 0) || (ZEROED == WHEN_NAN && is_nan(total));
+    float inverse = 1 / (ties + rest), logarithm = log1pf(ties - 1 + rest);
     each_vector([&](unsigned step, Lanes logits) {
         Lanes results = splat(0), made = splat(0);
         EACH_OF(WIDTH, lane) {
             float shifted = logits[lane] - greatest;
-            results[lane] = is_zeroed ? 0 : IS_LOGARITHM ? shifted - logarithm : expf(shifted) * inverse;
+            results[lane] = IS_LOGARITHM ? shifted - logarithm : expf(shifted) * inverse;
             made[lane] = is_infinite(logits[lane]) ? 0 : results[lane];
         }
         if (IS_LOGARITHM) watch(WIDTH, OUTPUT, args.alarms, made);
-        store(WIDTH, OUTPUT, args.output, place(args.pitch, step), results);
+        store(WIDTH, OUTPUT, args.output, place(step), results);
     });
 }

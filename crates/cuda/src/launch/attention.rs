@@ -1,81 +1,92 @@
-//! Attention as two products, with float32 scores between them.
+//! Attention in one kernel, which stores no scores.
 
-use halfwise_kernels::DType;
-use halfwise_kernels::activation::Activation;
-use halfwise_kernels::attention::{self, Adjustment, Attention, Source};
-use halfwise_kernels::binary::Arithmetic;
-use halfwise_kernels::gemm::Sizes;
-use halfwise_kernels::softmax::Form;
-use halfwise_kernels::strided::Matrices;
+use halfwise_kernels::attention::{Adjustment, Attention, HeadSizes, Source};
 
-use super::kernel::LANES;
-use super::{Array, Epilogue, Factor, Formula, Operand, Recorder};
+use super::kernel::{BLOCK, Kernel, source};
+use super::{Array, Recorder};
 use crate::Result;
 
+/// These are as in `attention.cu`.
+const TILE: usize = 64;
+const LINE: usize = 16;
+const MAX_ROWS: usize = 4;
+const MAX_SLABS: usize = 2;
+const CHANGES: [&str; 6] = ["CHANGE_0", "CHANGE_1", "CHANGE_2", "CHANGE_3", "CHANGE_4", "CHANGE_5"];
+
+pub(crate) const MAX_ADJUSTMENTS: usize = CHANGES.len();
+/// With fewer blocks than a large GPU has multiprocessors, each takes fewer queries.
+const ENOUGH_BLOCKS: usize = 128;
+
+/// The keys that each query sees.
+pub(crate) struct Band {
+    /// For each sequence of the batch, the position of its first query and the number of its keys.
+    pub sequences: Vec<[usize; 2]>,
+    /// Whether a query sees no key after its own position.
+    pub is_causal: bool,
+    /// The most keys that a query sees, which are the last.
+    pub window: Option<usize>,
+}
+
 impl Recorder<'_> {
-    pub fn attention(&mut self, attention: &Attention, inputs: &[Array], output: &Array) -> Result<()> {
-        let attention::HeadSizes { heads, queries, keys, depth, value_depth } = attention.sizes;
-        let [query, key, value] = [&attention.query, &attention.key, &attention.value]
-            .map(|it| Factor(&inputs[it.input], &it.matrices));
-        let scores = self.scratch(DType::F32, heads * queries * keys)?;
-        let sizes = Sizes { products: heads, rows: queries, depth, columns: keys };
-        self.scaled_product(sizes, [query, key], attention.scale as f32, &scores)?;
-        for adjustment in &attention.adjustments {
-            let mask = |it: &Source| inputs[it.input].through(it.matrices.view(queries, keys));
-            self.adjust(adjustment, mask, &scores)?;
-        }
-
-        // Tensor cores want each row to start on a multiple of 16 bytes.
-        let pitch = keys.next_multiple_of(LANES);
-        let weights =
-            self.scratch(self.product_type(value.0.dtype, value.0.dtype), heads * queries * pitch)?;
-        self.softmax(Form::Probability, attention.zeroed, &scores, [keys, 1], &weights)?;
-
-        let rows = Matrices::new(0, &[(heads, queries * pitch)], [pitch, 1]);
-        let place = attention.output.view(queries, value_depth);
-        let result =
-            if place.is_dense() { output.clone() } else { self.scratch(output.dtype, output.len())? };
-        let sizes = Sizes { depth: keys, columns: value_depth, ..sizes };
-        self.scaled_product(sizes, [Factor(&weights, &rows), value], 1.0, &result)?;
-        if place.is_dense() { Ok(()) } else { self.copy(&result, &output.through(place)) }
-    }
-
-    fn scaled_product(
+    /// The sources number the `inputs`. Without a band, every key is visible.
+    pub fn attention(
         &mut self,
-        sizes: Sizes,
-        factors: [Factor; 2],
-        scale: f32,
+        attention: &Attention,
+        band: Option<&Band>,
+        inputs: &[Array],
         output: &Array,
     ) -> Result<()> {
-        let (scale, bias) = (vec![scale; sizes.columns], vec![0.0; sizes.columns]);
-        self.product(
-            sizes,
-            factors,
-            Epilogue { scale: &scale, bias: &bias, residual: None, activation: None },
-            output,
-        )
-    }
+        let HeadSizes { heads, queries, keys, depth, value_depth } = attention.sizes;
+        let slabs = value_depth.div_ceil(TILE).min(MAX_SLABS);
+        let blocks = |rows: usize| heads * queries.div_ceil(LINE * rows) * value_depth.div_ceil(TILE * slabs);
+        let rows = if queries > LINE && blocks(MAX_ROWS) >= ENOUGH_BLOCKS { MAX_ROWS } else { 1 };
 
-    fn adjust(
-        &mut self,
-        adjustment: &Adjustment,
-        mask: impl Fn(&Source) -> Array,
-        scores: &Array,
-    ) -> Result<()> {
-        let [add, multiply] = [Arithmetic::Add, Arithmetic::Mul].map(Formula::Arithmetic);
-        let own = Operand::Array(scores);
-        match adjustment {
-            Adjustment::Scale(factor) => {
-                self.map(multiply, &[own, Operand::Constant(*factor as f32)], scores)
-            }
-            Adjustment::Tanh => self.map(Formula::Value(Some(Activation::Tanh)), &[own], scores),
-            Adjustment::Add(source) => self.map(add, &[own, (&mask(source)).into()], scores),
-            Adjustment::Multiply(source) => self.map(multiply, &[own, (&mask(source)).into()], scores),
-            Adjustment::Replace { mask: source, when, fill } => {
-                let [yes, no] =
-                    if *when { [Operand::Constant(*fill), own] } else { [own, Operand::Constant(*fill)] };
-                self.map(Formula::Select, &[(&mask(source)).into(), yes, no], scores)
-            }
+        let of = |source: &Source| (&inputs[source.input], source.matrices.clone());
+        let by_token = |key: &Source| (&inputs[key.input], key.matrices.clone().transposed());
+        let past = attention.past.as_ref();
+        let mut kernel = Kernel::new(source!("attention.cu"));
+        for (name, matrices, columns) in [
+            ("QUERY", Some(of(&attention.query)), depth),
+            ("KEY", Some(by_token(&attention.key)), depth),
+            ("VALUE", Some(of(&attention.value)), value_depth),
+            ("PAST_KEY", past.map(|past| by_token(&past.key)), depth),
+            ("PAST_VALUE", past.map(|past| of(&past.value)), value_depth),
+            ("SINKS", attention.sinks.as_ref().map(of), 1),
+            ("OUTPUT", Some((output, attention.output.clone())), 1),
+        ] {
+            let (with, form) = kernel.matrices(matrices, columns);
+            kernel = with.set(name, form);
         }
+        for (index, name) in CHANGES.into_iter().enumerate() {
+            let (change, mask, constant) = attention.adjustments.get(index).map_or((0, None, 0.0), parts);
+            let (with, form) = kernel.matrices(mask.map(of), 1);
+            kernel = with.set(name, change | form << 3).float(constant).aligned();
+        }
+
+        let table = |band: &Band| Vec::from_iter(band.sequences.as_flattened().iter().map(|&it| it as i32));
+        let sequences = band.map(|band| self.upload(table(band)[..].into())).transpose()?;
+        let (count, is_causal, window) =
+            band.map_or((1, false, None), |band| (band.sequences.len(), band.is_causal, band.window));
+        kernel
+            .set_count("ROWS", rows)
+            .set_count("SLABS", slabs)
+            .set("ZEROED", attention.zeroed as i32)
+            .pointers([sequences.as_ref()])
+            .address(self.alarms)
+            .counts([heads / count, queries, keys, past.map_or(0, |past| past.keys), depth, value_depth])
+            .counts([is_causal.into(), window.unwrap_or(keys).min(keys)])
+            .float(attention.scale as f32)
+            .record(self, blocks(rows) * BLOCK)
+    }
+}
+
+/// Its place in the kernel's `Change`, its mask and its constant.
+fn parts(adjustment: &Adjustment) -> (i32, Option<&Source>, f32) {
+    match adjustment {
+        Adjustment::Scale(factor) => (1, None, *factor as f32),
+        Adjustment::Tanh => (2, None, 0.0),
+        Adjustment::Add(mask) => (3, Some(mask), 0.0),
+        Adjustment::Multiply(mask) => (4, Some(mask), 0.0),
+        Adjustment::Replace { mask, when, fill } => (5 + i32::from(*when), Some(mask), *fill),
     }
 }

@@ -1,6 +1,7 @@
 //! Launching the kernels in `kernels/`: their sources, settings and arguments.
 
 use halfwise_kernels::DType;
+use halfwise_kernels::strided::Matrices;
 
 use super::{Array, Operand, Recorder};
 use crate::Result;
@@ -106,12 +107,30 @@ impl Kernel {
     }
 
     /// Adds an `Operand`, and sets `name` to its form.
-    pub fn operand<'a>(mut self, name: &'static str, operand: impl Into<Operand<'a>>) -> Self {
-        let (access, array, constant) = match operand.into() {
-            Operand::Absent => (Access::Absent, None, 0.0),
-            Operand::Constant(value) => (Access::Constant, None, value),
-            Operand::Array(array) => (access(array), Some(array), 0.0),
+    pub fn operand<'a>(self, name: &'static str, operand: impl Into<Operand<'a>>) -> Self {
+        let (kernel, form) = match operand.into() {
+            Operand::Absent => self.strided(Access::Absent, None, 0.0),
+            Operand::Constant(value) => self.strided(Access::Constant, None, value),
+            Operand::Array(array) => self.strided(access(array), Some(array), 0.0),
         };
+        kernel.set(name, form)
+    }
+
+    /// Adds the `Matrices` of so many columns that lie in a dense array, and gives their form.
+    pub fn matrices(mut self, matrices: Option<(&Array, Matrices)>, columns: usize) -> (Self, i32) {
+        let Some((array, matrices)) = matrices else {
+            let (kernel, form) = self.strided(Access::Absent, None, 0.0);
+            return (kernel.counts([0, 0]), form);
+        };
+        self.largest = self.largest.max(array.len());
+        let is_in_vectors = columns.is_multiple_of(LANES)
+            && matches!(access(&array.through(matrices.view(2, columns))), Access::Together);
+        let access = if is_in_vectors { Access::Together } else { Access::Apart };
+        let (kernel, form) = self.strided(access, Some(&array.through(matrices.origins)), 0.0);
+        (kernel.counts([matrices.row_stride, matrices.column_stride]), form)
+    }
+
+    fn strided(mut self, access: Access, array: Option<&Array>, constant: f32) -> (Self, i32) {
         let mut axes: Vec<_> = array.iter().flat_map(|array| array.view.axes().rev()).collect();
         let reach =
             axes.iter().map(|&(len, stride)| len.saturating_sub(1).saturating_mul(stride.unsigned_abs()));
@@ -120,17 +139,17 @@ impl Kernel {
         let form =
             array.map_or(0, |array| array.dtype as i32) | (access as i32) << 4 | (axes.len() as i32) << 8;
         axes.resize(MAX_RANK, (1, 0));
-        self = self.set(name, form).pointers([array]).float(constant);
+        self = self.pointers([array]).float(constant);
         for (len, stride) in axes {
             let [magic, shift] = reciprocal(len);
             self = self.counts([len]).bytes(magic.to_ne_bytes()).bytes(shift.to_ne_bytes());
             self = self.bytes((stride as i32).to_ne_bytes());
         }
-        self.aligned()
+        (self.aligned(), form)
     }
 
     /// Ends a struct that holds a pointer.
-    fn aligned(mut self) -> Self {
+    pub fn aligned(mut self) -> Self {
         self.arguments.resize(self.arguments.len().next_multiple_of(size_of::<Address>()), 0);
         self
     }

@@ -12,6 +12,7 @@ mod window;
 
 use std::sync::Arc;
 
+pub(crate) use attention::{Band, MAX_ADJUSTMENTS};
 pub(crate) use batch_norm::Norm;
 pub(crate) use convolution::{Choices, Convolution};
 use halfwise_kernels::activation::Activation;

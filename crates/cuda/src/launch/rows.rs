@@ -1,7 +1,6 @@
 //! Reductions, softmax and row norms.
 
 use halfwise_kernels::DType;
-use halfwise_kernels::attention::Zeroed;
 use halfwise_kernels::row_norm::RowNorm;
 use halfwise_kernels::softmax::Form;
 
@@ -111,11 +110,10 @@ impl Recorder<'_> {
             .record(self, if inner == 1 { results * WARP } else { results / width })
     }
 
-    /// Along the middle axis of `[_, len, inner]`. Where `inner` is 1, the output's rows may be padded.
+    /// Along the middle axis of `[_, len, inner]`.
     pub fn softmax(
         &mut self,
         form: Form,
-        zeroed: Zeroed,
         input: &Array,
         [len, inner]: [usize; 2],
         output: &Array,
@@ -125,12 +123,11 @@ impl Recorder<'_> {
             .set_count("TEAM", team(len))
             .set_count("WIDTH", if inner == 1 { width(len) } else { 1 })
             .set("IS_LOGARITHM", form == Form::Logarithm)
-            .set("ZEROED", zeroed as i32)
             .set_type("INPUT", input.dtype)
             .set_type("OUTPUT", output.dtype)
             .pointers([input, output])
             .address(self.alarms)
-            .counts([rows, len, inner, output.len() / rows])
+            .counts([rows, len, inner])
             .record(self, rows * team(len))
     }
 

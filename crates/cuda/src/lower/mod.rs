@@ -4,7 +4,6 @@ mod placement;
 mod support;
 
 use halfwise_engine::ir::{self, BufferId, Layout, Len, Op, Step, View};
-use halfwise_kernels::attention::Zeroed;
 use halfwise_kernels::batch_norm;
 use halfwise_kernels::reduce::Reducer;
 use halfwise_kernels::row_norm::RowNorm;
@@ -12,7 +11,7 @@ pub(crate) use placement::{Constants, Lowering};
 pub(crate) use support::supports;
 
 use crate::Result;
-use crate::launch::{Array, Convolution, Epilogue, Factor, Formula, Launch, Operand};
+use crate::launch::{Array, Band, Convolution, Epilogue, Factor, Formula, Launch, Operand};
 
 impl Lowering<'_> {
     /// The step's launches, unless it must run on the CPU.
@@ -94,7 +93,7 @@ impl Lowering<'_> {
             }
             Op::Softmax { form, input, ref len, ref inner } => {
                 let input = self.array(input)?;
-                self.recorder.softmax(form, Zeroed::Never, &input, [len, inner].map(bind), output)
+                self.recorder.softmax(form, &input, [len, inner].map(bind), output)
             }
             Op::Reduce(ref reduce) => {
                 let (terms, sizes) =
@@ -113,9 +112,14 @@ impl Lowering<'_> {
             Op::Convolution(ref convolution) => self.convolution(convolution, output),
             Op::MatMul(ref product) => self.matmul(product, output),
             Op::Attention(ref attention) => {
+                let band = attention.band.as_ref().map(|band| Band {
+                    sequences: band.sequences.iter().map(|pair| pair.each_ref().map(bind)).collect(),
+                    is_causal: band.is_causal,
+                    window: band.window,
+                });
                 let (attention, buffers) = attention.bind(lengths);
                 let inputs = self.arrays(&buffers)?;
-                self.recorder.attention(&attention, &inputs, output)
+                self.recorder.attention(&attention, band.as_ref(), &inputs, output)
             }
             Op::Lengths(_)
             | Op::Fetch(_)

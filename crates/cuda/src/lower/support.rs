@@ -3,7 +3,7 @@
 use halfwise_engine::ir::{Buffer, Len, Op, Operand, Step, View};
 use halfwise_kernels::reduce::Reducer;
 
-use crate::launch::{MAX_RANK, Terms, function_number};
+use crate::launch::{MAX_ADJUSTMENTS, MAX_RANK, Terms, function_number};
 
 pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
     let is_float = |id: usize| buffers[id].dtype.is_vectorised();
@@ -45,7 +45,7 @@ pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
         | Op::GroupNorm { .. }
         | Op::Softmax { .. }
         | Op::Pool { .. } => true,
-        Op::Attention(attention) => attention.is_plain(),
+        Op::Attention(attention) => attention.adjustments.len() <= MAX_ADJUSTMENTS,
     }
 }
 

@@ -21,6 +21,7 @@ struct alignas(16) float4 {
 inline float __uint_as_float(unsigned bits) { return bits_as<float>(bits); }
 inline unsigned __float_as_uint(float value) { return bits_as<unsigned>(value); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline float __fmul_rn(float a, float b) { return a * b; }
 inline float normcdff(float x) { return erfc(-x * M_SQRT1_2) / 2; }
 
 template <class T> T __shfl_xor_sync(unsigned, T value, int distance) {
@@ -32,6 +33,9 @@ template <class T> T __shfl_xor_sync(unsigned, T value, int distance) {
 #include "../../kernels/units.cuh"
 #include "../../kernels/window.cuh"
 
+namespace attention_cu {
+#include "../../kernels/attention.cu"
+}
 namespace cast_cu {
 #include "../../kernels/cast.cu"
 }

@@ -137,8 +137,35 @@ fn attention_applies_its_masks() {
              s = MatMul q k; {middle}; o = MatMul p v; y = Transpose o perm=0,2,1,3"
         )
     });
-    // The weights sum to one, and are rounded for the second product.
-    check(&listings, 1e-5, 1.0);
+    check(&listings, 1e-5, 0.0);
+}
+
+#[test]
+fn attention_takes_many_tiles_and_operands_in_any_order() {
+    let sizes = [[1, 70, 130, 72, 136], [2, 17, 65, 67, 3], [128, 17, 3, 8, 8]];
+    let listings = sizes.map(|[heads, queries, keys, depth, value_depth]| {
+        format!(
+            "q = input T {heads},{queries},{depth}; k = input T {heads},{depth},{keys}; m = input T {queries},{keys};
+             v = input T {heads},{keys},{value_depth}; s = MatMul q k; a = Add s m; p = Softmax a; y = MatMul p v"
+        )
+    });
+    on_each_gpu(|rig| {
+        assert_eq!(rig.load(&listings[1].replace(" T ", " f16 ")).profile().unwrap().1.len(), 1)
+    });
+    check(&listings, 1e-5, 0.0);
+}
+
+#[test]
+fn the_attention_operator_may_be_causal_and_share_keys() {
+    let heads = "q = input T 1,4,70,8; k = input T 1,2,70,8; v = input T 1,2,70,16";
+    let listings = [
+        format!("{heads}; y = Attention q k v is_causal=1"),
+        format!("{heads}; m = input bool 70,70; y = Attention q k v m is_causal=1 softcap=2.0"),
+        "q = input T 2,3,32; k = input T 2,3,8; v = input T 2,3,8; m = input T 3,69; p = input T 2,1,66,8;
+         y y2 y3 = Attention q k v m p p is_causal=1 q_num_heads=4 kv_num_heads=1"
+            .into(),
+    ];
+    check(&listings, 1e-5, 0.0);
 }
 
 #[test]

@@ -137,7 +137,7 @@ impl Rig {
 
     pub fn load(&self, listing: &str) -> Loaded<'_> {
         let Builder { graph, feeds, .. } = Builder::new(&self.cpu, listing);
-        let model = Model::new(graph, 21);
+        let model = Model::new(graph, if listing.contains("= Attention") { 23 } else { 21 });
         let options = Options { backend: Arc::new(self.cuda.clone()), ..Options::new(&self.cpu) };
         Loaded { rig: self, program: Program::new(model.clone(), options).unwrap(), model, feeds }
     }

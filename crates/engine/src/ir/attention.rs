@@ -77,11 +77,6 @@ pub enum Adjustment {
 }
 
 impl Attention {
-    /// Whether it has none of the things that only decoders need.
-    pub fn is_plain(&self) -> bool {
-        self.past.is_none() && self.rounded == [None; 2] && self.band.is_none() && self.sinks.is_none()
-    }
-
     /// What the kernels take, and the buffers that its sources number.
     pub fn bind(&self, lengths: &Lengths) -> (attention::Attention, Vec<BufferId>) {
         let mut buffers = Vec::new();
