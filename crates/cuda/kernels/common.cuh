@@ -35,7 +35,8 @@ enum Type { BOOL, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64 };
 
 // What a run's kernels report to the host.
 struct Alarms {
-    unsigned overflow, bad_index;
+    // A bad input is an index out of range, or an integer divisor of zero.
+    unsigned overflow, bad_input;
 };
 
 struct Lanes {
@@ -48,6 +49,9 @@ INLINE float infinity() { return __uint_as_float(0x7f800000); }
 INLINE bool is_nan(float x) { return x != x; }
 INLINE bool is_infinite(float x) { return fabsf(x) == infinity(); }
 INLINE bool overflows_f16(float x) { return fabsf(x) >= 65520.0f; }
+
+// An infinity, or a value so low that it stands for one. What becomes of it is no overflow.
+INLINE bool is_mask(int type, float x) { return x == infinity() || x <= (type == F16 ? -65504.0f : -1e30f); }
 
 // Unlike `fmaxf` and `fminf`, these let NaN through.
 INLINE float greater(float a, float b) { return a < b || is_nan(b) ? b : a; }
@@ -75,10 +79,12 @@ INLINE float largest_finite(int type) {
     return type == F16 ? 65504.0f : __uint_as_float(type == BF16 ? 0x7f7f0000 : 0x7f7fffff);
 }
 
-// The types of loads and stores are BOOL, F16, BF16 and F32.
+// The types of loads and stores are BOOL, F16, BF16 and F32. U8 and I32 can be loaded too.
 INLINE float load(int type, const void *data, int at) {
     if (type == F32) return static_cast<const float *>(data)[at];
-    if (type == BOOL) return static_cast<const unsigned char *>(data)[at];
+    if (type == I32) return static_cast<const int *>(data)[at];
+    if (type == U8) return static_cast<const unsigned char *>(data)[at];
+    if (type == BOOL) return static_cast<const unsigned char *>(data)[at] != 0;
     return widen(type, static_cast<const unsigned short *>(data)[at]);
 }
 

@@ -1,6 +1,6 @@
 // Depthwise convolution, and any other that cuDNN does not take. Data is channels-last, and the weights
 // are `[taps, inputs of a group, outputs]`.
-#include "activations.cuh"
+#include "epilogue.cuh"
 #include "window.cuh"
 
 SETTING(IS_DEPTHWISE);
@@ -11,11 +11,9 @@ SETTING(WEIGHTS);
 SETTING(OUTPUT);
 
 struct Args {
-    const void *input, *weights, *scale, *bias, *residual;
-    void *output;
-    Alarms *alarms;
+    Epilogue epilogue;
+    const void *input, *weights;
     Window window;
-    Parameters parameters;
     unsigned len, inputs, outputs, groups;
 };
 
@@ -34,11 +32,5 @@ KERNEL {
             EACH_OF(WIDTH, lane) sums[lane] = fmaf(values[lane], weights[lane], sums[lane]);
         }
     });
-    Lanes scale = load(WIDTH, F32, args.scale, channel), bias = load(WIDTH, F32, args.bias, channel);
-    Lanes residual = args.residual ? load(WIDTH, OUTPUT, args.residual, index) : splat(-0.0f);
-    EACH_OF(WIDTH, lane)
-        sums[lane] =
-            activate(FUNCTION, args.parameters, fmaf(sums[lane], scale[lane], bias[lane]) + residual[lane]);
-    watch(WIDTH, OUTPUT, args.alarms, sums);
-    store(WIDTH, OUTPUT, args.output, index, sums);
+    args.epilogue.finish(WIDTH, FUNCTION, OUTPUT, index, channel, sums);
 }

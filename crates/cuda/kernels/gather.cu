@@ -18,7 +18,7 @@ KERNEL {
                                     : static_cast<const long long *>(args.indices)[row % args.count];
     if (choice < 0) choice += args.choices;
     if (choice < 0 || choice >= args.choices) {
-        args.alarms->bad_index = 1;
+        args.alarms->bad_input = 1;
         return;
     }
     unsigned source = row / args.count * args.choices + unsigned(choice);

@@ -1,31 +1,10 @@
 // Each element of a dense output from the matching elements of strided inputs, computed in float32.
 #include "activations.cuh"
+#include "binary.cuh"
 #include "operand.cuh"
 
 // In the order of `Formula`.
-enum Formula {
-    VALUE,
-    SATURATE,
-    GRADIENT,
-    SELECT,
-    EPILOGUE,
-    NORMALISE,
-    NORMALISE_GRADIENT,
-    ADD,
-    SUBTRACT,
-    MULTIPLY,
-    DIVIDE,
-    POWER,
-    MINIMUM,
-    MAXIMUM,
-    PRELU,
-    EQUAL,
-    NOT_EQUAL,
-    LESS,
-    LESS_EQUAL,
-    GREATER,
-    GREATER_EQUAL
-};
+enum Formula { VALUE, SATURATE, GRADIENT, SELECT, EPILOGUE, NORMALISE, NORMALISE_GRADIENT, FIRST_BINARY };
 
 SETTING(FORMULA);
 SETTING(FUNCTION);
@@ -63,28 +42,15 @@ INLINE float evaluate(Parameters parameters, float a, float b, float c, float d,
     case EPILOGUE: return activate(FUNCTION, parameters, is_given(D) ? fmaf(a, b, c) + d : fmaf(a, b, c));
     case NORMALISE: return activate(FUNCTION, parameters, fmaf(a - b, is_given(E) ? c * e : c, d));
     case NORMALISE_GRADIENT: return normalise_gradient(a, b, c, d, e, f, g);
-    case ADD: return a + b;
-    case SUBTRACT: return a - b;
-    case MULTIPLY: return a * b;
-    case DIVIDE: return a / b;
-    case POWER: return powf(a, b);
-    case MINIMUM: return lesser(a, b);
-    case MAXIMUM: return greater(a, b);
-    case PRELU: return a < 0 ? a * b : a;
-    case EQUAL: return a == b;
-    case NOT_EQUAL: return a != b;
-    case LESS: return a < b;
-    case LESS_EQUAL: return a <= b;
-    case GREATER: return a > b;
-    default: return a >= b;
+    default: return combine(FORMULA - FIRST_BINARY, a, b);
     }
 }
 
-// An infinity that was given, as a mask gives them, is no overflow. One among a product's sums is.
+// An infinity among a product's sums is no mask, but an overflow.
 INLINE bool overflows(float result, float a, float b, float c) {
     bool is_beyond = OUTPUT == F16 && overflows_f16(result);
     if (FORMULA == EPILOGUE) return is_beyond || (type_of(A) == F16 && is_infinite(a));
-    return is_beyond && !is_infinite(a) && !is_infinite(b) && !is_infinite(c);
+    return is_beyond && !is_mask(type_of(A), a) && !is_mask(type_of(B), b) && !is_mask(type_of(C), c);
 }
 
 INLINE void compute(const Args &args, unsigned index, int count) {

@@ -26,7 +26,7 @@ pub const ALARM_BYTES: usize = 8;
 
 struct Alarms {
     overflow: bool,
-    bad_index: bool,
+    bad_input: bool,
 }
 
 impl Shared {
@@ -42,7 +42,7 @@ impl Shared {
     fn alarms(&self, stream: Stream) -> Result<Alarms> {
         let mut bytes = [0; ALARM_BYTES];
         self.gpu.context.download(self.alarms.address, &mut bytes, stream)?;
-        Ok(Alarms { overflow: bytes[..4] != [0; 4] && awaits_overflow(), bad_index: bytes[4..] != [0; 4] })
+        Ok(Alarms { overflow: bytes[..4] != [0; 4] && awaits_overflow(), bad_input: bytes[4..] != [0; 4] })
     }
 }
 
@@ -113,7 +113,7 @@ impl Lowered {
                     ..plan.profile(step, start.elapsed())
                 });
             }
-            let Alarms { overflow, bad_index } = self.shared.alarms(stream)?;
+            let Alarms { overflow, bad_input } = self.shared.alarms(stream)?;
             if overflow {
                 let inputs = self.on_host(plan, step.reads(), stream)?;
                 plan.report_overflow(
@@ -123,7 +123,7 @@ impl Lowered {
                     &self.on_host(plan, step.writes(), stream)?,
                 );
             }
-            if bad_index {
+            if bad_input {
                 // The CPU's kernel says which index it is.
                 self.on_cpu(plan, step, stream)?;
             }
@@ -141,7 +141,7 @@ impl Lowered {
                 self.on_cpu(plan, last, stream)?;
             } else {
                 self.replay(first..first + stretch.len(), stream)?;
-                let Alarms { overflow: false, bad_index: false } = self.shared.alarms(stream)? else {
+                let Alarms { overflow: false, bad_input: false } = self.shared.alarms(stream)? else {
                     return Ok(false);
                 };
             }

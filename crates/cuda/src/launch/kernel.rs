@@ -18,7 +18,10 @@ pub(super) use source;
 
 const HEADERS: &[Source] = &[
     source!("activations.cuh"),
+    source!("binary.cuh"),
     source!("common.cuh"),
+    source!("epilogue.cuh"),
+    source!("integers.cuh"),
     source!("operand.cuh"),
     source!("units.cuh"),
     source!("window.cuh"),
@@ -108,12 +111,17 @@ impl Kernel {
 
     /// Adds an `Operand`, and sets `name` to its form.
     pub fn operand<'a>(self, name: &'static str, operand: impl Into<Operand<'a>>) -> Self {
-        let (kernel, form) = match operand.into() {
+        let (kernel, form) = self.unnamed_operand(operand.into());
+        kernel.set(name, form)
+    }
+
+    /// Adds an `Operand`, and gives its form.
+    pub fn unnamed_operand(self, operand: Operand) -> (Self, i32) {
+        match operand {
             Operand::Absent => self.strided(Access::Absent, None, 0.0),
             Operand::Constant(value) => self.strided(Access::Constant, None, value),
             Operand::Array(array) => self.strided(access(array), Some(array), 0.0),
-        };
-        kernel.set(name, form)
+        }
     }
 
     /// Adds the `Matrices` of so many columns that lie in a dense array, and gives their form.

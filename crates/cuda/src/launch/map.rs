@@ -46,7 +46,7 @@ impl Formula {
             Self::Normalise { relu } => (5, relu.then_some(Relu)),
             Self::NormaliseGradient { relu } => (6, relu.then_some(Relu)),
             Self::Arithmetic(op) => (7 + op as i32, None),
-            Self::Compare(relation) => (15 + relation as i32, None),
+            Self::Compare(relation) => (7 + comparison_number(relation), None),
         }
     }
 }
@@ -64,27 +64,37 @@ pub(crate) fn function_number(activation: Activation) -> Option<usize> {
     functions().position(|known| known.eq_ignore_ascii_case(&name))
 }
 
+/// The kernels' `Parameters`.
+pub(super) fn parameters(activation: Activation) -> [f32; 2] {
+    match activation {
+        Clip { min: a, max: b }
+        | Selu { alpha: a, gamma: b }
+        | HardSigmoid { alpha: a, beta: b }
+        | STanh { scale_a: a, scale_b: b }
+        | Shrink { lambda: a, bias: b }
+        | Softplus { beta: a, threshold: b } => [a, b],
+        LeakyRelu { alpha: a }
+        | ThresholdedRelu { threshold: a }
+        | Elu { alpha: a }
+        | Celu { alpha: a }
+        | Swish { beta: a }
+        | SoftShrink { lambda: a }
+        | HardShrink { lambda: a }
+        | SoftRelu { threshold: a }
+        | Pow { exponent: a } => [a, 0.0],
+        _ => [0.0; 2],
+    }
+}
+
+/// Its place in the kernels' `Binary`.
+pub(super) const fn comparison_number(relation: Comparison) -> i32 {
+    Arithmetic::PRelu as i32 + 1 + relation as i32
+}
+
 impl Kernel {
     /// Sets `FUNCTION`, and adds its `Parameters`.
     pub(super) fn activation(self, activation: Option<Activation>) -> Self {
-        let [a, b] = match activation.unwrap_or(Relu) {
-            Clip { min: a, max: b }
-            | Selu { alpha: a, gamma: b }
-            | HardSigmoid { alpha: a, beta: b }
-            | STanh { scale_a: a, scale_b: b }
-            | Shrink { lambda: a, bias: b }
-            | Softplus { beta: a, threshold: b } => [a, b],
-            LeakyRelu { alpha: a }
-            | ThresholdedRelu { threshold: a }
-            | Elu { alpha: a }
-            | Celu { alpha: a }
-            | Swish { beta: a }
-            | SoftShrink { lambda: a }
-            | HardShrink { lambda: a }
-            | SoftRelu { threshold: a }
-            | Pow { exponent: a } => [a, 0.0],
-            _ => [0.0; 2],
-        };
+        let [a, b] = activation.map(parameters).unwrap_or_default();
         self.set("FUNCTION", activation.and_then(function_number).map_or(-1, |number| number as i32))
             .float(a)
             .float(b)

@@ -2,11 +2,15 @@
 
 mod attention;
 mod batch_norm;
+mod chain;
 mod convolution;
+mod integers;
 mod kernel;
 mod map;
 mod movement;
 mod product;
+mod resample;
+mod rotation;
 mod rows;
 mod window;
 
@@ -14,6 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use attention::{Band, MAX_ADJUSTMENTS};
 pub(crate) use batch_norm::Norm;
+pub(crate) use chain::fits_a_kernel;
 pub(crate) use convolution::{Choices, Convolution};
 use halfwise_kernels::activation::Activation;
 use halfwise_kernels::strided::View;
@@ -21,6 +26,7 @@ use halfwise_kernels::{DType, Slice};
 pub(crate) use kernel::MAX_RANK;
 pub(crate) use map::{Formula, function_number};
 pub(crate) use product::Factor;
+pub(crate) use resample::Resampling;
 pub(crate) use rows::Terms;
 
 use crate::memory::{Memory, Pool};

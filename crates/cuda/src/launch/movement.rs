@@ -8,6 +8,13 @@ use crate::Result;
 
 /// Narrower matrices would leave most of a tile empty.
 const MIN_TRANSPOSED: usize = 16;
+/// The most bytes that a thread moves at once.
+pub(super) const WIDEST_UNIT: usize = 16;
+
+/// The widest unit in which aligned runs of so many bytes can be moved.
+pub(super) fn unit_bytes(run_bytes: usize) -> usize {
+    1 << (run_bytes | WIDEST_UNIT).trailing_zeros()
+}
 
 impl Recorder<'_> {
     /// The output may be strided too.
@@ -52,7 +59,7 @@ impl Recorder<'_> {
         output: &Array,
     ) -> Result<()> {
         let run_bytes = run * input.dtype.size();
-        let bytes = 1 << (run_bytes | 16).trailing_zeros();
+        let bytes = unit_bytes(run_bytes);
         let units = output.len() * input.dtype.size() / bytes;
         let kernel =
             Kernel::new(source!("gather.cu")).set_count("BYTES", bytes).set_type("INDEX", indices.dtype);

@@ -1,11 +1,16 @@
-//! Pooling, and our own convolution.
+//! Pooling, our own convolution, and transposed convolution.
 
+use halfwise_kernels::DType;
+use halfwise_kernels::conv::Filter;
+use halfwise_kernels::gemm::Sizes;
 use halfwise_kernels::pooling::Pooling;
+use halfwise_kernels::strided::Matrices;
 use halfwise_kernels::window::{Axis, Window};
 
 use super::kernel::{Kernel, source, width};
-use super::{Array, Convolution, Recorder, Terms};
+use super::{Array, Convolution, Epilogue, Factor, Recorder, Terms};
 use crate::Result;
+use crate::nvidia::nvrtc::Source;
 
 impl Kernel {
     fn window(self, window: &Window) -> Self {
@@ -40,25 +45,45 @@ impl Recorder<'_> {
     pub fn convolve_directly(&mut self, conv: &Convolution, weights: &Array) -> Result<()> {
         let Convolution { window, filter, input, epilogue, output } = *conv;
         let width = width(if conv.is_depthwise() { filter.outputs } else { filter.outputs / filter.groups });
-        let [scale, bias] = self.coefficients(epilogue)?;
-        Kernel::new(source!("convolve.cu"))
+        self.ending_in(source!("convolve.cu"), epilogue, output)?
             .set("IS_DEPTHWISE", conv.is_depthwise())
             .set_count("WIDTH", width)
             .set_type("INPUT", input.dtype)
             .set_type("WEIGHTS", weights.dtype)
-            .set_type("OUTPUT", output.dtype)
-            .pointers([
-                Some(input),
-                Some(weights),
-                Some(&scale),
-                Some(&bias),
-                epilogue.residual,
-                Some(output),
-            ])
-            .address(self.alarms)
+            .pointers([input, weights])
             .window(&window)
-            .activation(epilogue.activation)
             .counts([output.len(), filter.inputs, filter.outputs, filter.groups])
             .record(self, output.len() / width)
+    }
+
+    /// Multiplies each input pixel by every tap, and then adds up the products where they overlap. The window
+    /// slides over the output, and the weights are `[inputs, taps, outputs of a group]`.
+    pub fn convolve_transposed(&mut self, conv: &Convolution, weights: &Array) -> Result<()> {
+        let Convolution { window, filter: Filter { inputs, outputs, groups, taps }, input, epilogue, output } =
+            *conv;
+        let (pixels, depth, members) = (input.len() / inputs, inputs / groups, outputs / groups);
+        let sizes = Sizes { products: groups, rows: pixels, depth, columns: taps * members };
+        let left = Matrices::new(0, &[(groups, depth)], [inputs, 1]);
+        let right = Matrices::new(0, &[(groups, depth * sizes.columns)], [sizes.columns, 1]);
+        let products = self.scratch(DType::F32, pixels * taps * outputs)?;
+        let (scale, bias) = (&vec![1.0; sizes.columns], &vec![0.0; sizes.columns]);
+        let plain = Epilogue { scale, bias, residual: None, activation: None };
+        self.product(sizes, [Factor(input, &left), Factor(weights, &right)], plain, &products)?;
+        self.ending_in(source!("overlap.cu"), epilogue, output)?
+            .set_count("WIDTH", width(members))
+            .pointers([&products])
+            .window(&window)
+            .counts([output.len(), outputs, members, pixels, taps])
+            .record(self, output.len() / width(members))
+    }
+
+    /// A kernel whose first argument is an `Epilogue`.
+    fn ending_in(&mut self, source: Source, epilogue: Epilogue, output: &Array) -> Result<Kernel> {
+        let [scale, bias] = self.coefficients(epilogue)?;
+        Ok(Kernel::new(source)
+            .set_type("OUTPUT", output.dtype)
+            .pointers([Some(&scale), Some(&bias), epilogue.residual, Some(output)])
+            .address(self.alarms)
+            .activation(epilogue.activation))
     }
 }

@@ -1,10 +1,12 @@
 //! From a plan's steps to launches.
 
+mod described;
 mod placement;
 mod support;
 
 use halfwise_engine::ir::{self, BufferId, Layout, Len, Op, Step, View};
 use halfwise_kernels::batch_norm;
+use halfwise_kernels::binary::Comparison;
 use halfwise_kernels::reduce::Reducer;
 use halfwise_kernels::row_norm::RowNorm;
 pub(crate) use placement::{Constants, Lowering};
@@ -23,7 +25,11 @@ impl Lowering<'_> {
         if !supports(step, self.plan.buffers()) {
             return Ok(None);
         }
-        self.record(step).map(|()| Some(self.recorder.take()))
+        let is_recorded = match self.plan.description(step)? {
+            Some(description) => self.described(step, description)?,
+            None => self.record(step).map(|()| true)?,
+        };
+        Ok(is_recorded.then(|| self.recorder.take()))
     }
 
     fn record(&mut self, step: &Step) -> Result<()> {
@@ -58,6 +64,18 @@ impl Lowering<'_> {
             }
             Op::Select { ref condition, ref yes, ref no, ref shape } => {
                 self.map(Formula::Select, &[condition, yes, no], shape, output)
+            }
+            Op::IsNan { input } => {
+                let input = &self.array(input)?;
+                self.recorder.map(Formula::Compare(Comparison::NotEqual), &[input.into(); 2], output)
+            }
+            Op::Chain(ref chain) => {
+                let seen = |source: &ir::ChainSource| {
+                    let view = support::view_of(source, self.plan.buffers()).bind(lengths);
+                    Ok(self.array(source.buffer)?.through(view))
+                };
+                let sources: Vec<Array> = chain.sources.iter().map(seen).collect::<Result<_>>()?;
+                self.recorder.chain(&chain.links, &sources, output)
             }
             Op::Activation { function, input } => {
                 let input = self.array(input)?;
@@ -124,13 +142,11 @@ impl Lowering<'_> {
             Op::Lengths(_)
             | Op::Fetch(_)
             | Op::Show { .. }
-            | Op::IsNan { .. }
             | Op::ByteProduct(_)
             | Op::Pad { .. }
             | Op::Lookup { .. }
-            | Op::Chain(_)
             | Op::Opaque { .. } => {
-                unreachable!("it is not supported")
+                unreachable!("it is described, or not supported")
             }
         }
     }
@@ -147,6 +163,9 @@ impl Lowering<'_> {
             Ok(self.array(it.buffer)?.through(View::broadcast(&it.shape, shape).bind(lengths)))
         };
         let viewed: Vec<Array> = operands.iter().map(viewed).collect::<Result<_>>()?;
+        if !viewed[1].dtype.is_float() {
+            return self.recorder.map_integers(formula, &viewed, output);
+        }
         self.recorder.map(formula, &viewed.iter().map(Operand::Array).collect::<Vec<_>>(), output)
     }
 

@@ -1,12 +1,14 @@
 //! Which steps the GPU has kernels for.
 
-use halfwise_engine::ir::{Buffer, Len, Op, Operand, Step, View};
+use halfwise_engine::ir::{Buffer, ChainSource, Len, Op, Operand, Step, View};
+use halfwise_kernels::DType;
+use halfwise_kernels::binary::Arithmetic;
 use halfwise_kernels::reduce::Reducer;
 
-use crate::launch::{MAX_ADJUSTMENTS, MAX_RANK, Terms, function_number};
+use crate::launch::{MAX_ADJUSTMENTS, MAX_RANK, Terms, fits_a_kernel, function_number};
 
 pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
-    let is_float = |id: usize| buffers[id].dtype.is_vectorised();
+    let has_float64 = step.reads().any(|id| buffers[id].dtype == DType::F64);
     let fits = |view: &View| view.axes().len() <= MAX_RANK;
     let fit = |operands: &[&Operand], shape: &[Len]| {
         operands.iter().all(|it| fits(&View::broadcast(&it.shape, shape)))
@@ -18,20 +20,18 @@ pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
         _ if has_tail || step.reads().chain(step.writes()).any(|id| buffers[id].part.is_some()) => false,
         Op::Concat { .. } => true,
         _ if !has_function || step.reads().any(|id| buffers[id].shape.contains(&Len::ZERO)) => false,
-        Op::Lengths(_)
-        | Op::Fetch(_)
-        | Op::Show { .. }
-        | Op::IsNan { .. }
-        | Op::ByteProduct(_)
-        | Op::Pad { .. }
-        | Op::Lookup { .. }
-        | Op::Chain(_)
-        | Op::Opaque { .. } => false,
+        Op::Lengths(_) | Op::Fetch(_) | Op::Show { .. } | Op::ByteProduct(_) | Op::Lookup { .. } => false,
+        Op::Opaque { is_described, .. } => *is_described,
         Op::Views { views, .. } => views.iter().all(fits),
+        Op::Arithmetic { op: Arithmetic::Pow, left, .. } if !buffers[left.buffer].dtype.is_float() => false,
         Op::Arithmetic { left, right, shape, .. } | Op::Compare { left, right, shape, .. } => {
-            is_float(left.buffer) && fit(&[left, right], shape)
+            !has_float64 && fit(&[left, right], shape)
         }
-        Op::Select { condition, yes, no, shape } => is_float(yes.buffer) && fit(&[condition, yes, no], shape),
+        Op::Select { condition, yes, no, shape } => !has_float64 && fit(&[condition, yes, no], shape),
+        Op::IsNan { .. } => !has_float64,
+        Op::Chain(chain) => {
+            fits_a_kernel(&chain.links) && chain.sources.iter().all(|it| fits(&view_of(it, buffers)))
+        }
         Op::Activation { function, .. } => function_number(*function).is_some(),
         // It cannot write the statistics.
         Op::RowNorm { .. } => step.outputs.iter().skip(1).all(Option::is_none),
@@ -40,12 +40,21 @@ pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
         // Packed weights are the CPU's.
         Op::MatMul(product) => product.right.buffer().is_some(),
         Op::Gather { .. }
+        | Op::Pad { .. }
         | Op::Cast { .. }
         | Op::BatchNorm { .. }
         | Op::GroupNorm { .. }
         | Op::Softmax { .. }
         | Op::Pool { .. } => true,
         Op::Attention(attention) => attention.adjustments.len() <= MAX_ADJUSTMENTS,
+    }
+}
+
+/// Where a chain finds the source's element for each of its output's.
+pub(super) fn view_of(source: &ChainSource, buffers: &[Buffer]) -> View {
+    match &source.broadcast {
+        Some([own, whole]) => View::broadcast(own, whole),
+        None => View::dense(buffers[source.buffer].volume()),
     }
 }
 

@@ -21,6 +21,7 @@ struct alignas(16) float4 {
 inline float __uint_as_float(unsigned bits) { return bits_as<float>(bits); }
 inline unsigned __float_as_uint(float value) { return bits_as<unsigned>(value); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float normcdff(float x) { return erfc(-x * M_SQRT1_2) / 2; }
 
@@ -29,6 +30,9 @@ template <class T> T __shfl_xor_sync(unsigned, T value, int distance) {
 }
 
 #include "../../kernels/activations.cuh"
+#include "../../kernels/binary.cuh"
+#include "../../kernels/epilogue.cuh"
+#include "../../kernels/integers.cuh"
 #include "../../kernels/operand.cuh"
 #include "../../kernels/units.cuh"
 #include "../../kernels/window.cuh"
@@ -38,6 +42,9 @@ namespace attention_cu {
 }
 namespace cast_cu {
 #include "../../kernels/cast.cu"
+}
+namespace chain_cu {
+#include "../../kernels/chain.cu"
 }
 namespace channels_cu {
 #include "../../kernels/channels.cu"
@@ -54,11 +61,23 @@ namespace fold_cu {
 namespace gather_cu {
 #include "../../kernels/gather.cu"
 }
+namespace integers_cu {
+#include "../../kernels/integers.cu"
+}
 namespace map_cu {
 #include "../../kernels/map.cu"
 }
+namespace overlap_cu {
+#include "../../kernels/overlap.cu"
+}
 namespace pool_cu {
 #include "../../kernels/pool.cu"
+}
+namespace resample_cu {
+#include "../../kernels/resample.cu"
+}
+namespace rotate_cu {
+#include "../../kernels/rotate.cu"
 }
 namespace row_norm_cu {
 #include "../../kernels/row_norm.cu"

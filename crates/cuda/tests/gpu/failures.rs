@@ -17,6 +17,23 @@ fn an_index_out_of_range_is_named() {
 }
 
 #[test]
+fn a_divisor_of_zero_and_a_position_without_angles_are_named() {
+    let cases = [
+        ("a = input i64 20 2; y = Div a a", "integer division by zero"),
+        (
+            "x = input f16 1,5,8; c = weight f16 6,4; y = com.microsoft.RotaryEmbedding x 3, c c",
+            "position 6 is beyond",
+        ),
+    ];
+    on_each_gpu(|rig| {
+        for (listing, cause) in cases {
+            let message = rig.load(listing).run().unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+        }
+    });
+}
+
+#[test]
 fn a_spoilt_capture_spoils_no_run() {
     on_each_gpu(|rig| {
         spoil_captures(true);

@@ -68,7 +68,7 @@ fn transformer() -> String {
 
 /// The relative L2 distance of `result` from the float64 one.
 fn error(rig: &Rig, loaded: &Loaded, result: &Tensor) -> f64 {
-    let (got, exact) = (rig.floats(result), rig.floats(&loaded.in_float64()[0]));
+    let (got, exact) = (rig.floats(result), rig.floats(&loaded.exact()[0]));
     let distance: f64 = got.iter().zip(&exact).map(|(got, exact)| (got - exact).powi(2)).sum();
     (distance / exact.iter().map(|exact| exact * exact).sum::<f64>()).sqrt()
 }
@@ -148,8 +148,7 @@ fn inputs_and_outputs_may_stay_on_the_gpu() {
 #[test]
 fn a_step_with_no_kernel_runs_on_the_cpu_and_says_so() {
     on_each_gpu(|rig| {
-        let loaded =
-            rig.load("x = input f32 1,2,4,4; a = Relu x; b = Tan a; c = Pad b 0,0,1,1,0,0,1,1; y = Neg c");
+        let loaded = rig.load("x = input f32 1,2,4,4; a = Relu x; b = Tan a; c = Atan b; y = Neg c");
         let (results, steps) = loaded.profile().unwrap();
         assert_eq!(
             steps.iter().map(|step| step.is_offloaded).collect::<Vec<_>>(),
@@ -165,13 +164,15 @@ fn the_watch_names_the_first_step_that_overflows() {
     let cases = [
         ("x = input f32 40 1e6; h = Cast x to=f16; y = Tanh h", Some("Cast")),
         ("x = input i64 40 1e6; y = Cast x to=f16", Some("Cast")),
-        ("x = input f16 40 900; a = Abs x; b = Mul a a; y = Sqrt b", Some("Mul")),
+        ("x = input f16 40 900; a = Abs x; y = Mul a a; y2 = Sqrt y; y3 = Neg a", Some("Mul")),
         ("x = input f16 4,16 900; w = weight f16 16,8 900; p = MatMul x w; y = Softmax p", Some("MatMul")),
         ("x = input f16 1,8,4,4 900; w = weight f16 8,8,1,1 900; c = Conv x w; y = Relu c", Some("Conv")),
         ("x = input f16 1,8,4,4 900; w = weight f16 8,1,1,1 900; y = Conv x w group=8", Some("Conv")),
         ("x = input f16 2,400 9000; y = ReduceL1 x 1,", Some("ReduceL1")),
         ("x = input f16 2,40; s = weight f32 40 1e6; y = LayerNormalization x s", Some("LayerNormalization")),
         ("x = input f16 40 900; a = Tan x; y = Cosh x; y2 = Exp a", Some("Cosh")),
+        ("x = input f16 40 900; a = Exp x; b = Mul a x; y = Add b x", Some("Exp")),
+        ("x = input f16 1,2,3 900; w = weight f16 2,2,2 900; y = ConvTranspose x w", Some("ConvTranspose")),
         ("x = input f16 4,8; a = Add x -inf; w = weight f16 8,8; y = MatMul a w", None),
     ];
     on_each_gpu(|rig| {

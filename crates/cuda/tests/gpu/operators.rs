@@ -206,3 +206,104 @@ fn convolutions_apply_their_epilogues_and_let_nan_through() {
     check(&listings, 1e-5, 2.0);
     assert!(before.is_none() || count(c"fused convolutions") > before);
 }
+
+#[test]
+fn transposed_convolutions_cover_every_window_and_grouping() {
+    let listings = [
+        "x = input T 2,8,5,4; w = weight T 8,16,2,2 0.3; b = weight T 16; c = ConvTranspose x w b strides=2,2; y = Relu c",
+        "x = input T 1,4,3,5; w = input T 4,3,3,4 0.3;
+         y = ConvTranspose x w group=2 strides=2,3 dilations=2,1 pads=1,0,2,3 output_padding=1,2",
+        "x = input T 2,3,7; w = weight T 3,1,4; r = input T 2,3,14; p = MaxPool r kernel_shape=1,;
+         c = ConvTranspose x w group=3 strides=2, pads=1,1; y = Add c p",
+        "x = input T 1,2,2,3,2; w = weight T 2,8,2,1,3; c = ConvTranspose x w strides=3,1,2; y = Cast c to=f32",
+    ];
+    check(&listings, 1e-5, 0.0);
+}
+
+#[test]
+fn resizing_blends_and_padding_copies_in_either_layout() {
+    let mut listings = Vec::new();
+    for start in ["x = input T 2,8,4,5", "z = input T 2,8,4,6; x = MaxPool z kernel_shape=1,2"] {
+        let ends = [
+            "y = Resize x _ _ 2,8,8,10; y2 = Resize x _ _ 2,8,7,9 mode=linear; y3 = Resize x _ _ 1,3,2,3 mode=cubic antialias=1",
+            "r = weight f32 8; y = Resize x r _ 2,8,5,6 mode=linear coordinate_transformation_mode=tf_crop_and_resize extrapolation_value=7.0",
+            "y = Pad x 0,0,1,2,0,0,3,0; v = weight T 1; y2 = Pad x 1,2,-1,0,0,1,2,-2 v; y3 = CenterCropPad x 2,8,3,8",
+            "y = Pad x 0,0,2,3,0,0,3,1 mode=reflect; y2 = Pad x 0,1,0,2,0,1,0,0 mode=edge; y3 = Pad x 0,0,5,0,0,0,1,0 mode=wrap",
+        ];
+        listings.extend(ends.map(|end| format!("{start}; {end}")));
+    }
+    listings.push(
+        "x = input i64 3,5 99; y = Pad x 1,0,0,2; y2 = Resize x _ _ 5,2; b = input bool 7; y3 = Pad b 2,3"
+            .into(),
+    );
+    check(&listings, 1e-6, 0.0);
+}
+
+#[test]
+fn integers_and_bools_are_exact() {
+    let binary = "Add Sub Mul Div Min Max Mod PRelu Equal Less LessOrEqual Greater GreaterOrEqual BitwiseAnd BitwiseOr BitwiseXor";
+    let of_both = String::from_iter(binary.split(' ').map(|op| format!("y{op} = {op} a b;")));
+    let of_one = ["Abs", "Neg", "Sign", "BitwiseNot"].map(|op| format!("y{op} = {op} a;")).concat();
+    let logic = "z2 = input i32 40 2; m = input i32 9,1 2; n = Neg m; p = Less m n; z = input i32 40 2; q = Equal z z2; y = And p q; y2 = Or p q; y3 = Xor p q; y4 = Not q;
+        y5 = Where q z z2; y6 = Where p q y4; x = input f16 50; r = Sqrt x; y7 = IsNaN r";
+    on_each_gpu(|rig| {
+        for (dtype, bound) in [("i32", "2e9"), ("i64", "9e18"), ("i64", "3")] {
+            // The divisor is odd, and so not zero.
+            let inputs = format!(
+                "a = input {dtype} 9,40 {bound}; c = input {dtype} 40 5; d = Add c c; b = BitwiseNot d;"
+            );
+            let loaded = rig.load(&format!("{inputs} {of_both} {of_one} y = Mod a b fmod=1"));
+            let (results, steps) = loaded.profile().unwrap();
+            assert!(steps.iter().all(|step| step.is_offloaded) && results == loaded.exact(), "{dtype}");
+        }
+        rig.check(logic, 0.0);
+    });
+}
+
+#[test]
+fn a_chain_is_one_kernel() {
+    let listings = [
+        "x = input T 5,27; a = Add x 3; b = Clip a 0 6; c = Mul x b; y = Div c 6",
+        "x = input T 3,5,16; w = weight T 16; g = input T 3,1,16; a = Mul x w; b = Tanh a; c = Sub g b; y = Max c x",
+        "x = input f32 4,9; m = input bool 4,1; a = Less x 0.2; b = Exp x; c = Where a b x; d = Where m x c; y = Cast d to=T",
+        "i = input i32 70 99; x = Cast i to=f32; a = Mul x 0.1; b = Add a 0.3; y = Sin b",
+    ];
+    on_each_gpu(|rig| {
+        for listing in listings {
+            let loaded = rig.load(&listing.replace(" T ", " f16 ").replace("=T", "=f16"));
+            assert_eq!(loaded.profile().unwrap().1.len(), 1, "{listing}");
+        }
+    });
+    check(&listings, 2e-6, 0.0);
+}
+
+#[test]
+fn rotary_embeddings_turn_by_each_kind_of_position() {
+    let tables = |shape: &str| format!("c = weight T {shape}; s = weight T {shape}");
+    let listings = [
+        format!("x = input T 2,3,5,16; i = input i64 2,5 9; {}; y = RotaryEmbedding x c s i", tables("9,8")),
+        format!(
+            "x = input T 2,5,24; {}; y = RotaryEmbedding x c s num_heads=2 interleaved=1 rotary_embedding_dim=6",
+            tables("1,5,3")
+        ),
+        format!(
+            "x = input T 2,5,24; i = input i64 1,5 9; j = Abs i; {}; y = com.microsoft.RotaryEmbedding x j c s;
+             y2 = com.microsoft.RotaryEmbedding x 3, c s",
+            tables("9,6")
+        ),
+    ];
+    check(&listings, 1e-6, 0.0);
+}
+
+#[test]
+fn the_norms_of_onnx_runtime_stay_on_the_gpu() {
+    let listings = [
+        "x = input T 2,3,24; g = weight T 24; y = SimplifiedLayerNormalization x g",
+        "x = input T 2,3,24; r = input T 2,3,24; g = weight T 24; y = com.microsoft.SkipLayerNormalization x r g g;
+         y2 = com.microsoft.SkipSimplifiedLayerNormalization x r g",
+        "z = input i32 2,5 7; i = Abs z; m = Sign i; w = weight T 7,24; g = weight T 24;
+         y y2 = com.microsoft.EmbedLayerNormalization i m w w w g g m; y3 y4 = com.microsoft.EmbedLayerNormalization i _ w w _ g g",
+    ];
+    // The sum before a norm is rounded, and the norm's results are below 3.
+    check(&listings, 1e-5, 3.0);
+}

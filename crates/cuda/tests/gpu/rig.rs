@@ -137,7 +137,8 @@ impl Rig {
 
     pub fn load(&self, listing: &str) -> Loaded<'_> {
         let Builder { graph, feeds, .. } = Builder::new(&self.cpu, listing);
-        let model = Model::new(graph, if listing.contains("= Attention") { 23 } else { 21 });
+        let mut model = Model::new(graph, 23);
+        model.opsets.insert("com.microsoft".into(), 1);
         let options = Options { backend: Arc::new(self.cuda.clone()), ..Options::new(&self.cpu) };
         Loaded { rig: self, program: Program::new(model.clone(), options).unwrap(), model, feeds }
     }
@@ -149,7 +150,7 @@ impl Rig {
         let loaded = self.load(listing);
         let (results, steps) = loaded.profile().unwrap();
         assert!(!steps.is_empty() && steps.iter().all(|step| step.is_offloaded), "{steps:?} in {listing}");
-        for (result, exact) in results.iter().zip(loaded.in_float64()) {
+        for (result, exact) in results.iter().zip(loaded.exact()) {
             assert_eq!(result.shape(), exact.shape(), "{listing}");
             for (index, (got, want)) in self.floats(result).into_iter().zip(self.floats(&exact)).enumerate() {
                 let bound = (want.abs() + slack) * unit_roundoff(result.dtype()) + 2f64.powi(-25) + slack;
@@ -188,11 +189,15 @@ impl Loaded<'_> {
         Ok((tensors(&values), steps))
     }
 
-    /// The results of the engine's plain float64 code on the same values.
-    pub fn in_float64(&self) -> Vec<Tensor> {
+    /// The results of the engine's plain float64 code on the same values, or of float32 for an operator without any.
+    pub fn exact(&self) -> Vec<Tensor> {
+        self.widened(DType::F64, 11).or_else(|_| self.widened(DType::F32, 1)).unwrap()
+    }
+
+    /// `code` is ONNX's for the type.
+    fn widened(&self, dtype: DType, code: i64) -> Result<Vec<Tensor>, Error> {
         let (mut model, cpu) = (self.model.clone(), &self.rig.cpu);
-        let widen =
-            |it: &Tensor| converted(cpu, it, if it.dtype().is_float() { DType::F64 } else { it.dtype() });
+        let widen = |it: &Tensor| converted(cpu, it, if it.dtype().is_float() { dtype } else { it.dtype() });
         let feeds: Vec<Tensor> = tensors(&self.feeds).iter().map(widen).collect();
         model
             .graph
@@ -204,10 +209,10 @@ impl Loaded<'_> {
             initializer.value = widen(&initializer.value.to_dense().unwrap()).into();
         }
         for target in model.graph.nodes.iter_mut().filter_map(|node| node.attributes.get_mut("to")) {
-            *target = Attribute::Int(11);
+            *target = Attribute::Int(code);
         }
-        let program = Program::new(model, Options::exact(cpu)).unwrap();
+        let program = Program::new(model, Options::exact(cpu))?;
         let feeds: Vec<Value> = feeds.into_iter().map(Value::from).collect();
-        tensors(&program.run(&feeds.iter().map(Value::view).collect::<Vec<_>>()).unwrap())
+        Ok(tensors(&program.run(&feeds.iter().map(Value::view).collect::<Vec<_>>())?))
     }
 }

@@ -44,6 +44,9 @@ impl Backend for Host {
         Some(match purpose {
             Purpose::Matrix { transposed } => weights::pack_matrix(&self.cpu, weights, transposed),
             Purpose::Filter(filter, algorithm) => weights::pack_filter(&self.cpu, weights, filter, algorithm),
+            Purpose::TransposedFilter(filter, window) => {
+                weights::pack_transposed(&self.cpu, weights, filter, window)
+            }
         })
     }
 

@@ -10,6 +10,7 @@ use std::fmt::Debug;
 
 use halfwise_graph::{Tensor, TensorView};
 use halfwise_kernels::conv::{Algorithm, Filter};
+use halfwise_kernels::window::Window;
 pub use host::Host;
 
 use crate::Result;
@@ -30,11 +31,13 @@ pub trait Backend: Debug + Send + Sync {
 
 /// What weights are for.
 #[derive(Clone, Copy, Debug)]
-pub enum Purpose {
+pub enum Purpose<'a> {
     /// The right operand of a matrix product. It has two axes and is not empty.
     Matrix { transposed: bool },
     /// A convolution, with the algorithm that should suit its inputs best on a CPU.
     Filter(Filter, Algorithm),
+    /// A transposed convolution, with its window over an empty input.
+    TransposedFilter(Filter, &'a Window),
 }
 
 /// A plan, made ready for a device.

@@ -1,12 +1,14 @@
 //! Adding and removing borders.
 
+use halfwise_graph::Tensor;
+use halfwise_kernels::resample::Taps;
 use halfwise_kernels::strided::dense_strides;
 use halfwise_kernels::{Cpu, Slice, SliceMut, with_bits};
 
 use super::call::Call;
 use super::movement::{copy_run, for_each_band, scalar_bits};
 use crate::Result;
-use crate::ir::BufferId;
+use crate::ir::{BufferId, Description};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -17,15 +19,12 @@ pub enum Mode {
 }
 
 pub(super) fn with_zeros(input: BufferId, shape: &[usize], borders: &[[usize; 2]]) -> Result<Call> {
-    let padding = Padding::new(
-        shape,
-        &Vec::from_iter(borders.iter().map(|pair| pair.map(|it| it as i64))),
-        Mode::Constant,
-    )?;
+    let padding = Padding::with_zeros(shape, borders)?;
     Ok(Call::new([input], move |io| padding.run(io.cpu, io.input(0), [0f32][..].into(), io.output(0))))
 }
 
 /// The borders of a row-major array.
+#[derive(Clone)]
 pub struct Padding {
     axes: Vec<Axis>,
     mode: Mode,
@@ -37,6 +36,21 @@ impl Padding {
         let axes = shape.iter().zip(dense_strides(shape)).zip(borders);
         let axes = axes.map(|((&len, stride), &borders)| Axis::new(len, stride, borders, mode));
         Ok(Self { axes: axes.collect::<Result<_>>()?, mode })
+    }
+
+    pub fn with_zeros(shape: &[usize], borders: &[[usize; 2]]) -> Result<Self> {
+        Self::new(shape, &Vec::from_iter(borders.iter().map(|pair| pair.map(|it| it as i64))), Mode::Constant)
+    }
+
+    /// Without a `value`, the constant is the node's third input.
+    pub fn describe(&self, value: Option<f32>) -> Description {
+        let taps = |axis: &Axis| {
+            let (mut taps, alone) = (Taps::default(), Axis { stride: 1, ..*axis });
+            (0..axis.output).for_each(|index| taps.push(alone.source(index, self.mode).map(|it| (it, 1.0))));
+            taps
+        };
+        let axes = self.axes.iter().map(|axis| (axis.input, (!axis.is_untouched()).then(|| taps(axis))));
+        Description::Resampling { axes: axes.collect(), fill: value.map(Tensor::scalar) }
     }
 
     pub fn output_shape(&self) -> Vec<usize> {

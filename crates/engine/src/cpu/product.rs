@@ -35,7 +35,7 @@ pub(super) fn convolution(op: &Convolution, frame: Frame) -> Call {
                     weights.release_pages();
                     convolution
                 },
-                Some(Form::Matrix(_) | Form::Blocks(_)) => unreachable!("it was packed for a convolution"),
+                Some(_) => unreachable!("it was packed for a convolution"),
                 None => &pack(io.input(1), io.input(1).dtype()),
             };
             let prologue = match &prologue {
@@ -101,7 +101,7 @@ pub(super) fn matmul(op: &MatMul, frame: Frame) -> Call {
                     weights.multiply(cpu, left, sizes.rows, epilogue, output);
                 }
                 Some(Form::InFile(weights, _)) => product.run_from_file(cpu, left, weights, epilogue, output),
-                Some(Form::Filter(_)) => unreachable!("it was packed for a matrix product"),
+                Some(_) => unreachable!("it was packed for a matrix product"),
                 None => product.run(cpu, [left, io.input(1)], epilogue, output),
             }
         },

@@ -8,7 +8,7 @@ use super::Frame;
 use super::call::{Call, Io, RunFn};
 use super::chain::after_product;
 use crate::Result;
-use crate::ir::{self, BufferId, Layout, Lengths};
+use crate::ir::{self, BufferId, Description, Layout, Lengths};
 
 /// What a list of steps leaves open.
 #[derive(Default)]
@@ -31,6 +31,8 @@ pub(crate) struct Routine {
     pub flops: u64,
     /// Whether each input and output of a vector type could just as well be of another.
     pub takes_any_vector_types: bool,
+    /// Only a device other than the CPU calls it.
+    pub describe: Option<Box<dyn Fn() -> Description + Send + Sync>>,
 }
 
 type MultiplyFn = dyn Fn(&mut Io, Epilogue) + Send + Sync;
@@ -46,7 +48,7 @@ pub(crate) enum Body {
 impl Routine {
     fn of(shapes: Vec<Vec<usize>>, body: Body) -> Self {
         let (layout, input_layouts) = Default::default();
-        Self { shapes, body, layout, input_layouts, flops: 0, takes_any_vector_types: false }
+        Self { shapes, body, layout, input_layouts, flops: 0, takes_any_vector_types: false, describe: None }
     }
 
     /// Computes the outputs with `run`, which must write every element. It is not called if all
@@ -84,6 +86,10 @@ impl Routine {
         Self { takes_any_vector_types: true, ..self }
     }
 
+    pub fn described(self, describe: impl Fn() -> Description + Send + Sync + 'static) -> Self {
+        Self { describe: Some(Box::new(describe)), ..self }
+    }
+
     pub fn is_alias(&self) -> bool {
         matches!(self.body, Body::Alias)
     }
@@ -115,6 +121,7 @@ impl Routine {
             && self.shapes.iter().map(Vec::len).eq(other.shapes.iter().map(Vec::len))
             && (self.layout, &self.input_layouts) == (other.layout, &other.input_layouts)
             && self.takes_any_vector_types == other.takes_any_vector_types
+            && self.describe.is_some() == other.describe.is_some()
     }
 
     pub(super) fn into_call(

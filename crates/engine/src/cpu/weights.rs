@@ -5,8 +5,10 @@ use std::sync::Arc;
 use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::Cpu;
 use halfwise_kernels::conv::{Algorithm, Convolution, Filter};
+use halfwise_kernels::conv_transpose::TransposedConvolution;
 use halfwise_kernels::gemm::{Matrix, PackedMatrices};
 use halfwise_kernels::quantized::PackedBlocks;
+use halfwise_kernels::window::Window;
 
 use crate::constant::Constant;
 use crate::ir::Packed;
@@ -16,6 +18,7 @@ pub(crate) enum Form {
     /// Weights of a few bits. Their operator packs them itself, since no other device takes them.
     Blocks(Arc<PackedBlocks>),
     Filter(Convolution),
+    Transposed(TransposedConvolution),
     /// Read from the file at each run, and rounded to this type.
     InFile(Tensor, DType),
 }
@@ -39,6 +42,18 @@ pub fn pack_matrix(cpu: &Cpu, weights: &Constant, transposed: bool) -> Packed {
 pub fn pack_filter(cpu: &Cpu, weights: &Constant, filter: Filter, algorithm: Algorithm) -> Packed {
     weights.packed((algorithm, filter.groups), || {
         Form::Filter(Convolution::new(cpu, algorithm, filter, weights.source.data(), weights.dtype))
+    })
+}
+
+pub fn pack_transposed(cpu: &Cpu, weights: &Constant, filter: Filter, window: &Window) -> Packed {
+    weights.packed((window.axes, filter.groups), || {
+        Form::Transposed(TransposedConvolution::new(
+            cpu,
+            filter,
+            window,
+            weights.source.data(),
+            weights.dtype,
+        ))
     })
 }
 

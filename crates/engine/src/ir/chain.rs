@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use halfwise_kernels::chain::Formula;
+use halfwise_kernels::chain::{Formula, Link};
 
 use super::BufferId;
 use super::len::Len;
 
 #[derive(Clone, Debug)]
 pub struct Chain {
+    pub links: Arc<[Link]>,
+    /// The links, compiled for the CPU.
     pub formula: Arc<Formula>,
-    /// In the order in which the formula numbers them.
+    /// In the order in which the links number them.
     pub sources: Vec<ChainSource>,
 }
 

@@ -5,6 +5,7 @@
 mod attention;
 mod carried;
 mod chain;
+mod description;
 mod layout;
 mod len;
 mod op;
@@ -19,6 +20,7 @@ mod window;
 pub use attention::{Adjustment, Attention, Band, Past, Source};
 pub use carried::Carried;
 pub use chain::{Chain, ChainSource};
+pub use description::{Description, IntegerFunction, Positions, Rotation};
 pub use layout::Layout;
 pub use len::{Len, Lengths, examples, fixed, volume};
 pub use op::{Op, Operand, Reduce};

@@ -149,13 +149,15 @@ pub enum Op {
 
     ByteProduct(Box<ByteProduct>),
 
-    /// A rare operator, which only the CPU's `routine` of this number knows. If it has an epilogue, it is a product.
+    /// A rare operator, which the CPU's `routine` of this number computes. If it has an epilogue, it is a product.
     Opaque {
         routine: usize,
         inputs: Vec<Option<BufferId>>,
         epilogue: Option<Epilogue>,
         takes_any_vector_types: bool,
         only_copies: bool,
+        /// Whether a plan has a [description](super::Description) of it for other devices.
+        is_described: bool,
     },
 }
 

@@ -18,6 +18,7 @@ use super::sampling::suppression;
 use super::{
     attention, control, convolution, fused, index, movement, norm, quantized, recurrent, sampling, signal,
 };
+use crate::ir::IntegerFunction;
 use crate::operator::Family;
 
 pub(super) const DOMAINS: &[(&str, &[Family])] = &[
@@ -151,12 +152,12 @@ const ELEMENTWISE: Family = &[
 ];
 
 const LOGIC: Family = &[
-    ("And", |node| logic::connective(node, |a, b| a & b)),
+    ("And", |node| logic::connective(node, IntegerFunction::And, |a, b| a & b)),
     ("BitShift", logic::bit_shift),
-    ("BitwiseAnd", |node| logic::bitwise(node, |a, b| a & b)),
+    ("BitwiseAnd", |node| logic::bitwise(node, Some(IntegerFunction::And), |a, b| a & b)),
     ("BitwiseNot", logic::bitwise_not),
-    ("BitwiseOr", |node| logic::bitwise(node, |a, b| a | b)),
-    ("BitwiseXor", |node| logic::bitwise(node, |a, b| a ^ b)),
+    ("BitwiseOr", |node| logic::bitwise(node, Some(IntegerFunction::Or), |a, b| a | b)),
+    ("BitwiseXor", |node| logic::bitwise(node, Some(IntegerFunction::Xor), |a, b| a ^ b)),
     ("Equal", |node| logic::compare(node, Comparison::Equal)),
     ("Greater", |node| logic::compare(node, Comparison::Greater)),
     ("GreaterOrEqual", |node| logic::compare(node, Comparison::GreaterEqual)),
@@ -165,9 +166,9 @@ const LOGIC: Family = &[
     ("Less", |node| logic::compare(node, Comparison::Less)),
     ("LessOrEqual", |node| logic::compare(node, Comparison::LessEqual)),
     ("Not", logic::not),
-    ("Or", |node| logic::connective(node, |a, b| a | b)),
+    ("Or", |node| logic::connective(node, IntegerFunction::Or, |a, b| a | b)),
     ("Where", logic::select),
-    ("Xor", |node| logic::connective(node, |a, b| a ^ b)),
+    ("Xor", |node| logic::connective(node, IntegerFunction::Xor, |a, b| a ^ b)),
 ];
 
 const REDUCTIONS: Family = &[

@@ -18,8 +18,9 @@ pub(crate) use prelude::{Action, Described, Evaluation, Measure, Prelude};
 
 use crate::Result;
 use crate::cpu::overflow::Ran;
+use crate::cpu::padding::Padding;
 use crate::cpu::{self, Binding, Call};
-use crate::ir::{Buffer, BufferId, Carried, Lengths, Part, Step};
+use crate::ir::{Buffer, BufferId, Carried, Description, Lengths, Op, Part, Step};
 
 /// A plan keeps a value that follows from shapes up to this size, and computes a larger one at each run.
 pub(crate) const MAX_FOLDED_BYTES: usize = 1 << 20;
@@ -163,6 +164,17 @@ impl Plan {
         let shape = step.writes().next().map(|id| self.shape(id)).unwrap_or_default();
         let flops = cpu::flops(&step.op, &self.binding);
         StepProfile::new(&step.name, &step.operations.join("+"), &shape, duration, flops)
+    }
+
+    /// What a `Pad` or an opaque step computes, if that can be told to another device.
+    pub fn description(&self, step: &Step) -> Result<Option<Description>> {
+        Ok(match &step.op {
+            Op::Pad { shape, borders, .. } => {
+                Some(Padding::with_zeros(&self.lengths().of(shape), borders)?.describe(Some(0.0)))
+            }
+            Op::Opaque { routine, .. } => self.binding.routines[*routine].describe.as_ref().map(|it| it()),
+            _ => None,
+        })
     }
 
     /// Runs one step on the CPU, for a device that hands it back. Takes what it reads, and returns what it writes.

@@ -42,6 +42,7 @@ impl Tracer<'_, '_> {
             epilogue: routine.epilogue(),
             takes_any_vector_types: routine.takes_any_vector_types,
             only_copies: self.node.only_copies,
+            is_described: routine.describe.is_some(),
         };
         self.step(op, &shapes, routine.layout)
     }

@@ -2,7 +2,7 @@
 //!
 //! Statements end in `;`. `x = input f16 2,3` and `w = weight f32 3` declare random values. Any other
 //! is a node, such as `y = Transpose x perm=1,0,`, whose inputs may be floats (`0.5`) or lists of
-//! integers (`2,3`). The outputs are the values whose names start with `y`.
+//! integers (`2,3`), or be left out (`_`). The outputs are the values whose names start with `y`.
 //! Random values go from -1 to 1, or to a bound that follows their shape.
 
 use halfwise_engine::Value;
@@ -43,7 +43,8 @@ impl<'a> Builder<'a> {
     }
 
     fn node(&mut self, op_type: &str, arguments: &[&str], outputs: &[&str]) {
-        let inputs: Vec<&str> = arguments.iter().copied().filter(|word| !word.contains('=')).collect();
+        let inputs: Vec<&str> =
+            arguments.iter().filter(|word| !word.contains('=')).map(|word| word.trim_matches('_')).collect();
         for &input in &inputs {
             let literal = input.parse::<f32>().map(Tensor::scalar).ok();
             let literal = literal.or(input.contains(',').then(|| Tensor::vector(&integers(input))));
@@ -58,7 +59,7 @@ impl<'a> Builder<'a> {
                 "f32" => Attribute::Int(1),
                 "f16" => Attribute::Int(10),
                 "bf16" => Attribute::Int(16),
-                _ if text.starts_with(char::is_uppercase) => text.into(),
+                _ if text.starts_with(char::is_alphabetic) => text.into(),
                 _ if text.contains(',') => Attribute::Ints(integers(text)),
                 _ if text.contains('.') => Attribute::Float(text.parse().unwrap()),
                 _ => Attribute::Int(text.parse().unwrap()),

@@ -9,6 +9,7 @@ use super::heads::Heads;
 use crate::Result;
 use crate::cpu::movement::{for_each_band, position};
 use crate::cpu::numeric::read;
+use crate::ir::{Description, Positions, Rotation};
 use crate::operator::{Io, Loader, Operator, Routine, RoutineFn, Site};
 
 pub fn rotary_embedding(node: &mut Loader) -> Result<Operator> {
@@ -20,7 +21,7 @@ pub fn rotary_embedding(node: &mut Loader) -> Result<Operator> {
         let heads = Heads::of("input", shape, count.filter(|_| shape.len() != 4))?;
         let pairs = pair_count(heads, rotated.unwrap_or(heads.size[3] as i64))?;
         let (angles, positions) = (angle_rows(site, heads, pairs)?, Positions::Standard);
-        Ok(Rotation { heads, pairs, is_interleaved, angles, positions }.routine(shape))
+        Ok(Rotation::of(heads, pairs, is_interleaved, angles, positions).routine(shape))
     })
 }
 
@@ -62,7 +63,7 @@ pub(super) fn by_table(count: Option<usize>, rotated: Option<i64>, is_interleave
             [rows, columns] if (rows == batch || rows == 1) && columns == tokens => Positions::Each,
             ref shape => bail!("the positions {shape:?} do not fit {batch} sequences of {tokens} tokens"),
         };
-        Ok(Rotation { heads, pairs, is_interleaved, angles, positions }.routine(shape))
+        Ok(Rotation::of(heads, pairs, is_interleaved, angles, positions).routine(shape))
     })
 }
 
@@ -95,34 +96,21 @@ fn angle_rows(site: &Site, heads: Heads, pairs: usize) -> Result<usize> {
     }
 }
 
-/// What the last input says.
-#[derive(Clone, Copy)]
-enum Positions {
-    /// Each token's, which may count from the end. If it is left out, the tables have a row for each token.
-    Standard,
-    Each,
-    /// That of each sequence's first token.
-    First,
-}
-
-struct Rotation {
-    heads: Heads,
-    pairs: usize,
-    /// Whether a pair is two neighbours, rather than one element from each half.
-    is_interleaved: bool,
-    angles: usize,
-    positions: Positions,
-}
-
 impl Rotation {
+    fn of(heads: Heads, pairs: usize, is_interleaved: bool, angles: usize, positions: Positions) -> Self {
+        let Heads { size: [_, _, tokens, depth], strides: [sequence, _, token], .. } = heads;
+        Self { tokens, depth, strides: [sequence, token], pairs, is_interleaved, angles, positions }
+    }
+
     fn routine(self, shape: &[usize]) -> Routine {
-        Routine::new([shape], move |io| self.run(io)).with_any_vector_types()
+        let routine = Routine::new([shape], move |io| self.run(io));
+        routine.with_any_vector_types().described(move || Description::Rotation(self))
     }
 
     /// Each token's row in the tables. They repeat if all the sequences have the same.
     fn rows(&self, io: &Io) -> Result<Vec<usize>> {
         let Some(ids) = io.optional_input(3) else { return Ok(halt::collected(0..self.angles)) };
-        let (ids, angles, tokens) = (read::<i64>(io.cpu, ids), self.angles, self.heads.size[2] as i64);
+        let (ids, angles, tokens) = (read::<i64>(io.cpu, ids), self.angles, self.tokens as i64);
         let row = |id: i64| {
             ensure!(
                 (0..angles as i64).contains(&id),
@@ -141,14 +129,14 @@ impl Rotation {
 
     fn run(&self, io: &mut Io) -> Result<()> {
         let rows = self.rows(io)?;
-        let (Heads { size: [_, _, tokens, depth], strides, .. }, pairs) = (self.heads, self.pairs);
+        let Self { tokens, depth, strides, pairs, .. } = *self;
         let (isa, [input, cosines, sines]) = (io.cpu.isa(), [0, 1, 2].map(|index| io.input(index)));
         for_each_band(io.cpu, io.output(0), depth, |first, mut band| {
             let [mut values, mut cosine, mut sine] = [band.len(), pairs, pairs].map(Scratch::new);
             staging::widen(isa, input.range(first * depth..first * depth + band.len()), &mut values);
             let mut loaded = None;
             for (start, head) in (first * depth..).step_by(depth).zip(values.chunks_exact_mut(depth)) {
-                let row = rows[(start / strides[0] * tokens + start / strides[2] % tokens) % rows.len()];
+                let row = rows[(start / strides[0] * tokens + start / strides[1] % tokens) % rows.len()];
                 if loaded.replace(row) != Some(row) {
                     staging::widen(isa, cosines.range(row * pairs..(row + 1) * pairs), &mut cosine);
                     staging::widen(isa, sines.range(row * pairs..(row + 1) * pairs), &mut sine);

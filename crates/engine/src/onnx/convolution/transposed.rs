@@ -7,7 +7,10 @@ use halfwise_kernels::halt;
 use halfwise_kernels::window::{Axis, Window};
 
 use super::float64::Operands;
-use super::{Geometry, Kernel, weights};
+use super::{Geometry, Kernel};
+use crate::backend::Purpose;
+use crate::cpu::weights::Form;
+use crate::ir::Description;
 use crate::onnx::support::types::Kind;
 use crate::onnx::support::types::common_dtype;
 use crate::onnx::support::window::{AutoPad, per_axis, sizes};
@@ -27,24 +30,32 @@ pub fn conv_transpose(node: &mut Loader) -> Result<Operator> {
     if dtype == DType::F64 {
         return in_float64(node, transposition);
     }
-    let attributes = transposition.clone();
-    let measure = move |shape: &[usize]| attributes.kernel(shape);
-    let weights = weights(node, measure, |cpu, kernel, weights| {
-        TransposedConvolution::new(cpu, kernel.filter, &kernel.window, weights.data, weights.dtype)
-    })?;
+    node.vector_dtype(0)?;
+    node.vector_dtype(1)?;
+    let kernel = node.constant(1).map(|weights| transposition.kernel(weights.shape())).transpose()?;
+    let packed = kernel.and_then(|kernel| {
+        Some((node.take_packed(1, Purpose::TransposedFilter(kernel.filter, &kernel.window))?, kernel))
+    });
     let bias = node.setting(2)?;
     Operator::opaque(move |site| {
-        let (kernel, packed) = weights.at(site)?;
+        let (packed, kernel) = packed.clone().unzip();
+        let kernel = kernel.map_or_else(|| transposition.kernel(site.shape(1)), Ok)?;
         let (window, shape) = transposition.place(&kernel, site.shape(0))?;
         let size = TransposedConvolution::working_size(kernel.filter, &window);
         limits::tensor_bytes(dtype, &[&shape[..2], &size[5 - shape.len()..]].concat())
             .map_err(|error| Error::new(format!("before its output is cropped, {error}")))?;
         let affine = [halt::filled(1.0, kernel.filter.outputs), kernel.bias(site.values(&bias))?];
         let depth = kernel.filter.depth().div_ceil(window.axes.iter().map(|axis| axis.stride).product());
+        let Kernel { filter, window: unplaced, .. } = kernel;
         let routine = Routine::product(&shape, depth, affine, move |io, epilogue| {
-            packed(io).run(io.cpu, &window, io.input(0), epilogue, io.output(0));
+            let weights = match packed.as_ref().map(Form::of) {
+                Some(Form::Transposed(packed)) => packed,
+                _ => &TransposedConvolution::new(io.cpu, filter, &unplaced, io.input(1), io.input(1).dtype()),
+            };
+            weights.run(io.cpu, &window, io.input(0), epilogue, io.output(0));
         });
-        Ok(routine.in_layout(Layout::ChannelsLast, [0]))
+        let describe = move || Description::TransposedConvolution(window, filter);
+        Ok(routine.in_layout(Layout::ChannelsLast, [0]).described(describe))
     })
 }
 
@@ -64,7 +75,6 @@ fn in_float64(node: &mut Loader, transposition: Transposition) -> Result<Operato
     })
 }
 
-#[derive(Clone)]
 struct Transposition {
     geometry: Geometry,
     output_padding: Vec<usize>,

@@ -10,8 +10,8 @@ use crate::Result;
 use crate::cpu::elementwise::{check_divisors, plain};
 use crate::cpu::loops::{fold, update, zip};
 use crate::cpu::numeric::{Numeric, copy, with_wide};
-use crate::ir::Op;
-use crate::onnx::support::broadcast::{broadcast, broadcasting, check_fills, elementwise};
+use crate::ir::{IntegerFunction, Op};
+use crate::onnx::support::broadcast::{broadcast, broadcast_as, broadcasting, check_fills, elementwise};
 use crate::onnx::support::types::{Kind, common_dtype};
 use crate::operator::{Loader, Operator, Outputs, RoutineFn, Traced, Tracer};
 
@@ -85,7 +85,8 @@ pub fn mean(node: &mut Loader) -> Result<Operator> {
 
 pub fn modulo(node: &mut Loader) -> Result<Operator> {
     let (dtype, truncates) = (common_dtype(node, 0..2, Kind::Numbers)?, node.flag("fmod")?);
-    broadcast(move |io, walk| {
+    let function = if truncates { IntegerFunction::Remainder } else { IntegerFunction::Modulo };
+    broadcast_as(Some(function), move |io, walk| {
         check_divisors(io.input(1))?;
         match dtype.is_float() {
             _ if truncates => with_wide!(dtype, T => zip(io, walk, T::remainder)),

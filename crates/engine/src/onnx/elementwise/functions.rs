@@ -9,8 +9,8 @@ use halfwise_kernels::{Cpu, Slice};
 
 use crate::cpu::loops::map;
 use crate::cpu::numeric::{Numeric, read, wide_dtype, with_wide};
-use crate::ir::Op;
-use crate::onnx::support::broadcast::in_any_layout;
+use crate::ir::{IntegerFunction, Op};
+use crate::onnx::support::broadcast::{in_any_layout, on_integers};
 use crate::onnx::support::types::{Kind, common_dtype};
 use crate::operator::{Family, Io, Loader, Operator, Outputs, RoutineFn, Tracer};
 use crate::{Error, Result};
@@ -48,14 +48,21 @@ impl Function {
         if let Some(activation) = self.vector.filter(|_| dtype.is_vectorised()) {
             return Operator::traced(move |tracer| activate(tracer, activation));
         }
+        let of_integers = match self.vector {
+            Some(Activation::Abs) => Some(IntegerFunction::Abs),
+            Some(Activation::Neg) => Some(IntegerFunction::Neg),
+            Some(Activation::Sign) => Some(IntegerFunction::Sign),
+            _ => None,
+        };
         let function = Arc::new(self);
         Operator::opaque(move |site| {
             let function = function.clone();
-            Ok(in_any_layout(site, move |io| match (wide_dtype(dtype), &function.integer) {
+            let routine = in_any_layout(site, move |io| match (wide_dtype(dtype), &function.integer) {
                 (DType::I64, Some(integer)) => map(io, |x: i64| integer(x.into()) as i64),
                 (DType::U64, Some(integer)) => map(io, |x: u64| integer(x.into()) as u64),
                 _ => map(io, &*function.float),
-            }))
+            });
+            Ok(on_integers(site, routine, of_integers))
         })
     }
 }

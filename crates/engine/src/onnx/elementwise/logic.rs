@@ -7,10 +7,10 @@ use halfwise_kernels::binary::Comparison;
 use crate::Result;
 use crate::cpu::loops::{map, zip};
 use crate::cpu::numeric::wide_dtype;
-use crate::ir::Op;
-use crate::onnx::support::broadcast::{broadcast, elementwise, in_any_layout};
+use crate::ir::{IntegerFunction, Op};
+use crate::onnx::support::broadcast::{broadcast_as, elementwise, in_any_layout, on_integers};
 use crate::onnx::support::types::{Kind, common_dtype};
-use crate::operator::{Loader, Operator};
+use crate::operator::{Io, Loader, Operator};
 
 pub fn compare(node: &mut Loader, relation: Comparison) -> Result<Operator> {
     common_dtype(node, 0..2, Kind::Any)?;
@@ -33,10 +33,11 @@ pub fn select(node: &mut Loader) -> Result<Operator> {
 /// And, Or and Xor.
 pub fn connective(
     node: &mut Loader,
+    function: IntegerFunction,
     holds: impl Fn(bool, bool) -> bool + Copy + Send + Sync + 'static,
 ) -> Result<Operator> {
     common_dtype(node, 0..2, Kind::Bool)?;
-    broadcast(move |io, walk| {
+    broadcast_as(Some(function), move |io, walk| {
         zip(io, walk, |a: Bool, b| Bool::from(holds(a.into(), b.into())));
         Ok(())
     })
@@ -44,7 +45,11 @@ pub fn connective(
 
 pub fn not(node: &mut Loader) -> Result<Operator> {
     common_dtype(node, 0..1, Kind::Bool)?;
-    Operator::opaque(|site| Ok(in_any_layout(site, |io| map(io, |x: Bool| Bool::from(!bool::from(x))))))
+    inversion(|io| map(io, |x: Bool| Bool::from(!bool::from(x))))
+}
+
+fn inversion(run: fn(&mut Io)) -> Result<Operator> {
+    Operator::opaque(move |site| Ok(on_integers(site, in_any_layout(site, run), Some(IntegerFunction::Not))))
 }
 
 pub fn is_nan(node: &mut Loader) -> Result<Operator> {
@@ -71,18 +76,19 @@ pub fn is_inf(node: &mut Loader) -> Result<Operator> {
 /// An operator on the bits of two integers, which are extended to 64 as their type requires.
 pub fn bitwise(
     node: &mut Loader,
-    function: impl Fn(u64, u64) -> u64 + Copy + Send + Sync + 'static,
+    function: Option<IntegerFunction>,
+    combine: impl Fn(u64, u64) -> u64 + Copy + Send + Sync + 'static,
 ) -> Result<Operator> {
     common_dtype(node, 0..2, Kind::Integers)?;
-    broadcast(move |io, walk| {
-        zip(io, walk, function);
+    broadcast_as(function, move |io, walk| {
+        zip(io, walk, combine);
         Ok(())
     })
 }
 
 pub fn bitwise_not(node: &mut Loader) -> Result<Operator> {
     common_dtype(node, 0..1, Kind::Integers)?;
-    Operator::opaque(|site| Ok(in_any_layout(site, |io| map(io, |bits: u64| !bits))))
+    inversion(|io| map(io, |bits: u64| !bits))
 }
 
 /// A count that is negative or too large shifts every bit out.
@@ -90,7 +96,7 @@ pub fn bit_shift(node: &mut Loader) -> Result<Operator> {
     ensure!(node.attribute("direction").is_some(), "the attribute \"direction\" is missing");
     let leftwards = node.choice("direction", &[("LEFT", true), ("RIGHT", false)])?;
     let is_signed = wide_dtype(node.dtype(0)?) == DType::I64;
-    bitwise(node, move |bits, count| match count.min(64) as u32 {
+    bitwise(node, None, move |bits, count| match count.min(64) as u32 {
         count if leftwards => bits.unbounded_shl(count),
         count if is_signed => bits.cast_signed().unbounded_shr(count).cast_unsigned(),
         count => bits.unbounded_shr(count),

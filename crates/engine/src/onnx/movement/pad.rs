@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use halfwise_graph::Tensor;
-use halfwise_kernels::Slice;
 
 use super::lengths;
 use crate::Result;
@@ -42,7 +41,7 @@ pub fn pad(node: &mut Loader) -> Result<Operator> {
         for (index, &axis) in axes.iter().enumerate() {
             borders[axis] = [pads[index], pads[axes.len() + index]];
         }
-        routine(input, &borders, mode, value)
+        routine(input, &borders, mode, (values == 0).then_some(value))
     });
     Operator::traced(move |tracer| {
         let is_zero = |value: Tensor| value.len() <= 1 && value.data().bytes().iter().all(|&byte| byte == 0);
@@ -80,24 +79,23 @@ pub fn center_crop_pad(node: &mut Loader) -> Result<Operator> {
             let growth = len as i64 - input.shape[axis] as i64;
             borders[axis] = [growth / 2, growth - growth / 2];
         }
-        routine(input, &borders, Mode::Constant, 0.0)
+        routine(input, &borders, Mode::Constant, Some(0.0))
     })
 }
 
-/// The constant is the third input or, without that, `value`.
-fn routine(input: &Fact, borders: &[[i64; 2]], mode: Mode, value: f32) -> Result<Routine> {
+/// The constant is `value` or, without that, the third input.
+fn routine(input: &Fact, borders: &[[i64; 2]], mode: Mode, value: Option<f32>) -> Result<Routine> {
     let layout = input.layout;
     let padding = Padding::new(&layout.arrange(&input.shape), &layout.arrange(borders), mode)?;
     let shape = layout.restore(&padding.output_shape());
     if padding.changes_nothing() {
         return Ok(Routine::alias(&shape).in_layout(layout, [0]));
     }
+    let described = padding.clone();
     let routine = Routine::new([shape], move |io| {
-        let fallback = [value];
-        let value =
-            io.optional_input(2).filter(|value| !value.is_empty()).unwrap_or(Slice::from(&fallback[..]));
+        let value = if value.is_some() { value.as_slice().into() } else { io.input(2) };
         padding.run(io.cpu, io.input(0), value, io.output(0));
         Ok(())
     });
-    Ok(routine.in_layout(layout, [0]))
+    Ok(routine.in_layout(layout, [0]).described(move || described.describe(value)))
 }

@@ -8,7 +8,7 @@ use halfwise_kernels::{self as kernels, halt};
 use super::row::Normalisation;
 use crate::Result;
 use crate::cpu::numeric::read;
-use crate::ir::{Len, Op};
+use crate::ir::{Description, Len, Op};
 use crate::onnx::index::check_indices;
 use crate::onnx::movement::Selection;
 use crate::onnx::support::parts::{add, cast, part};
@@ -102,7 +102,7 @@ fn positions(tracer: &mut Tracer) -> Result<Traced> {
 /// From the ids and perhaps a mask to the number of ones in each row of the mask.
 fn count_tokens(site: &Site) -> Result<Routine> {
     let (batch, tokens) = (site.shape(0)[0], site.shape(0)[1]);
-    Ok(Routine::new([[batch]], move |io| {
+    let routine = Routine::new([[batch]], move |io| {
         let mut counts = halt::filled(0i64, batch);
         if let Some(mask) = io.optional_input(1).filter(|_| tokens > 0) {
             for (count, row) in counts.iter_mut().zip(read::<i64>(io.cpu, mask).chunks(tokens)) {
@@ -111,5 +111,6 @@ fn count_tokens(site: &Site) -> Result<Routine> {
         }
         kernels::cast::cast(io.cpu, counts[..].into(), io.output(0), false);
         Ok(())
-    }))
+    });
+    Ok(routine.described(|| Description::CountOfOnes))
 }

@@ -36,6 +36,7 @@ enum Rounding {
 }
 
 /// The attributes that say how to interpolate.
+#[derive(Clone, Copy)]
 pub struct Interpolation {
     mode: Mode,
     transform: Transform,
@@ -128,9 +129,14 @@ impl Interpolation {
         candidates.filter(|&index| stretch.cropped_share(index).is_none()).collect()
     }
 
+    /// A position [outside](Self::outside) has none.
     pub fn taps(&self, stretch: Stretch) -> Taps {
         let mut taps = Taps::default();
         for position in (0..stretch.output).map(|index| self.position(stretch, index)) {
+            let Some(position) = position else {
+                taps.push([]);
+                continue;
+            };
             match self.mode {
                 Mode::Nearest => taps.push([(self.nearest(stretch, position.value()), 1.0)]),
                 Mode::Linear | Mode::Cubic => taps.push(self.neighbours(stretch, position)),
@@ -140,13 +146,13 @@ impl Interpolation {
     }
 
     /// ONNX's formulas, each over one denominator: which pixel is nearest can turn on the last bit.
-    fn position(&self, stretch: Stretch, index: usize) -> Fraction {
+    fn position(&self, stretch: Stretch, index: usize) -> Option<Fraction> {
         let Stretch { input, output, scale: Fraction { top, bottom }, .. } = stretch;
         let x = index as f64;
         // Lengths in the input are counted in units of `1 / (2 * top)` pixels.
         let (centre, half_pixel) = ((2.0 * x + 1.0) * bottom, top);
         let in_units = |length| Fraction::new(length, 2.0 * top);
-        match self.transform {
+        Some(match self.transform {
             Transform::PytorchHalfPixel | Transform::AlignCorners if output == 1 => Fraction::ZERO,
             Transform::HalfPixel | Transform::PytorchHalfPixel => in_units(centre - half_pixel),
             Transform::HalfPixelSymmetric => {
@@ -156,11 +162,8 @@ impl Interpolation {
             Transform::TfHalfPixelForNearest => in_units(centre),
             Transform::AlignCorners => Fraction::new(x, (output - 1) as f64).times(input - 1),
             Transform::Asymmetric => Fraction::new(x * bottom, top),
-            // What is read for a position outside is replaced.
-            Transform::CropAndResize => {
-                stretch.cropped_share(index).unwrap_or(Fraction::ZERO).times(input - 1)
-            }
-        }
+            Transform::CropAndResize => stretch.cropped_share(index)?.times(input - 1),
+        })
     }
 
     fn nearest(&self, stretch: Stretch, position: f64) -> usize {

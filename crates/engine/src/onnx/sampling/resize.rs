@@ -10,6 +10,7 @@ use super::as_floats;
 use super::coordinates::{Interpolation, Stretch};
 use super::fraction::Fraction;
 use crate::Result;
+use crate::ir::Description;
 use crate::operator::{Layout, Loader, Operator, Routine, Setting, Site, distinct_axes};
 
 /// Each position along a resized axis takes a row in a table, so a mistaken size must not get that far.
@@ -80,10 +81,13 @@ impl Resizing {
 
         let grows_much = shape.iter().product::<usize>() / input.len() >= MUCH_GROWTH;
         let layout = if grows_much && !self.precedes_convolution { Layout::Plain } else { input.layout };
-        let stored = layout.arrange(&stretches);
-        let tables = stored.iter().map(|it| (it.input, it.changes().then(|| self.interpolation.taps(*it))));
-        let separable = Separable::new(tables.collect());
-        let outside: Vec<_> = stored.iter().map(|it| (it.output, self.interpolation.outside(*it))).collect();
+        let (stored, interpolation) = (layout.arrange(&stretches), self.interpolation);
+        let outside: Vec<_> = stored.iter().map(|it| (it.output, interpolation.outside(*it))).collect();
+        let tables = move || {
+            stored.iter().map(|it| (it.input, it.changes().then(|| interpolation.taps(*it)))).collect()
+        };
+        let separable = Separable::new(tables());
+        let fill = if interpolation.crops() { self.extrapolation } else { 0.0 };
         let mut extrapolation = Tensor::zeros(input.dtype, &[])?;
         cast::cast(site.cpu, [self.extrapolation][..].into(), extrapolation.data_mut(), false);
         let routine = Routine::new([shape], move |io| {
@@ -96,7 +100,8 @@ impl Resizing {
             extrapolate(&outside, extrapolation.data(), output);
             Ok(())
         });
-        Ok(routine.in_layout(layout, [0]))
+        let describe = move || Description::Resampling { axes: tables(), fill: Some(Tensor::scalar(fill)) };
+        Ok(routine.in_layout(layout, [0]).described(describe))
     }
 
     /// One for every axis of the input.

@@ -3,7 +3,7 @@
 use halfwise_kernels::binary::Broadcast;
 
 use crate::Result;
-use crate::ir::{Len, Op, Operand, Symbols, examples, fixed};
+use crate::ir::{Description, IntegerFunction, Len, Lengths, Op, Operand, Symbols, View, examples, fixed};
 use crate::operator::{Io, Layout, Operator, Outputs, Routine, Site, Traced, Tracer};
 
 /// Shapes that are broadcast together.
@@ -85,7 +85,7 @@ fn walk(site: &Site) -> Result<(Vec<usize>, Layout, Broadcast)> {
 pub fn broadcast(
     run: impl Fn(&mut Io, &Broadcast) -> Result<()> + Copy + Send + Sync + 'static,
 ) -> Result<Operator> {
-    Operator::opaque(move |site| broadcasting(site, run))
+    broadcast_as(None, run)
 }
 
 /// A routine whose output has the shape and layout of the first input.
@@ -96,6 +96,29 @@ pub fn in_any_layout(site: &Site, run: impl Fn(&mut Io) + Send + Sync + 'static)
         Ok(())
     })
     .in_layout(input.layout, [0])
+}
+
+/// Says that an elementwise routine computes `function`, if its inputs are integers or bools.
+pub fn on_integers(site: &Site, routine: Routine, function: Option<IntegerFunction>) -> Routine {
+    let Some(function) = function.filter(|_| !site.input(0).dtype.is_float()) else { return routine };
+    let shapes = Vec::from_iter(site.inputs.iter().flatten().map(|input| input.shape.clone()));
+    let (whole, layout) = (routine.shapes[0].clone(), routine.layout);
+    routine.described(move || {
+        let view = |own: &Vec<usize>| {
+            let own = [&vec![1; whole.len() - own.len()][..], own].concat();
+            let [own, whole] = [&own, &whole].map(|shape| fixed(&layout.arrange(shape)));
+            View::broadcast(&own, &whole).bind(&Lengths::default())
+        };
+        Description::Elementwise(function, shapes.iter().map(view).collect())
+    })
+}
+
+/// Like [`broadcast`], for an operator that is `function` [on integers](on_integers).
+pub fn broadcast_as(
+    function: Option<IntegerFunction>,
+    run: impl Fn(&mut Io, &Broadcast) -> Result<()> + Copy + Send + Sync + 'static,
+) -> Result<Operator> {
+    Operator::opaque(move |site| Ok(on_integers(site, broadcasting(site, run)?, function)))
 }
 
 /// How an operand, which `name` is for in an error, is repeated to fill `target`. It is the first of the two.

@@ -41,7 +41,8 @@ pub(super) fn translate(flow: Flow, group: &Group, given: Option<Given>) -> Opti
         let place = translator.step(step)?;
         translator.places.insert(step.output(), place);
     }
-    Some(Chain { formula: Formula::new(&translator.links).into(), sources: translator.sources })
+    let Translator { links, sources, .. } = translator;
+    Some(Chain { formula: Formula::new(&links).into(), links: links.into(), sources })
 }
 
 struct Translator<'a> {
