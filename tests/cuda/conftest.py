@@ -13,8 +13,9 @@ from support.paths import ROOT
 
 
 @pytest.fixture(scope="session", autouse=True)
-def device_folder():
+def device_folder(tmp_path_factory):
     built = subprocess.run([ROOT / "crates/cuda/tests/device/build"], capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
     os.environ["HALFWISE_CUDA_PATH"] = built.stdout.strip()
+    os.environ["HALFWISE_CUDA_CACHE"] = str(tmp_path_factory.mktemp("cuda-cache"))
     return Path(built.stdout.strip())

@@ -5,6 +5,7 @@ use std::sync::{Mutex, OnceLock};
 
 use halfwise_kernels::DType;
 
+use crate::cache::Cache;
 use crate::launch::Choices;
 use crate::memory::Pool;
 use crate::nvidia::Stream;
@@ -31,6 +32,7 @@ pub struct Gpu {
     libraries: OnceLock<Result<(Cudnn, Cublas)>>,
     kernels: Mutex<HashMap<(&'static str, Settings), Function>>,
     pub(crate) choices: Choices,
+    pub(crate) cache: Cache,
     /// The operators' scratch memory. A stream's own order keeps its uses apart.
     pub(crate) scratch: Mutex<HashMap<Stream, Pool>>,
     /// Held while a session's launches are queued. Sessions share cuDNN's handle, whose own streams
@@ -51,7 +53,8 @@ impl Gpu {
 
     fn new(ordinal: usize) -> Result<Self> {
         let context = Context::open(ordinal)?;
-        let Context { ref name, capability, cuda, .. } = context;
+        let Context { ref name, capability, multiprocessors, version, .. } = context;
+        let cuda = version / 1000;
         if capability < FLOAT16 {
             let (major, minor) = (capability / 10, capability % 10);
             return Err(error!(
@@ -66,8 +69,9 @@ impl Gpu {
         }
         let nvrtc = Nvrtc::load(newest_cuda(&context), capability)
             .or_else(|newest| Nvrtc::load(12, capability).map_err(|_| newest))?;
+        let cache = Cache::new((name, capability, multiprocessors, version, nvrtc.version));
         let (libraries, kernels, choices, scratch, queueing) = Default::default();
-        Ok(Self { ordinal, context, nvrtc, libraries, kernels, choices, scratch, queueing })
+        Ok(Self { ordinal, context, nvrtc, libraries, kernels, choices, cache, scratch, queueing })
     }
 
     pub fn ordinal(&self) -> usize {
@@ -81,7 +85,7 @@ impl Gpu {
 
     pub(crate) fn libraries(&'static self) -> Result<&'static (Cudnn, Cublas)> {
         let load = || {
-            let (_entered, cuda) = (self.context.enter()?, self.nvrtc.cuda);
+            let (_entered, cuda) = (self.context.enter()?, self.nvrtc.version[0]);
             // cuDNN uses cuBLASLt, and so finds the one that is loaded here.
             let cublas = Cublas::load(cuda).or_else(|newest| Cublas::load(12).map_err(|_| newest))?;
             Ok((Cudnn::load(cuda, newest_cuda(&self.context))?, cublas))
@@ -102,11 +106,11 @@ impl Gpu {
             return Ok(function);
         }
         let defines: Vec<_> = key.1.iter().map(|(name, value)| format!("-D{name}_VALUE={value}")).collect();
-        let function = self.context.load(&self.nvrtc.compile(source, headers, &defines)?)?;
+        let function = self.context.load(&self.nvrtc.image(source, headers, &defines, &self.cache)?)?;
         Ok(*lock(&self.kernels).entry(key).or_insert(function))
     }
 }
 
 fn newest_cuda(context: &Context) -> i32 {
-    if context.cuda >= 13 && context.capability >= CUDA_13 { 13 } else { 12 }
+    if context.version >= 13_000 && context.capability >= CUDA_13 { 13 } else { 12 }
 }

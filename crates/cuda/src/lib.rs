@@ -7,6 +7,7 @@
 //! | `launch` | Turns operations on device memory into launches, of the kernels in `kernels/` or of a library |
 //! | `lower` | Turns the steps of a plan into those operations |
 //! | `backend` | Runs plans |
+//! | `cache` | Keeps compiled kernels and chosen engines on disk |
 //! | `ops` | Runs single operators on a caller's tensors |
 
 macro_rules! error {
@@ -16,6 +17,7 @@ macro_rules! error {
 }
 
 mod backend;
+mod cache;
 mod gpu;
 mod launch;
 mod lower;

@@ -30,15 +30,25 @@ struct Shared {
     /// Captures graphs, and runs them unless the caller has a stream.
     stream: OwnStream,
     alarms: Arc<Memory>,
+    /// Held for a whole run.
     state: Mutex<State>,
+    /// Held while a plan is prepared, which may take seconds and holds up no run.
+    preparation: Mutex<Preparation>,
 }
 
 #[derive(Default)]
 struct State {
+    /// For the copies in and out.
+    scratch: Pool,
+    held: Pool,
+}
+
+/// What plans share. Preparing one gives out addresses in the pools, and never writes there.
+#[derive(Default)]
+struct Preparation {
     constants: Constants,
     pools: [Pool; 3],
     scratch: Pool,
-    held: Pool,
 }
 
 /// An output that is still on the GPU.
@@ -54,7 +64,8 @@ impl Cuda {
         gpu.libraries()?;
         let _entered = gpu.context.enter()?;
         let (stream, alarms) = (OwnStream::new(&gpu.context)?, Memory::new(gpu, run::ALARM_BYTES)?);
-        Ok(Self(Arc::new(Shared { gpu, cpu, stream, alarms, state: Mutex::default() })))
+        let (state, preparation) = Default::default();
+        Ok(Self(Arc::new(Shared { gpu, cpu, stream, alarms, state, preparation })))
     }
 
     pub fn gpu(&self) -> &'static Gpu {

@@ -13,12 +13,12 @@ use halfwise_engine::ir::{BufferId, Step};
 use halfwise_engine::{StepProfile, awaits_overflow};
 use halfwise_graph::{Tensor, TensorView};
 
-use super::{Shared, State, download};
+use super::{Preparation, Shared, download};
 use crate::launch::{Array, Launch, Recorder, queue};
 use crate::lower::Lowering;
 use crate::memory::{Memory, Pool};
 use crate::nvidia::Stream;
-use crate::nvidia::driver::Graph;
+use crate::nvidia::driver::{Graph, OwnStream};
 use crate::{Result, lock};
 
 /// The size of the kernels' `Alarms`.
@@ -61,9 +61,11 @@ pub struct Lowered {
 
 impl Lowered {
     pub(super) fn new(shared: &Arc<Shared>, plan: &Plan) -> Result<Self> {
-        let State { constants, pools, scratch, .. } = &mut *lock(&shared.state);
+        let Preparation { constants, pools, scratch } = &mut *lock(&shared.preparation);
         constants.sweep();
-        let recorder = shared.recorder(shared.stream.1, scratch);
+        // The session's own stream may be running another plan, or capturing it.
+        let stream = OwnStream::new(&shared.gpu.context)?;
+        let recorder = shared.recorder(stream.1, scratch);
         let mut lowering = Lowering { plan, cpu: &shared.cpu, recorder, constants, pools };
         let is_variable = |&id: &BufferId| !matches!(plan.places()[id], Place::Known | Place::Unused);
         let ids = (0..plan.buffers().len()).filter(is_variable).chain(plan.outputs().map(|output| output.0));

@@ -3,6 +3,7 @@
 mod attention;
 mod batch_norm;
 mod chain;
+mod choices;
 mod convolution;
 mod integers;
 mod kernel;
@@ -12,6 +13,7 @@ mod product;
 mod resample;
 mod rotation;
 mod rows;
+mod trials;
 mod window;
 
 use std::sync::Arc;
@@ -19,7 +21,8 @@ use std::sync::Arc;
 pub(crate) use attention::{Band, MAX_ADJUSTMENTS};
 pub(crate) use batch_norm::Norm;
 pub(crate) use chain::fits_a_kernel;
-pub(crate) use convolution::{Choices, Convolution};
+pub(crate) use choices::Choices;
+pub(crate) use convolution::Convolution;
 use halfwise_kernels::activation::Activation;
 use halfwise_kernels::strided::View;
 use halfwise_kernels::{DType, Slice};

@@ -56,7 +56,8 @@ impl Recorder<'_> {
         let (dtype, has_bias) = (bare.left.dtype, bias.iter().any(|&shift| shift != 0.0));
         // Its ReLU is not documented to let NaN through, and its bias has the output's type.
         let takes_bias = output.dtype == dtype && bare.count == 1;
-        let narrowed = (has_bias && takes_bias).then(|| exactly(bias, dtype)).flatten();
+        let exact = |value, rounded| value == rounded;
+        let narrowed = (has_bias && takes_bias).then(|| narrowed(bias, dtype, exact)).flatten();
         if activation.is_none()
             && scale.iter().all(|&factor| factor == scale[0])
             && [dtype, DType::F32].contains(&output.dtype)
@@ -110,10 +111,10 @@ impl Recorder<'_> {
     }
 }
 
-/// The bytes of `values` as `dtype`, if none has to be rounded.
-fn exactly(values: &[f32], dtype: DType) -> Option<Vec<u8>> {
+/// The bytes of `values` as `dtype`, if `accepts` each beside what it is rounded to.
+pub(super) fn narrowed(values: &[f32], dtype: DType, accepts: fn(f32, f32) -> bool) -> Option<Vec<u8>> {
     with_float!(dtype, T => {
-        let narrow = |&value: &f32| Some(T::narrow(value)).filter(|narrowed| narrowed.widen() == value);
+        let narrow = |&value: &f32| Some(T::narrow(value)).filter(|rounded| accepts(value, rounded.widen()));
         let narrowed: Vec<T> = values.iter().map(narrow).collect::<Option<_>>()?;
         Some(Slice::from(&narrowed[..]).bytes().to_vec())
     })

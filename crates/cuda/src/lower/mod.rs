@@ -1,6 +1,7 @@
 //! From a plan's steps to launches.
 
 mod described;
+mod folding;
 mod placement;
 mod support;
 
@@ -187,8 +188,17 @@ impl Lowering<'_> {
         let conv = Convolution { window, filter: op.filter, input, epilogue, output };
         let weights = op.weights.buffer().expect("the GPU packs no weights");
         if self.recorder.suits_cudnn(&conv, self.plan.dtype(weights)) {
-            let weights = self.arranged(weights, conv.channels_last())?;
-            if self.recorder.convolve(&conv, &weights)? {
+            let Epilogue { scale, bias, .. } = epilogue;
+            let folds = conv.is_scaled()
+                && conv.is_fusible()
+                && self
+                    .plan
+                    .known(weights)
+                    .is_some_and(|it| folding::stays_in_range(self.cpu, it.data(), scale, bias));
+            let ones = vec![1.0; scale.len()];
+            let epilogue = Epilogue { scale: if folds { &ones } else { scale }, ..epilogue };
+            let weights = self.scaled(weights, conv.channels_last(), folds.then_some(scale))?;
+            if self.recorder.convolve(&Convolution { epilogue, ..conv }, &weights)? {
                 return Ok(());
             }
         }

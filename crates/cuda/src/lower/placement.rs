@@ -21,6 +21,7 @@ struct Uploaded {
     /// While it is held, no other constant can have its address.
     _host: Tensor,
     view: View,
+    scale: Option<Vec<f32>>,
     memory: Weak<Memory>,
 }
 
@@ -60,23 +61,30 @@ impl Lowering<'_> {
 
     /// A buffer's elements in the order of `view`. A constant is rearranged once, and anything else at each run.
     pub(super) fn arranged(&mut self, id: BufferId, view: View) -> Result<Array> {
+        self.scaled(id, view, None)
+    }
+
+    /// Like [`arranged`](Self::arranged), with a scale [folded](super::folding::fold) in. Only a constant may have one.
+    pub(super) fn scaled(&mut self, id: BufferId, view: View, scale: Option<&[f32]>) -> Result<Array> {
         let Some(tensor) = self.plan.known(id) else {
             let array = self.array(id)?.through(view);
             return self.recorder.dense(&array, array.dtype);
         };
         let forms = self.constants.0.entry(tensor.data().bytes().as_ptr().addr()).or_default();
-        if let Some(memory) =
-            forms.iter().filter(|form| form.view == view).find_map(|form| form.memory.upgrade())
-        {
+        let mut alike = forms.iter().filter(|form| form.view == view && form.scale.as_deref() == scale);
+        if let Some(memory) = alike.find_map(|form| form.memory.upgrade()) {
             return Ok(Array::dense(self.recorder.keep(memory), tensor.dtype(), tensor.len()));
         }
         let mut rearranged = tensor.clone();
         if !view.is_dense() {
             view.copy(self.cpu, tensor.data(), rearranged.data_mut());
         }
+        if let Some(scale) = scale {
+            super::folding::fold(self.cpu, rearranged.data_mut(), scale);
+        }
         let array = self.recorder.upload(rearranged.data())?;
         let memory = Arc::downgrade(self.recorder.memory.last().expect("it was just uploaded"));
-        forms.push(Uploaded { _host: tensor.clone(), view, memory });
+        forms.push(Uploaded { _host: tensor.clone(), view, scale: scale.map(Vec::from), memory });
         Ok(array)
     }
 }

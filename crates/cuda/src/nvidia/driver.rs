@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::marker::PhantomData;
 use std::ptr::{null, null_mut, without_provenance_mut};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUdevice_attribute::*, *};
 
@@ -37,6 +38,10 @@ functions! { sys;
     cuGraphDestroy(CUgraph);
     cuGraphLaunch(CUgraphExec, CUstream);
     cuGraphExecDestroy(CUgraphExec);
+    cuEventCreate(*mut CUevent, c_uint);
+    cuEventRecord(CUevent, CUstream);
+    cuEventElapsedTime(*mut f32, CUevent, CUevent);
+    cuEventDestroy_v2(CUevent);
     cuModuleLoadData(*mut CUmodule, *const c_void);
     cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
     cuLaunchKernel(
@@ -121,8 +126,10 @@ pub struct Context {
     pub name: String,
     /// Ten times the major version of the compute capability, plus the minor.
     pub capability: i32,
-    /// The major version of the newest CUDA that the driver runs.
-    pub cuda: i32,
+    /// A slice of a GPU has fewer than the whole.
+    pub multiprocessors: i32,
+    /// The newest CUDA that the driver runs: a thousand times the major version, plus ten times the minor.
+    pub version: i32,
 }
 
 /// Keeps a context current on this thread, and then restores the one before it.
@@ -142,7 +149,7 @@ pub struct Function(usize);
 impl Context {
     pub fn open(ordinal: usize) -> Result<Self> {
         let driver = Driver::get()?;
-        let ([mut count, mut version, mut device, mut major, mut minor], mut raw) = ([0; 5], null_mut());
+        let ([mut count, mut version, mut device], mut raw) = ([0; 3], null_mut());
         let mut name = [0; 256];
         // SAFETY: each call writes one value, or a name that is shorter than its buffer.
         unsafe {
@@ -153,18 +160,23 @@ impl Context {
             call!(driver, cuDriverGetVersion(&mut version))?;
             call!(driver, cuDeviceGet(&mut device, ordinal as c_int))?;
             call!(driver, cuDeviceGetName(name.as_mut_ptr(), 255, device))?;
-            call!(
-                driver,
-                cuDeviceGetAttribute(&mut major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
-            )?;
-            call!(
-                driver,
-                cuDeviceGetAttribute(&mut minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
-            )?;
+            let attribute = |name| {
+                let mut value = 0;
+                call!(driver, cuDeviceGetAttribute(&mut value, name, device)).map(|()| value)
+            };
+            let capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+                + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            let multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
             call!(driver, cuDevicePrimaryCtxRetain(&mut raw, device))
                 .map_err(|error| error!("{error}; other programs may hold the GPU or its memory"))?;
-            let (name, capability) = (string(name.as_ptr()), 10 * major + minor);
-            Ok(Self { driver, raw: Handle(raw), name, capability, cuda: version / 1000 })
+            Ok(Self {
+                driver,
+                raw: Handle(raw),
+                name: string(name.as_ptr()),
+                capability,
+                multiprocessors,
+                version,
+            })
         }
     }
 
@@ -243,11 +255,14 @@ impl Context {
     }
 
     /// The kernel `run` of an image that NVRTC made.
-    pub fn load(&self, image: &super::nvrtc::Image) -> Result<Function> {
+    pub fn load(&self, image: &[u8]) -> Result<Function> {
+        // A cubin must be aligned, and PTX must end in a zero.
+        let mut words = vec![0u64; image.len() / 8 + 1];
+        bytemuck::cast_slice_mut(&mut words)[..image.len()].copy_from_slice(image);
         let (mut module, mut function) = (null_mut(), null_mut());
         // SAFETY: an image is a whole cubin or a whole string.
         unsafe {
-            call!(self.driver, cuModuleLoadData(&mut module, image.as_ptr()))?;
+            call!(self.driver, cuModuleLoadData(&mut module, words.as_ptr().cast()))?;
             call!(self.driver, cuModuleGetFunction(&mut function, module, c"run".as_ptr()))?;
         }
         Ok(Function(function.addr()))
@@ -309,6 +324,31 @@ impl OwnStream {
                 (driver.functions.cuGraphDestroy)(graph);
             }
             outcome.map(|()| Graph(self.0, Handle(executable)))
+        }
+    }
+
+    /// The least time of a few launches, by the GPU's clock.
+    pub fn time(&self, graph: &mut Graph) -> Result<Duration> {
+        let (driver, mut events) = (self.0.driver, [null_mut(); 4]);
+        // SAFETY: each event is made before it is used and destroyed once, and each call writes one value.
+        unsafe {
+            // The first launch only keeps the GPU busy while the host queues the next.
+            let queued = events.iter_mut().try_for_each(|event| {
+                call!(driver, cuEventCreate(event, CUevent_flags::CU_EVENT_DEFAULT as c_uint))?;
+                graph.launch(self.1)?;
+                call!(driver, cuEventRecord(*event, self.1.raw()))
+            });
+            let least = queued.and(self.0.wait(self.1)).and_then(|()| {
+                events.windows(2).try_fold(Duration::MAX, |least, pair| {
+                    let mut milliseconds = 0.0;
+                    call!(driver, cuEventElapsedTime(&mut milliseconds, pair[0], pair[1]))?;
+                    Ok(Duration::try_from_secs_f32(milliseconds / 1e3).map_or(least, |time| least.min(time)))
+                })
+            });
+            for event in events.into_iter().filter(|event| !event.is_null()) {
+                (driver.functions.cuEventDestroy_v2)(event);
+            }
+            least
         }
     }
 }

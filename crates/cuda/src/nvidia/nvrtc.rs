@@ -1,15 +1,17 @@
 //! NVRTC, which compiles our kernels.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int};
 use std::ptr::null_mut;
 
 use cudarc::nvrtc::sys::{self, nvrtcProgram};
 
+use super::Status;
 use super::search::Library;
-use super::{Status, string};
 use crate::Result;
+use crate::cache::Cache;
 
 functions! { sys;
+    nvrtcVersion(*mut c_int, *mut c_int);
     nvrtcGetNumSupportedArchs(*mut c_int);
     nvrtcGetSupportedArchs(*mut c_int);
     nvrtcCreateProgram(*mut nvrtcProgram, *const c_char, *const c_char, c_int, *const *const c_char, *const *const c_char);
@@ -26,20 +28,11 @@ functions! { sys;
 /// A file's name and its text.
 pub type Source = (&'static str, &'static str);
 
-/// A compiled kernel, or a log. It is kept in words because a cubin must be aligned.
-pub struct Image(Vec<u64>);
-
-impl Image {
-    pub(super) fn as_ptr(&self) -> *const c_void {
-        self.0.as_ptr().cast()
-    }
-}
-
 /// The compiler for one GPU.
 pub struct Nvrtc {
     functions: Functions,
-    /// The major version of CUDA.
-    pub cuda: i32,
+    /// Of CUDA: the major and the minor.
+    pub version: [i32; 2],
     architecture: i32,
     /// If not, the GPU is newer than the compiler, and the driver finishes the job.
     is_native: bool,
@@ -53,9 +46,10 @@ impl Nvrtc {
         // Some builds, such as the wheel of CUDA 13.0, do not look for these beside themselves.
         library.load_beside(if cfg!(windows) { "nvrtc-builtins64" } else { "libnvrtc-builtins.so" });
         let functions = Functions::of(library)?;
-        let mut count = 0;
-        // SAFETY: the second call writes as many numbers as the first says.
+        let [mut major, mut minor, mut count] = [0; 3];
+        // SAFETY: the last call writes as many numbers as the one before it says, and the others one each.
         let supported = unsafe {
+            check((functions.nvrtcVersion)(&mut major, &mut minor))?;
             check((functions.nvrtcGetNumSupportedArchs)(&mut count))?;
             let mut supported = vec![0; count as usize];
             check((functions.nvrtcGetSupportedArchs)(supported.as_mut_ptr()))?;
@@ -66,15 +60,29 @@ impl Nvrtc {
                 "the GPU is too old for the NVRTC of CUDA {cuda}; use an older CUDA, or the device cpu"
             ));
         };
-        Ok(Self { functions, cuda, architecture, is_native: architecture == capability })
+        Ok(Self { functions, version: [major, minor], architecture, is_native: architecture == capability })
     }
 
-    pub fn compile(&self, (name, text): Source, headers: &[Source], defines: &[String]) -> Result<Image> {
+    /// A cubin or PTX, from the cache if that has it.
+    pub fn image(
+        &self,
+        source: Source,
+        headers: &[Source],
+        defines: &[String],
+        cache: &Cache,
+    ) -> Result<Vec<u8>> {
         let kind = if self.is_native { "sm" } else { "compute" };
         let target = format!("--gpu-architecture={kind}_{}", self.architecture);
         // Without the second option, CUDA 12 takes a generic lambda for host code.
         let fixed = ["--std=c++17", "--device-as-default-execution-space", &target];
-        let options = Strings::new(fixed.into_iter().chain(defines.iter().map(String::as_str)));
+        let options: Vec<_> = fixed.into_iter().chain(defines.iter().map(String::as_str)).collect();
+        let key = (source, headers, &options);
+        let compiled = || self.compile(source, headers, &options).inspect(|image| cache.put(key, image));
+        cache.get(key).map_or_else(compiled, Ok)
+    }
+
+    fn compile(&self, (name, text): Source, headers: &[Source], options: &[&str]) -> Result<Vec<u8>> {
+        let options = Strings::new(options.iter().copied());
         let [main, names, texts] = [
             Strings::new([text, name].into_iter()),
             Strings::new(headers.iter().map(|header| header.0)),
@@ -97,14 +105,17 @@ impl Nvrtc {
                         get: unsafe extern "system" fn(_, _) -> _| {
                 let mut bytes = 0usize;
                 check(size(program, &raw mut bytes))?;
-                let mut words = vec![0u64; bytes / 8 + 1];
-                check(get(program, words.as_mut_ptr().cast::<c_char>())).map(|()| Image(words))
+                let mut contents = vec![0u8; bytes];
+                check(get(program, contents.as_mut_ptr().cast::<c_char>())).map(|()| contents)
             };
             let image = match (functions.nvrtcCompileProgram)(program, options.len(), options.list()) {
                 0 if self.is_native => read(functions.nvrtcGetCUBINSize, functions.nvrtcGetCUBIN),
                 0 => read(functions.nvrtcGetPTXSize, functions.nvrtcGetPTX),
                 _ => read(functions.nvrtcGetProgramLogSize, functions.nvrtcGetProgramLog).and_then(|log| {
-                    Err(error!("NVRTC cannot compile {name}: {}", string(log.as_ptr().cast())))
+                    Err(error!(
+                        "NVRTC cannot compile {name}: {}",
+                        String::from_utf8_lossy(&log).trim_end_matches('\0')
+                    ))
                 }),
             };
             (functions.nvrtcDestroyProgram)(&mut program);

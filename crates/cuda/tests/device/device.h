@@ -37,7 +37,11 @@ struct Gpu {
     size_t memory;
     // Whether blocks, warps and lanes run last to first.
     bool is_reversed;
+    // Whether it runs no kernel and touches no large memory, so that it can take models of any size.
+    bool is_hollow = false;
     size_t used = 0;
+
+    int multiprocessors() const { return capability < 80 ? 40 : capability < 90 ? 108 : 132; }
 };
 
 Gpu &current_gpu();
@@ -47,6 +51,10 @@ void require_stream(void *stream);
 void require_no_capture(const char *what);
 // For tests to ask how often this thread has done something.
 inline thread_local std::map<std::string, long> counts;
+// What the work that this thread has queued would take, in milliseconds that we make up.
+inline thread_local long queued_time;
+// Tests may have this thread wait here, where the real libraries may take seconds.
+inline thread_local void (*before_compiling)() = [] {};
 
 void *allocate(size_t bytes);
 size_t release(void *data);

@@ -8,8 +8,14 @@
 using Queue = std::vector<std::function<void()>>;
 
 struct CUctx_st : Gpu {};
-struct CUgraph_st : Queue {};
-struct CUgraphExec_st : Queue {};
+struct CUgraph_st : Queue {
+    long time;
+};
+struct CUgraphExec_st : CUgraph_st {};
+
+struct CUevent_st {
+    long time = -1;
+};
 
 struct CUstream_st {
     Queue pending;
@@ -26,10 +32,14 @@ CUctx_st gpus[] = {
     {{"Test GPU", 90, size_t(1) << 32, false}},         {{"Reversed Test GPU", 75, size_t(1) << 32, true}},
     {{"Old Test GPU", 50, size_t(1) << 32, false}},     {{"Small Test GPU", 90, 1000000, false}},
     {{"CUDA 12 Test GPU", 70, size_t(1) << 32, false}},
+    {{"Hollow A100", 80, size_t(80) << 30, false, true}},
+    {{"Hollow H100", 90, size_t(80) << 30, false, true}},
 };
 std::map<void *, CUstream_st> streams = {{CU_STREAM_LEGACY, {}}};
 thread_local std::vector<CUcontext> contexts;
 thread_local bool is_capturing, spoils_captures;
+// While there are any, graphs are being timed and need not run.
+thread_local int events;
 
 CUstream_st &find(void *stream) {
     auto found = streams.find(stream ? stream : CU_STREAM_LEGACY);
@@ -41,6 +51,9 @@ void drain(CUstream_st &stream) {
     for (auto &work : stream.pending) work();
     stream.pending.clear();
 }
+
+// How much of a copy or a fill is carried out.
+size_t touched(size_t bytes) { return current_gpu().is_hollow ? std::min<size_t>(bytes, 256) : bytes; }
 
 void *data(CUdeviceptr address, size_t bytes) {
     require_allocated(reinterpret_cast<void *>(address), bytes);
@@ -79,6 +92,8 @@ extern "C" long test_device_count(const char *name) { return counts[name]; }
 // As if another thread kept waiting for the whole GPU.
 extern "C" void test_device_spoil_captures(bool spoils) { spoils_captures = spoils; }
 
+extern "C" void test_device_before_compiling(void (*call)()) { before_compiling = call; }
+
 // The real NVRTC and cuDNN take this library for the driver, without which parts of cuDNN do not load.
 CUresult cuGetExportTable(const void **, const CUuuid *) { return CUDA_ERROR_NOT_SUPPORTED; }
 
@@ -101,6 +116,8 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) {
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     LOCKED;
+    if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        return *value = gpus[device].multiprocessors(), CUDA_SUCCESS;
     bool is_major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
     REQUIRE(is_major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, "attribute %d", attribute);
     *value = is_major ? gpus[device].capability / 10 : gpus[device].capability % 10;
@@ -128,7 +145,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
     LOCKED;
     require_no_capture("a copy of pageable memory");
-    find(stream).pending.push_back([=] { memcpy(data(to, bytes), from, bytes); });
+    find(stream).pending.push_back([=, len = touched(bytes)] { memcpy(data(to, bytes), from, len); });
     return CUDA_SUCCESS;
 }
 
@@ -144,7 +161,7 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream st
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) {
     LOCKED;
     require_no_capture("a fill");
-    find(stream).pending.push_back([=] { memset(data(to, bytes), byte, bytes); });
+    find(stream).pending.push_back([=, len = touched(bytes)] { memset(data(to, bytes), byte, len); });
     return CUDA_SUCCESS;
 }
 
@@ -170,7 +187,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     require_no_capture("a capture");
     REQUIRE(stream > CU_STREAM_PER_THREAD && !find(stream).graph, "this stream cannot be captured");
     REQUIRE(mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "other threads must stay free to allocate");
-    find(stream).graph = new CUgraph_st, is_capturing = true;
+    find(stream).graph = new CUgraph_st{{}, queued_time}, is_capturing = true;
     return CUDA_SUCCESS;
 }
 
@@ -178,6 +195,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     LOCKED;
     REQUIRE(is_capturing && find(stream).graph, "no capture has begun");
     *graph = find(stream).graph, find(stream).graph = nullptr, is_capturing = false;
+    (*graph)->time = queued_time - (*graph)->time;
     if (!spoils_captures) return CUDA_SUCCESS;
     delete *graph, *graph = nullptr;
     return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
@@ -194,11 +212,28 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) { SUCCEED(delete executable)
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     LOCKED;
-    counts["graphs"]++;
+    counts["graphs"]++, queued_time += executable->time;
+    if (events > 0) return CUDA_SUCCESS;
     enqueue(stream, [works = *executable] {
         for (auto &work : works) work();
     });
     return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    REQUIRE(flags == CU_EVENT_DEFAULT, "this event cannot time");
+    SUCCEED(require_no_capture("making an event"), events++, *event = new CUevent_st);
+}
+CUresult cuEventDestroy(CUevent event) { SUCCEED(events--, delete event); }
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    SUCCEED(find(stream).pending.push_back([event, time = queued_time] { event->time = time; }));
+}
+
+// The header of CUDA 13 names a second version, which older drivers lack.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    REQUIRE(start->time >= 0 && end->time >= 0, "an event has not happened yet");
+    SUCCEED(*milliseconds = end->time - start->time);
 }
 
 // The image is what nvrtc.cpp makes: the file's name, the architecture, and each setting with its value.
@@ -239,6 +274,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
     REQUIRE(size == module->kernel->size && size <= 4096, "%zu bytes of arguments, not %zu", size,
             module->kernel->size);
     std::vector<char> args(static_cast<char *>(extra[1]), static_cast<char *>(extra[1]) + size);
+    queued_time++;
+    if (current_gpu().is_hollow) blocks = 0;
     enqueue(stream, [=, is_reversed = current_gpu().is_reversed] {
         for (auto [variable, value] : module->settings) *variable = value;
         run_blocks(module->kernel->run, args.data(), blocks, is_reversed);

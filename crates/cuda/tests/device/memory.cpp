@@ -4,7 +4,7 @@
 #include "device.h"
 
 namespace memory {
-constexpr size_t REGION = size_t(1) << 29, REGIONS = 4096;
+constexpr size_t REGION = size_t(1) << 31, REGIONS = 4096;
 // No allocation is aligned to more than is promised.
 constexpr size_t LEAD = 4096 + 256;
 constexpr int FLAGS = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -32,7 +32,7 @@ void *allocate(size_t bytes) {
         REQUIRE(tried < REGIONS, "too many allocations");
     mprotect(base + last * REGION, LEAD + bytes, PROT_READ | PROT_WRITE);
     sizes[last] = bytes;
-    return memset(base + last * REGION + LEAD, 0xff, bytes);
+    return memset(base + last * REGION + LEAD, 0xff, current_gpu().is_hollow ? 0 : bytes);
 }
 
 size_t release(void *data) {

@@ -14,6 +14,7 @@ struct _nvrtcProgram {
     std::string file, image;
 };
 
+nvrtcResult nvrtcVersion(int *major, int *minor) { return NVRTC(nvrtcVersion)(major, minor); }
 nvrtcResult nvrtcGetNumSupportedArchs(int *count) { return NVRTC(nvrtcGetNumSupportedArchs)(count); }
 nvrtcResult nvrtcGetSupportedArchs(int *all) { return NVRTC(nvrtcGetSupportedArchs)(all); }
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram it, size_t *size) {
@@ -44,7 +45,9 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram *it) {
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram it, int count, const char *const *options) {
+    before_compiling();
     LOCKED;
+    counts["compiled kernels"]++;
     static std::set<std::string> compiled;
     std::string settings;
     for (std::string option : std::vector(options, options + count)) {
@@ -53,9 +56,9 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram it, int count, const char *const *o
             settings += " " + option.substr(2, value - 2) + " " + option.substr(value + 7);
         if (option.find("--gpu-architecture=sm_") == 0) it->image = it->file + " " + option.substr(22);
     }
-    bool is_first = compiled.insert(it->image).second;
+    bool is_first = !current_gpu().is_hollow && compiled.insert(it->image).second;
     it->image += settings;
-    if (!is_first && !getenv("HALFWISE_TEST_EVERY_SETTING")) return NVRTC_SUCCESS;
+    if (current_gpu().is_hollow || (!is_first && !getenv("HALFWISE_TEST_EVERY_SETTING"))) return NVRTC_SUCCESS;
     nvrtcResult result = NVRTC(nvrtcCompileProgram)(it->real, count, options);
     size_t size = 0;
     if (result == NVRTC_SUCCESS)

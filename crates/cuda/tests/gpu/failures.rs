@@ -52,7 +52,7 @@ fn an_unusable_gpu_is_refused() {
             "cuda:2: the Old Test GPU is too old: it has compute capability 5.0, and float16 needs 5.3; use a newer GPU",
         ),
         (4, "cuda:4: NVRTC (libnvrtc.so.12) was not found; add its folder to HALFWISE_CUDA_PATH"),
-        (5, "cuda:5: there is no such GPU: the driver shows 5, numbered from 0"),
+        (7, "cuda:7: there is no such GPU: the driver shows 7, numbered from 0"),
     ];
     for (ordinal, start) in cases.into_iter().filter(|_| has_test_device()) {
         let message = Rig::new(ordinal).err().unwrap().to_string();

@@ -10,10 +10,12 @@ mod testing;
 
 mod batch_norm;
 mod elementwise;
+mod engines;
 mod failures;
 mod networks;
 mod operators;
 mod rig;
+mod starting;
 
 // The shared files look for these here.
 use halfwise_kernels::activation::Activation;

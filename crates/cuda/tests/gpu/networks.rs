@@ -67,7 +67,7 @@ fn transformer() -> String {
 }
 
 /// The relative L2 distance of `result` from the float64 one.
-fn error(rig: &Rig, loaded: &Loaded, result: &Tensor) -> f64 {
+pub fn error(rig: &Rig, loaded: &Loaded, result: &Tensor) -> f64 {
     let (got, exact) = (rig.floats(result), rig.floats(&loaded.exact()[0]));
     let distance: f64 = got.iter().zip(&exact).map(|(got, exact)| (got - exact).powi(2)).sum();
     (distance / exact.iter().map(|exact| exact * exact).sum::<f64>()).sqrt()

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_long};
 use std::io::Write;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -14,6 +15,9 @@ use halfwise_kernels::{Cpu, DType, Slice};
 use crate::listing::{Builder, converted};
 use crate::testing::unit_roundoff;
 
+/// Set for a process that a test has given a cache. No other has one.
+pub const OWN_CACHE: &str = "HALFWISE_TEST_OWN_CACHE";
+
 enum Device {
     Real,
     Test(PathBuf),
@@ -22,6 +26,10 @@ enum Device {
 
 static DEVICE: LazyLock<Device> = LazyLock::new(|| {
     let wish = std::env::var("HALFWISE_TEST_DEVICE").unwrap_or_default();
+    if std::env::var_os(OWN_CACHE).is_none() {
+        // SAFETY: every test is waiting for this.
+        unsafe { std::env::set_var("HALFWISE_CUDA_CACHE", "off") };
+    }
     if wish == "gpu" {
         return Device::Real;
     }
@@ -67,26 +75,38 @@ pub fn has_test_device() -> bool {
     matches!(*DEVICE, Device::Test(_))
 }
 
-/// How often this thread has done something on the test device, if that is what the tests run on.
-pub fn count(what: &CStr) -> Option<c_long> {
+/// A function of `driver.cpp`, if the tests run on the test device.
+///
+/// # Safety
+/// `F` is its type.
+unsafe fn hook<F: Copy>(name: &str) -> Option<F> {
     let Device::Test(folder) = &*DEVICE else { return None };
-    // SAFETY: the library is loaded already, and that is the function's type in `driver.cpp`.
+    // SAFETY: the caller vouches for the type, and the library is never unloaded.
     unsafe {
-        let device = libloading::Library::new(folder.join("device.so")).unwrap();
-        Some(device.get::<unsafe extern "C" fn(*const c_char) -> c_long>("test_device_count").unwrap()(
-            what.as_ptr(),
-        ))
+        let device = ManuallyDrop::new(libloading::Library::new(folder.join("device.so")).unwrap());
+        Some(*device.get::<F>(name).unwrap())
+    }
+}
+
+/// How often this thread has done something on the test device.
+pub fn count(what: &CStr) -> Option<c_long> {
+    // SAFETY: that is its type, and it reads a string.
+    unsafe {
+        Some(hook::<unsafe extern "C" fn(*const c_char) -> c_long>("test_device_count")?(what.as_ptr()))
     }
 }
 
 /// Makes this thread's captures on the test device fail, or work again.
 pub fn spoil_captures(spoils: bool) {
-    let Device::Test(folder) = &*DEVICE else { return };
-    // SAFETY: as for `count`.
-    unsafe {
-        let device = libloading::Library::new(folder.join("device.so")).unwrap();
-        device.get::<unsafe extern "C" fn(bool)>("test_device_spoil_captures").unwrap()(spoils);
-    }
+    // SAFETY: that is its type.
+    unsafe { hook::<extern "C" fn(bool)>("test_device_spoil_captures") }.inspect(|set| set(spoils));
+}
+
+/// Has this thread make a call whenever the test device is about to compile a kernel or build an engine.
+pub fn before_compiling(call: extern "C" fn()) {
+    // SAFETY: that is its type.
+    unsafe { hook::<extern "C" fn(extern "C" fn())>("test_device_before_compiling") }
+        .inspect(|set| set(call));
 }
 
 /// A tensor on the GPU, and the memory that it lies in.

@@ -21,6 +21,11 @@ pub trait Attribute: Copy {
 #[repr(transparent)]
 pub struct Note(pub u32);
 
+/// A behaviour note, likewise.
+#[derive(Clone, Copy, Default, PartialEq)]
+#[repr(transparent)]
+pub struct Behaviour(pub u32);
+
 macro_rules! attributes {
     ($($type:ty: $name:ident,)*) => {$(
         impl Attribute for $type {
@@ -31,9 +36,9 @@ macro_rules! attributes {
 
 attributes! {
     bool: CUDNN_TYPE_BOOLEAN,
+    u8: CUDNN_TYPE_CHAR,
     i64: CUDNN_TYPE_INT64,
     f32: CUDNN_TYPE_FLOAT,
-    f64: CUDNN_TYPE_DOUBLE,
     *mut c_void: CUDNN_TYPE_VOID_PTR,
     cudnnHandle_t: CUDNN_TYPE_HANDLE,
     cudnnDataType_t: CUDNN_TYPE_DATA_TYPE,
@@ -42,6 +47,7 @@ attributes! {
     cudnnNanPropagation_t: CUDNN_TYPE_NAN_PROPOGATION,
     cudnnBackendHeurMode_t: CUDNN_TYPE_HEUR_MODE,
     Note: CUDNN_TYPE_NUMERICAL_NOTE,
+    Behaviour: CUDNN_TYPE_BEHAVIOR_NOTE,
 }
 
 pub struct Descriptor {
@@ -104,6 +110,10 @@ impl Descriptor {
         let count = self.get_as(name, T::TYPE, &mut values)?;
         values.truncate(count);
         Ok(values)
+    }
+
+    pub fn get_text(&self, name: cudnnBackendAttributeName_t) -> Result<Vec<u8>> {
+        self.get(name, self.get_as::<u8>(name, CUDNN_TYPE_CHAR, &mut [])?)
     }
 
     /// Up to `most` descriptors, which cuDNN fills in.

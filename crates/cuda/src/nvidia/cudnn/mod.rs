@@ -1,20 +1,21 @@
-//! Convolution by cuDNN's graph API.
+//! cuDNN's graph API.
 
+mod convolution;
 mod descriptor;
+mod engines;
 mod graph;
 
 use std::ffi::{c_char, c_void};
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
+pub use convolution::{Convolution, Tail};
 use cudarc::cudnn::sys::cudnnBackendAttributeName_t::*;
 use cudarc::cudnn::sys::cudnnBackendDescriptorType_t::*;
-use cudarc::cudnn::sys::cudnnBackendHeurMode_t::*;
-use cudarc::cudnn::sys::cudnnBackendNumericalNote_t::*;
 use cudarc::cudnn::sys::{self, *};
-use descriptor::{Descriptor, Note};
-pub use graph::{Convolution, Port, Tail};
-use halfwise_kernels::DType;
+use descriptor::Descriptor;
+pub use engines::{Graph, Tier};
+pub use graph::Port;
 
 use super::search::Library;
 use super::{Address, Handle, Status, Stream, pointer, string};
@@ -23,6 +24,7 @@ use crate::{Result, lock};
 type Raw = cudnnBackendDescriptor_t;
 
 functions! { sys;
+    cudnnGetVersion() -> usize;
     cudnnGetCudartVersion() -> usize;
     cudnnGetLastErrorString(*mut c_char, usize) -> ();
     cudnnCreate(*mut cudnnHandle_t);
@@ -35,22 +37,22 @@ functions! { sys;
     cudnnBackendExecute(cudnnHandle_t, Raw, Raw);
 }
 
-const MAX_WORKSPACE: usize = 256 << 20;
-
 pub struct Cudnn {
     functions: Functions,
     /// `cudnnGetErrorString`, for any status.
     describe: unsafe extern "system" fn(Status) -> *const c_char,
-    /// One thread at a time may use it.
-    handle: Mutex<Handle<cudnnContext>>,
+    /// Its own, and that of the CUDA that it was built for.
+    pub versions: [usize; 2],
+    /// One thread at a time may use a handle. With two, building an engine holds up no launch.
+    planning: Mutex<Handle<cudnnContext>>,
+    running: Mutex<Handle<cudnnContext>>,
 }
 
-/// One way to compute a convolution and its tail.
+/// One way to compute a graph.
 #[derive(Clone)]
 pub struct Engine {
     cudnn: &'static Cudnn,
     plan: Arc<Descriptor>,
-    pub tail: Tail,
     pub workspace: usize,
 }
 
@@ -65,15 +67,21 @@ impl Cudnn {
         // SAFETY: that is its type in `cudnn_graph.h`, and the only pointer is to one handle.
         unsafe {
             let (functions, describe) = (Functions::of(library)?, library.function("cudnnGetErrorString")?);
-            let built_for = (functions.cudnnGetCudartVersion)() / 1000;
+            let versions = [(functions.cudnnGetVersion)(), (functions.cudnnGetCudartVersion)()];
+            let built_for = versions[1] / 1000;
             if built_for > newest as usize {
                 return Err(error!(
                     "cuDNN is built for CUDA {built_for}, which this driver or GPU cannot run; install {wheel}"
                 ));
             }
-            let cudnn = Self { functions, describe, handle: Mutex::new(Handle(null_mut())) };
-            let status = (cudnn.functions.cudnnCreate)(&mut lock(&cudnn.handle).0);
-            cudnn.check(status).map_err(|error| error!("{error}; check that this cuDNN supports the GPU"))?;
+            let [planning, running] = [(); 2].map(|()| Mutex::new(Handle(null_mut())));
+            let cudnn = Self { functions, describe, versions, planning, running };
+            for handle in [&cudnn.planning, &cudnn.running] {
+                let status = (cudnn.functions.cudnnCreate)(&mut lock(handle).0);
+                cudnn
+                    .check(status)
+                    .map_err(|error| error!("{error}; check that this cuDNN supports the GPU"))?;
+            }
             Ok(cudnn)
         }
     }
@@ -91,82 +99,30 @@ impl Cudnn {
         Err(error!("cuDNN failed: {}", format!("{name} {detail}").trim_end()))
     }
 
-    /// Takes the handle, and points it at a stream. The one that it last had may be gone.
-    fn handle_on(&self, stream: Stream) -> Result<MutexGuard<'_, Handle<cudnnContext>>> {
-        let handle = lock(&self.handle);
-        // SAFETY: the handle is ours for now, and a `Stream` is alive.
-        self.check(unsafe { (self.functions.cudnnSetStream)(handle.0, stream.raw()) }).map(|()| handle)
+    /// The engine that was [saved](Engine::save) on a GPU like this one, by this cuDNN. It compiles nothing.
+    pub fn restore(&'static self, saved: &[u8]) -> Result<Engine> {
+        // cuDNN may read up to a zero, rather than count.
+        let ended = [saved, &[0]].concat();
+        let plan = Descriptor::new(self, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)?;
+        self.build(plan.set(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, &ended[..saved.len()])?)
     }
 
-    /// The engines that keep our rules for numbers, the most promising first. Each is built when it is
-    /// reached, which may mean compiling it, and may fail.
-    pub fn engines(&'static self, conv: Convolution, tail: Tail) -> impl Iterator<Item = Result<Engine>> {
-        let graph = graph::operations(self, &conv, tail).and_then(|operations| {
-            let handle = self.handle_on(Stream::DEFAULT)?;
-            Descriptor::new(self, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)?
-                .set_parts(CUDNN_ATTR_OPERATIONGRAPH_OPS, &operations.iter().collect::<Vec<_>>())?
-                .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, &[handle.0])?
-                .finish()
-        });
-        [CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK]
-            .into_iter()
-            .flat_map(move |mode| match graph.clone().and_then(|graph| self.configurations(&graph, mode)) {
-                Ok(configurations) => configurations.into_iter().map(Ok).collect(),
-                Err(error) => vec![Err(error)],
-            })
-            .filter(move |found| {
-                found.as_ref().map_or(true, |it| is_faithful(it, conv.dtype).unwrap_or(false))
-            })
-            .map(move |configuration| self.engine(&configuration?, tail))
-            .filter(|engine| engine.as_ref().map_or(true, |engine| engine.workspace <= MAX_WORKSPACE))
-    }
-
-    fn configurations(
-        &'static self,
-        graph: &Arc<Descriptor>,
-        mode: cudnnBackendHeurMode_t,
-    ) -> Result<Vec<Arc<Descriptor>>> {
-        let _handle = self.handle_on(Stream::DEFAULT)?;
-        let heuristics = Descriptor::new(self, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)?
-            .set_parts(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, &[graph])?
-            .set(CUDNN_ATTR_ENGINEHEUR_MODE, &[mode])?
-            .finish()?;
-        let count = heuristics.count_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS)?;
-        heuristics.get_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count)
-    }
-
-    fn engine(&'static self, configuration: &Arc<Descriptor>, tail: Tail) -> Result<Engine> {
-        let handle = self.handle_on(Stream::DEFAULT)?;
-        let plan = Descriptor::new(self, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)?
-            .set_parts(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, &[configuration])?
-            .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, &[handle.0])?
-            .finish()?;
+    fn build(&'static self, plan: Descriptor) -> Result<Engine> {
+        let handle = lock(&self.planning);
+        let plan = plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, &[handle.0])?.finish()?;
         let workspace =
             plan.get::<i64>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1)?.iter().sum::<i64>() as usize;
-        Ok(Engine { cudnn: self, plan, tail, workspace })
+        Ok(Engine { cudnn: self, plan, workspace })
     }
-}
-
-/// Whether an engine sums the given values in float32, in a fixed order. For float32, tensor cores
-/// would round them.
-fn is_faithful(configuration: &Arc<Descriptor>, dtype: DType) -> Result<bool> {
-    let mut unwanted = vec![
-        CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
-        CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
-        CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
-        CUDNN_NUMERICAL_NOTE_FFT,
-        CUDNN_NUMERICAL_NOTE_WINOGRAD,
-    ];
-    unwanted.extend((dtype == DType::F32).then_some(CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
-    let engines = configuration.get_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)?;
-    let Some(engine) = engines.first() else { return Ok(false) };
-    let notes =
-        engine.get::<Note>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT as usize)?;
-    Ok(!unwanted.into_iter().any(|note| notes.contains(&Note(note as u32))))
 }
 
 impl Engine {
-    /// Takes the tensors that the convolution and its tail have, each on a multiple of 16 bytes.
+    /// Its graph, its settings and any code that was compiled for it.
+    pub fn save(&self) -> Result<Vec<u8>> {
+        self.plan.get_text(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION)
+    }
+
+    /// Takes the tensors that its graph has, each on a multiple of 16 bytes.
     pub fn bind(&self, tensors: &[(Port, Address)], workspace: Address) -> Result<Call> {
         let (ids, pointers): (Vec<i64>, Vec<*mut c_void>) =
             tensors.iter().map(|&(port, address)| (port as i64, pointer(address))).unzip();
@@ -181,8 +137,11 @@ impl Engine {
 impl Call {
     pub fn launch(&self, stream: Stream) -> Result<()> {
         let Self(Engine { cudnn, plan, .. }, pack) = self;
-        let handle = cudnn.handle_on(stream)?;
-        // SAFETY: the descriptors are alive and finished, and the handle is ours for now.
-        cudnn.check(unsafe { (cudnn.functions.cudnnBackendExecute)(handle.0, plan.raw(), pack.raw()) })
+        let handle = lock(&cudnn.running);
+        // SAFETY: the descriptors are alive and finished, a `Stream` is alive, and the handle is ours for now.
+        unsafe {
+            cudnn.check((cudnn.functions.cudnnSetStream)(handle.0, stream.raw()))?;
+            cudnn.check((cudnn.functions.cudnnBackendExecute)(handle.0, plan.raw(), pack.raw()))
+        }
     }
 }
