@@ -182,16 +182,14 @@ class Session:
             raise RunError("the run was not started, because run_options.terminate is set")
         names = list(output_names or (name for name, *_ in self._outputs))
         call = Call.among([*input_feed.values(), *(out if isinstance(out, list | tuple) else ())])
+        if out is not None:
+            check_out(out, len(names))
         try:
-            outputs = (
-                self._run(names, input_feed) if call is None else self._run_with(call, names, input_feed)
-            )
+            if call is not None:
+                return self._run_with(call, names, input_feed, out or [None] * len(names))
+            outputs = self._run(names, input_feed)
         finally:
             _give_warnings()
-        if out is not None:
-            check_out(out, len(outputs))
-        if call is not None:
-            return deliver_with(self._native, call, names, outputs, out or [None] * len(outputs), input_feed)
         return outputs if out is None else deliver(names, outputs, out)
 
     def stream(self, state: Mapping[str, str] | None = None) -> Stream:
@@ -207,15 +205,24 @@ class Session:
     def _run(self, names: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
         return self._native.run(names, [(name, self._feed(name, value)) for name, value in feeds.items()])
 
-    def _run_with(self, call: Call, names: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
+    def _run_with(
+        self, call: Call, names: Sequence[str], feeds: Mapping[str, Any], out: Sequence[Any]
+    ) -> list[Any]:
         """Run where the feeds are, if that is the GPU and the model allows it, and otherwise from copies."""
-        shared = {name: call.share(f"input {name!r}", it) for name, it in feeds.items() if is_cuda(it)}
-        if shared and len(shared) == len(feeds):
-            outputs = self._native.run_on_cuda(call.stream, names, list(shared.items()))
-            if outputs is not None:
-                return outputs
-        copies = {name: self._native.download(call.stream, tensor) for name, tensor in shared.items()}
-        return self._run(names, {**feeds, **copies})
+        shared = [(name, call.share(f"input {name!r}", it)) for name, it in feeds.items() if is_cuda(it)]
+        outputs: list[Any] | None = None
+        if shared and len(shared) == len(feeds) and (forms := self._native.cuda_output_forms(names, shared)):
+            targets: Sequence[_native.CudaTensor] = ()
+            if all(given is None or is_cuda(given) for given in out):
+                pairs = (call.output(given, *form) for given, form in zip(out, forms, strict=True))
+                out, targets = zip(*pairs, strict=True)
+            outputs = self._native.run_on_cuda(call.stream, names, shared, targets)
+            if outputs == []:
+                return list(out)
+        if outputs is None:
+            copies = {name: self._native.download(call.stream, tensor) for name, tensor in shared}
+            outputs = self._run(names, {**feeds, **copies})
+        return deliver_with(self._native, call, names, outputs, out, feeds)
 
     def _feed(self, name: str, value: Any) -> Array | list[Array] | Strings:
         dtype, is_sequence = self._types.get(name, (None, False))

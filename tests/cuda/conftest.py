@@ -3,6 +3,7 @@
 Run `pytest tests/cuda` by itself: once loaded, the test device is the driver of its whole process.
 """
 
+import ctypes
 import os
 import subprocess
 from pathlib import Path
@@ -19,3 +20,16 @@ def device_folder(tmp_path_factory):
     os.environ["HALFWISE_CUDA_PATH"] = built.stdout.strip()
     os.environ["HALFWISE_CUDA_CACHE"] = str(tmp_path_factory.mktemp("cuda-cache"))
     return Path(built.stdout.strip())
+
+
+@pytest.fixture
+def count_of(device_folder):
+    """Tell how often this thread does something on the test device during some work."""
+    count = ctypes.CDLL(device_folder / "device.so").test_device_count
+
+    def during(what, work):
+        before = count(what.encode())
+        work()
+        return count(what.encode()) - before
+
+    return during

@@ -1,6 +1,5 @@
 """Sessions and the command on a GPU."""
 
-import ctypes
 import json
 import os
 import pickle
@@ -88,7 +87,7 @@ def test_a_hard_model_runs_as_well_as_on_the_cpu(name, tmp_path):
         assert max(distance) <= 5e-3 * np.linalg.norm(exact)
 
 
-def test_the_guard_repairs_and_raises(device_folder):
+def test_the_guard_repairs_and_raises(count_of):
     feeds = {"x": np.full((2, 256), 300, np.float32)}
     nodes = [node("MatMul", "x w", "p", name="big"), node("MatMul", "p v", name="small")]
     proto = model(
@@ -104,11 +103,8 @@ def test_the_guard_repairs_and_raises(device_folder):
     with pytest.warns(halfwise.OverflowWarning, match="big"):
         session.run(None, {"x": x}, out=[x])
     assert ("big" in session.promoted, x.array[0, 0]) == (True, 22500)
-    count = ctypes.CDLL(device_folder / "device.so").test_device_count
     session.run(None, {"x": x})
-    before = count(b"graphs")
-    session.run(None, {"x": x})
-    assert count(b"graphs") == before + 1
+    assert count_of("graphs", lambda: session.run(None, {"x": x})) == 1
 
 
 @pytest.mark.parametrize("place", [dict, on_gpu])

@@ -43,6 +43,7 @@ pub struct Gpu {
 impl Gpu {
     pub fn open(ordinal: usize) -> Result<&'static Self> {
         static OPEN: Mutex<BTreeMap<usize, &'static Gpu>> = Mutex::new(BTreeMap::new());
+        crate::fork::check()?;
         let mut open = lock(&OPEN);
         if let Some(gpu) = open.get(&ordinal) {
             return Ok(gpu);

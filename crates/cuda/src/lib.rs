@@ -3,6 +3,7 @@
 //!
 //! | Module | Its job |
 //! | --- | --- |
+//! | `fork` | Refuses a forked child |
 //! | `nvidia` | Finds the libraries, and wraps each call |
 //! | `launch` | Turns operations on device memory into launches, of the kernels in `kernels/` or of a library |
 //! | `lower` | Turns the steps of a plan into those operations |
@@ -18,6 +19,7 @@ macro_rules! error {
 
 mod backend;
 mod cache;
+mod fork;
 mod gpu;
 mod launch;
 mod lower;
@@ -28,7 +30,7 @@ mod tensor;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use backend::{Cuda, Held};
+pub use backend::{Cuda, Held, RunTensors, output_forms};
 pub use gpu::Gpu;
 pub use nvidia::{Stream, search_python_packages};
 pub use tensor::DeviceTensor;

@@ -99,8 +99,13 @@ impl DeviceTensor {
 
     /// Whether writing this tensor could change an element of `input` other than the one in the same place.
     pub(crate) fn disturbs(&self, input: &Self) -> bool {
-        let (ours, theirs) = (self.bytes(), input.bytes());
-        self != input && ours.start.max(theirs.start) < ours.end.min(theirs.end)
+        self != input && self.overlaps(input)
+    }
+
+    /// Whether the two may share memory.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.bytes(), other.bytes());
+        ours.start.max(theirs.start) < ours.end.min(theirs.end)
     }
 
     fn bytes(&self) -> Range<i128> {

@@ -21,7 +21,7 @@ pub struct CudaTensor {
 }
 
 type TensorRef<'py> = PyRef<'py, CudaTensor>;
-type ArrayForm<'py> = (Bound<'py, PyArrayDescr>, Vec<usize>);
+pub type ArrayForm<'py> = (Bound<'py, PyArrayDescr>, Vec<usize>);
 
 #[pymethods]
 impl CudaTensor {

@@ -3,16 +3,16 @@
 use std::cell::RefCell;
 use std::path::PathBuf;
 
-use halfwise::cuda::CudaSession;
+use halfwise::cuda::{CudaSession, DeviceTensor};
 use halfwise::{Dim, ErrorKind, Keys, Strings, Tensor, Value, ValueInfo, ValueRef};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
-use crate::array::{Array, to_numpy};
+use crate::array::{Array, from_dtype, to_numpy};
 use crate::convert::{JudgedReport, judged};
-use crate::cuda::{CudaOutput, CudaStream, CudaTensor};
+use crate::cuda::{ArrayForm, CudaOutput, CudaStream, CudaTensor};
 use crate::error::Result;
 use crate::interrupt::detached;
 use crate::model::Source;
@@ -119,17 +119,30 @@ impl Session {
     }
 
     /// Takes one feed or more. Gives nothing if the model needs them in ordinary memory.
+    fn cuda_output_forms<'py>(
+        &self,
+        py: Python<'py>,
+        names: Vec<String>,
+        feeds: Vec<(String, PyRef<CudaTensor>)>,
+    ) -> Result<Option<Vec<ArrayForm<'py>>>> {
+        let forms = self.on_cuda(py, &names, &feeds, CudaSession::output_forms)?;
+        let form = |(dtype, shape)| Ok((from_dtype(py, dtype)?, shape));
+        forms.map(|forms| forms.into_iter().map(form).collect()).transpose()
+    }
+
+    /// Like `cuda_output_forms`. The list is empty if the outputs went straight to the `targets`.
     fn run_on_cuda(
         &self,
         py: Python,
         stream: &CudaStream,
         names: Vec<String>,
         feeds: Vec<(String, PyRef<CudaTensor>)>,
+        targets: Vec<PyRef<CudaTensor>>,
     ) -> Result<Option<Vec<CudaOutput>>> {
-        let names: Vec<_> = names.iter().map(String::as_str).collect();
-        let feeds: Vec<_> = feeds.iter().map(|(name, tensor)| (name.as_str(), &tensor.inner)).collect();
-        let session = CudaSession::new(&self.inner, feeds[0].1)?;
-        let outputs = detached(py, |_| session.run(&names, &feeds, stream.stream))??;
+        let targets = Vec::from_iter(targets.iter().map(|target| &target.inner));
+        let outputs = self.on_cuda(py, &names, &feeds, |session, names, feeds| {
+            session.run(names, feeds, &targets, stream.stream)
+        })?;
         Ok(outputs.map(|outputs| outputs.into_iter().map(CudaOutput).collect()))
     }
 
@@ -147,6 +160,22 @@ impl Session {
     fn upload(&self, py: Python, array: Array, target: &CudaTensor) -> Result<CudaOutput> {
         let (session, view) = (CudaSession::new(&self.inner, &target.inner)?, array.view()?);
         Ok(CudaOutput(py.detach(|| session.upload(view))?))
+    }
+}
+
+impl Session {
+    /// Calls `work` without the GIL.
+    fn on_cuda<'a, R: Send>(
+        &'a self,
+        py: Python,
+        names: &[String],
+        feeds: &'a [(String, PyRef<CudaTensor>)],
+        work: impl FnOnce(CudaSession<'a>, &[&str], &[(&str, &'a DeviceTensor)]) -> halfwise::Result<R> + Send,
+    ) -> Result<R> {
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let feeds: Vec<_> = feeds.iter().map(|(name, tensor)| (name.as_str(), &tensor.inner)).collect();
+        let session = CudaSession::new(&self.inner, feeds[0].1)?;
+        Ok(detached(py, |_| work(session, &names, &feeds))??)
     }
 }
 

@@ -1,16 +1,19 @@
 //! A session's place on a GPU.
 
+mod resident;
 mod run;
+mod staging;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use halfwise_engine::Whole;
 use halfwise_engine::backend::{Backend, Constant, Executable, Plan, Purpose};
 use halfwise_engine::ir::{Buffer, Packed, Step};
 use halfwise_graph::{Tensor, TensorView};
 use halfwise_kernels::{Cpu, DType};
+pub use resident::{RunTensors, output_forms};
 use run::Lowered;
+use staging::Staging;
 
 use crate::launch::Array;
 use crate::lower::Constants;
@@ -41,6 +44,7 @@ struct State {
     /// For the copies in and out.
     scratch: Pool,
     held: Pool,
+    staging: Staging,
 }
 
 /// What plans share. Preparing one gives out addresses in the pools, and never writes there.
@@ -70,34 +74,6 @@ impl Cuda {
 
     pub fn gpu(&self) -> &'static Gpu {
         self.0.gpu
-    }
-
-    /// Runs a plan of this back end on the program's `inputs`, after what is queued on `stream`, and waits for it.
-    pub fn run(&self, whole: &Whole, inputs: &[&DeviceTensor], stream: Stream) -> Result<Vec<Held>> {
-        let (gpu, _entered) = (self.0.gpu, self.0.gpu.context.enter()?);
-        let (plan, lowered) = (
-            &whole.prepared.plan,
-            whole.prepared.executable::<Lowered>().expect("the program has this back end"),
-        );
-        let state = &mut *lock(&self.0.state);
-        let outcome = (|| {
-            let mut recorder = self.0.recorder(stream, &mut state.scratch);
-            for (index, place) in lowered.inputs(plan) {
-                recorder.copy(&inputs[whole.inputs[index]].on(gpu)?, place)?;
-            }
-            recorder.flush()?;
-            lowered.execute(plan, stream, None)?;
-            let computed = Vec::from_iter(plan.outputs());
-            let hold = |&index: &usize| {
-                let (id, shape) = &computed[index];
-                let held = Held::new(gpu, &mut state.held, lowered.array(*id).dtype, shape)?;
-                recorder.copy(lowered.array(*id), &held.array()).map(|()| held)
-            };
-            let outputs = whole.outputs.iter().map(hold).collect::<Result<_>>()?;
-            recorder.flush().map(|()| outputs)
-        })();
-        // Even after a failure, nothing may be left to run when the next call takes its turn.
-        gpu.context.wait(stream).and(outcome)
     }
 
     /// Copies a tensor to the GPU.

@@ -1,7 +1,8 @@
 //! Running a plan.
 //!
 //! Each stretch of steps between those of the CPU replays as one graph. Kernels do not say who
-//! overflowed or met a bad index: they raise an alarm, and then the run is repeated step by step.
+//! overflowed or met a bad input: they raise an alarm, and then the run is repeated step by step. The alarms
+//! come back with whatever else the host needs, so a run without steps on the CPU waits once.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -12,8 +13,10 @@ use halfwise_engine::backend::{Executable, Place, Plan};
 use halfwise_engine::ir::{BufferId, Step};
 use halfwise_engine::{StepProfile, awaits_overflow};
 use halfwise_graph::{Tensor, TensorView};
+use halfwise_kernels::DType;
 
-use super::{Preparation, Shared, download};
+use super::staging::{Shaped, Staging};
+use super::{Preparation, Shared};
 use crate::launch::{Array, Launch, Recorder, queue};
 use crate::lower::Lowering;
 use crate::memory::{Memory, Pool};
@@ -24,7 +27,9 @@ use crate::{Result, lock};
 /// The size of the kernels' `Alarms`.
 pub const ALARM_BYTES: usize = 8;
 
+#[derive(Default, PartialEq)]
 struct Alarms {
+    /// It counts only if one is being watched for.
     overflow: bool,
     bad_input: bool,
 }
@@ -32,17 +37,6 @@ struct Alarms {
 impl Shared {
     pub(super) fn recorder<'a>(&self, stream: Stream, scratch: &'a mut Pool) -> Recorder<'a> {
         Recorder::new(self.gpu, stream, self.alarms.address, scratch)
-    }
-
-    fn clear_alarms(&self, stream: Stream) -> Result<()> {
-        self.gpu.context.fill(self.alarms.address, 0, ALARM_BYTES, stream)
-    }
-
-    /// Waits for the stream. An overflow counts only if one is being watched for.
-    fn alarms(&self, stream: Stream) -> Result<Alarms> {
-        let mut bytes = [0; ALARM_BYTES];
-        self.gpu.context.download(self.alarms.address, &mut bytes, stream)?;
-        Ok(Alarms { overflow: bytes[..4] != [0; 4] && awaits_overflow(), bad_input: bytes[4..] != [0; 4] })
     }
 }
 
@@ -88,70 +82,6 @@ impl Lowered {
         })
     }
 
-    /// Computes the outputs from the inputs, both in the plan's own memory. The session's lock must be held.
-    pub(super) fn execute(
-        &self,
-        plan: &Plan,
-        stream: Stream,
-        mut profile: Option<&mut Vec<StepProfile>>,
-    ) -> Result<()> {
-        if profile.is_none() && self.in_stretches(plan, stream)? {
-            return Ok(());
-        }
-        for (step, launches) in plan.steps().zip(&self.launches) {
-            self.shared.clear_alarms(stream)?;
-            let start = Instant::now();
-            match launches {
-                Some(launches) => {
-                    let _turn = lock(&self.shared.gpu.queueing);
-                    queue(launches, awaits_overflow(), stream)?;
-                }
-                None => self.on_cpu(plan, step, stream)?,
-            }
-            self.shared.gpu.context.wait(stream).map_err(|error| step.blame(error))?;
-            if let Some(profile) = &mut profile {
-                profile.push(StepProfile {
-                    is_offloaded: launches.is_some(),
-                    ..plan.profile(step, start.elapsed())
-                });
-            }
-            let Alarms { overflow, bad_input } = self.shared.alarms(stream)?;
-            if overflow {
-                let inputs = self.on_host(plan, step.reads(), stream)?;
-                plan.report_overflow(
-                    &self.shared.cpu,
-                    step,
-                    &inputs,
-                    &self.on_host(plan, step.writes(), stream)?,
-                );
-            }
-            if bad_input {
-                // The CPU's kernel says which index it is.
-                self.on_cpu(plan, step, stream)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Says whether it got to the end with no alarm.
-    fn in_stretches(&self, plan: &Plan, stream: Stream) -> Result<bool> {
-        self.shared.clear_alarms(stream)?;
-        let (mut first, mut steps) = (0, plan.steps());
-        for stretch in self.launches.chunk_by(|a, b| a.is_some() && b.is_some()) {
-            let last = steps.nth(stretch.len() - 1).expect("each step has its launches");
-            if stretch[0].is_none() {
-                self.on_cpu(plan, last, stream)?;
-            } else {
-                self.replay(first..first + stretch.len(), stream)?;
-                let Alarms { overflow: false, bad_input: false } = self.shared.alarms(stream)? else {
-                    return Ok(false);
-                };
-            }
-            first += stretch.len();
-        }
-        Ok(true)
-    }
-
     fn replay(&self, steps: Range<usize>, stream: Stream) -> Result<()> {
         let (key, mut graphs) = ((steps.start, awaits_overflow()), lock(&self.graphs));
         if let Some(Some(graph)) = graphs.get_mut(&key) {
@@ -166,26 +96,14 @@ impl Lowered {
             None => enqueue(stream),
         }
     }
+}
 
-    fn on_cpu(&self, plan: &Plan, step: &Step, stream: Stream) -> Result<()> {
-        let outputs = plan.run_step(&self.shared.cpu, step, &self.on_host(plan, step.reads(), stream)?)?;
-        let upload = |(id, tensor): (BufferId, Tensor)| {
-            self.shared.gpu.context.upload(tensor.data().bytes(), self.array(id).start(), stream)
-        };
-        outputs.into_iter().try_for_each(upload)
-    }
-
-    fn on_host(
-        &self,
-        plan: &Plan,
-        ids: impl Iterator<Item = BufferId>,
-        stream: Stream,
-    ) -> Result<Vec<(BufferId, Tensor)>> {
-        let fetch = |id: BufferId| match plan.known(id) {
-            Some(tensor) => Ok((id, tensor.clone())),
-            None => Ok((id, download(self.shared.gpu, self.array(id), &plan.shape(id), stream)?)),
-        };
-        ids.map(fetch).collect()
+impl Drop for Lowered {
+    fn drop(&mut self) {
+        // They own descriptors of NVIDIA's libraries, which a forked child must not call.
+        if crate::fork::check().is_err() {
+            std::mem::forget(std::mem::take(&mut self.launches));
+        }
     }
 }
 
@@ -197,12 +115,142 @@ impl Executable for Lowered {
         profile: Option<&mut Vec<StepProfile>>,
     ) -> Result<Vec<Tensor>> {
         let (gpu, stream) = (self.shared.gpu, self.shared.stream.1);
-        let (_entered, _turn) = (gpu.context.enter()?, lock(&self.shared.state));
-        for (index, place) in self.inputs(plan) {
-            gpu.context.upload(inputs[index].data().bytes(), place.start(), stream)?;
+        let (_entered, mut state) = (gpu.context.enter()?, lock(&self.shared.state));
+        let copies = Vec::from_iter(
+            self.inputs(plan).map(|(index, place)| (inputs[index].data().bytes(), place.start())),
+        );
+        let arrays = plan.outputs().map(|(id, shape)| (self.array(id).clone(), shape)).collect();
+        Run { lowered: self, plan, stream, staging: &mut state.staging }.complete(
+            |staging| staging.send(gpu, &copies, stream),
+            &Ending { launches: Vec::new(), arrays },
+            profile,
+        )
+    }
+}
+
+/// What follows the last step: some more launches, and then copies to the host.
+#[derive(Default)]
+pub(super) struct Ending {
+    pub launches: Vec<Launch>,
+    pub arrays: Vec<Shaped>,
+}
+
+/// One run, for which the session's lock is held.
+pub(super) struct Run<'a> {
+    pub lowered: &'a Lowered,
+    pub plan: &'a Plan,
+    pub stream: Stream,
+    pub staging: &'a mut Staging,
+}
+
+impl Run<'_> {
+    /// Has `begin` queue the copies of the inputs to the plan's own memory, and gives the ending's arrays.
+    pub fn complete(
+        mut self,
+        begin: impl FnOnce(&mut Staging) -> Result<()>,
+        ending: &Ending,
+        profile: Option<&mut Vec<StepProfile>>,
+    ) -> Result<Vec<Tensor>> {
+        let outcome = begin(self.staging).and_then(|()| {
+            if profile.is_none()
+                && let Some(results) = self.in_stretches(ending)?
+            {
+                return Ok(results);
+            }
+            self.step_by_step(profile)?;
+            Ok(self.end(ending)?.1)
+        });
+        // Even after a failure, nothing may be left to run when the next call takes its turn.
+        outcome.or_else(|error| self.fetch(&[]).and(Err(error)))
+    }
+
+    /// Gives nothing after an alarm.
+    fn in_stretches(&mut self, ending: &Ending) -> Result<Option<Vec<Tensor>>> {
+        self.clear_alarms()?;
+        let (mut first, mut steps) = (0, self.plan.steps());
+        for stretch in self.lowered.launches.chunk_by(|a, b| a.is_some() && b.is_some()) {
+            let last = steps.nth(stretch.len() - 1).expect("each step has its launches");
+            if stretch[0].is_some() {
+                self.lowered.replay(first..first + stretch.len(), self.stream)?;
+            } else if !self.on_cpu_unless_alarmed(last)? {
+                return Ok(None);
+            }
+            first += stretch.len();
         }
-        let outcome = self.execute(plan, stream, profile);
-        gpu.context.wait(stream).and(outcome)?;
-        plan.outputs().map(|(id, shape)| download(gpu, self.array(id), &shape, stream)).collect()
+        let (alarms, results) = self.end(ending)?;
+        Ok((alarms == Alarms::default()).then_some(results))
+    }
+
+    fn step_by_step(&mut self, mut profile: Option<&mut Vec<StepProfile>>) -> Result<()> {
+        let (plan, Lowered { launches, shared, .. }) = (self.plan, self.lowered);
+        for (step, launches) in plan.steps().zip(launches) {
+            self.clear_alarms()?;
+            let start = Instant::now();
+            match launches {
+                Some(launches) => {
+                    let _turn = lock(&shared.gpu.queueing);
+                    queue(launches, awaits_overflow(), self.stream)?;
+                }
+                None => _ = self.on_cpu_unless_alarmed(step)?,
+            }
+            let Alarms { overflow, bad_input } = self.fetch(&[]).map_err(|error| step.blame(error))?.0;
+            if let Some(profile) = &mut profile {
+                profile.push(StepProfile {
+                    is_offloaded: launches.is_some(),
+                    ..plan.profile(step, start.elapsed())
+                });
+            }
+            if overflow {
+                let (inputs, outputs) = (self.on_host(step.reads())?.1, self.on_host(step.writes())?.1);
+                plan.report_overflow(&shared.cpu, step, &inputs, &outputs);
+            }
+            if bad_input {
+                // The CPU's kernel says what is wrong.
+                self.clear_alarms()?;
+                self.on_cpu_unless_alarmed(step)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether it ran.
+    fn on_cpu_unless_alarmed(&mut self, step: &Step) -> Result<bool> {
+        let ((alarms, inputs), shared) = (self.on_host(step.reads())?, &self.lowered.shared);
+        if alarms != Alarms::default() {
+            return Ok(false);
+        }
+        let outputs = self.plan.run_step(&shared.cpu, step, &inputs)?;
+        let copies =
+            outputs.iter().map(|(id, tensor)| (tensor.data().bytes(), self.lowered.array(*id).start()));
+        self.staging.send(shared.gpu, &Vec::from_iter(copies), self.stream).map(|()| true)
+    }
+
+    fn on_host(&mut self, ids: impl Iterator<Item = BufferId>) -> Result<(Alarms, Vec<(BufferId, Tensor)>)> {
+        let (plan, lowered) = (self.plan, self.lowered);
+        let (known, computed): (Vec<_>, Vec<_>) = ids.partition(|&id| plan.known(id).is_some());
+        let (alarms, fetched) = self
+            .fetch(&Vec::from_iter(computed.iter().map(|&id| (lowered.array(id).clone(), plan.shape(id)))))?;
+        let known = known.into_iter().filter_map(|id| Some((id, plan.known(id)?.clone())));
+        Ok((alarms, computed.into_iter().zip(fetched).chain(known).collect()))
+    }
+
+    fn end(&mut self, ending: &Ending) -> Result<(Alarms, Vec<Tensor>)> {
+        queue(&ending.launches, false, self.stream)?;
+        self.fetch(&ending.arrays)
+    }
+
+    /// Waits for the stream.
+    fn fetch(&mut self, arrays: &[Shaped]) -> Result<(Alarms, Vec<Tensor>)> {
+        let Shared { gpu, alarms, .. } = &*self.lowered.shared;
+        let arrays = [arrays, &[(Array::dense(alarms.address, DType::U32, 2), vec![2])]].concat();
+        let mut tensors = self.staging.fetch(gpu, &arrays, self.stream)?;
+        let flags = tensors.pop().expect("the alarms come last");
+        let [overflow, bad_input] = [0, 1].map(|index| flags.data().typed::<u32>()[index] != 0);
+        Ok((Alarms { overflow: overflow && awaits_overflow(), bad_input }, tensors))
+    }
+
+    fn clear_alarms(&self) -> Result<()> {
+        let Shared { gpu, alarms, .. } = &*self.lowered.shared;
+        gpu.context.fill(alarms.address, 0, ALARM_BYTES, self.stream)
     }
 }

@@ -24,6 +24,8 @@ functions! { sys;
     cuCtxPopCurrent_v2(*mut CUcontext);
     cuMemAlloc_v2(*mut CUdeviceptr, usize);
     cuMemFree_v2(CUdeviceptr);
+    cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
+    cuMemFreeHost(*mut c_void);
     cuMemGetInfo_v2(*mut usize, *mut usize);
     cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream);
     cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream);
@@ -74,11 +76,15 @@ impl Driver {
         unsafe {
             let driver =
                 Self { functions: Functions::of(library)?, describe: library.function("cuGetErrorString")? };
-            call!(driver, cuInit(0)).map_err(|error| {
-                error!(
-                    "the NVIDIA driver has no usable GPU ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
-                )
-            })?;
+            let status = (driver.functions.cuInit)(0);
+            // That is its answer in the child of a process in which another library has used CUDA.
+            let advice = match status == CUresult::CUDA_ERROR_NOT_INITIALIZED as Status {
+                true => crate::fork::ADVICE,
+                false => "check nvidia-smi and CUDA_VISIBLE_DEVICES",
+            };
+            driver
+                .check("cuInit", status)
+                .map_err(|error| error!("the NVIDIA driver has no usable GPU ({error}); {advice}"))?;
             Ok(driver)
         }
     }
@@ -181,6 +187,7 @@ impl Context {
     }
 
     pub fn enter(&self) -> Result<Entered> {
+        crate::fork::check()?;
         // SAFETY: the context is never released.
         unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.raw.0)) }?;
         Ok(Entered(self.driver, PhantomData))
@@ -218,22 +225,35 @@ impl Context {
 
     /// Returns once the bytes have arrived, as does [`download`](Self::download).
     pub fn upload(&self, bytes: &[u8], to: Address, stream: Stream) -> Result<()> {
-        if !bytes.is_empty() {
-            // SAFETY: the bytes are borrowed until the stream has read them.
-            unsafe {
-                call!(self.driver, cuMemcpyHtoDAsync_v2(to, bytes.as_ptr().cast(), bytes.len(), stream.raw()))
-            }?;
-        }
+        // SAFETY: the bytes are borrowed until the stream has read them.
+        unsafe { self.start_upload(bytes, to, stream) }?;
         self.wait(stream)
     }
 
     pub fn download(&self, from: Address, bytes: &mut [u8], stream: Stream) -> Result<()> {
-        if !bytes.is_empty() {
-            let (to, len) = (bytes.as_mut_ptr().cast(), bytes.len());
-            // SAFETY: the bytes are borrowed until the stream has written them.
-            unsafe { call!(self.driver, cuMemcpyDtoHAsync_v2(to, from, len, stream.raw())) }?;
-        }
+        // SAFETY: the bytes are borrowed until the stream has written them.
+        unsafe { self.start_download(from, bytes, stream) }?;
         self.wait(stream)
+    }
+
+    /// # Safety
+    /// The bytes stay as they are until the stream has been waited for.
+    pub unsafe fn start_upload(&self, bytes: &[u8], to: Address, stream: Stream) -> Result<()> {
+        match (bytes.as_ptr().cast(), bytes.len()) {
+            (_, 0) => Ok(()),
+            // SAFETY: the contract is the caller's.
+            (from, len) => unsafe { call!(self.driver, cuMemcpyHtoDAsync_v2(to, from, len, stream.raw())) },
+        }
+    }
+
+    /// # Safety
+    /// The bytes are neither touched nor freed until the stream has been waited for.
+    pub unsafe fn start_download(&self, from: Address, bytes: &mut [u8], stream: Stream) -> Result<()> {
+        match (bytes.as_mut_ptr().cast(), bytes.len()) {
+            (_, 0) => Ok(()),
+            // SAFETY: the contract is the caller's.
+            (to, len) => unsafe { call!(self.driver, cuMemcpyDtoHAsync_v2(to, from, len, stream.raw())) },
+        }
     }
 
     pub fn fill(&self, address: Address, byte: u8, len: usize, stream: Stream) -> Result<()> {
@@ -291,6 +311,35 @@ impl Context {
                 cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, null_mut(), extra)
             )
         }
+    }
+}
+
+/// Page-locked memory of the host, which the GPU reads and writes while the host goes on.
+pub struct Pinned(&'static Context, Handle<u8>, usize);
+
+impl Pinned {
+    /// `len` is not zero.
+    pub fn new(context: &'static Context, len: usize) -> Result<Self> {
+        let mut start = null_mut();
+        // SAFETY: it writes one pointer, to `len` bytes.
+        unsafe {
+            call!(context.driver, cuMemHostAlloc(&mut start, len, 0))
+                .map_err(|error| error!("{len} bytes of the host's memory cannot be locked: {error}"))?;
+            start.cast::<u8>().write_bytes(0, len);
+        }
+        Ok(Self(context, Handle(start.cast()), len))
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: they are ours, and were initialised.
+        unsafe { std::slice::from_raw_parts_mut(self.1.0, self.2) }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and this is its last use.
+        self.0.release(|functions| unsafe { (functions.cuMemFreeHost)(self.1.0.cast()) });
     }
 }
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include <functional>
 #include <map>
@@ -29,7 +30,10 @@
     }()
 
 inline std::recursive_mutex turn;
-#define LOCKED std::lock_guard locked(turn)
+inline const pid_t process = getpid();
+#define LOCKED \
+    REQUIRE(getpid() == process, "a forked child has called %s", __func__); \
+    std::lock_guard locked(turn)
 
 struct Gpu {
     const char *name;

@@ -36,6 +36,8 @@ CUctx_st gpus[] = {
     {{"Hollow H100", 90, size_t(80) << 30, false, true}},
 };
 std::map<void *, CUstream_st> streams = {{CU_STREAM_LEGACY, {}}};
+// The length of each piece of page-locked memory, by its start.
+std::map<const char *, size_t, std::greater<>> pinned;
 thread_local std::vector<CUcontext> contexts;
 thread_local bool is_capturing, spoils_captures;
 // While there are any, graphs are being timed and need not run.
@@ -58,6 +60,13 @@ size_t touched(size_t bytes) { return current_gpu().is_hollow ? std::min<size_t>
 void *data(CUdeviceptr address, size_t bytes) {
     require_allocated(reinterpret_cast<void *>(address), bytes);
     return reinterpret_cast<void *>(address);
+}
+
+// The real driver may wait for the stream before it copies any other memory.
+void count_wait_unless_pinned(const void *host, size_t bytes) {
+    auto start = static_cast<const char *>(host);
+    auto piece = pinned.lower_bound(start);
+    counts["waits"] += piece == pinned.end() || start + bytes > piece->first + piece->second;
 }
 } // namespace driver
 
@@ -136,22 +145,42 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
 CUresult cuMemFree(CUdeviceptr address) {
     LOCKED;
     require_no_capture("freeing memory");
+    counts["waits"]++;
     for (auto &stream : streams) drain(stream.second);
     size_t bytes = release(data(address, 1));
     current_gpu().used -= bytes, counts["bytes"] -= bytes;
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemHostAlloc(void **start, size_t bytes, unsigned flags) {
+    LOCKED;
+    require_no_capture("locking memory");
+    REQUIRE(bytes > 0 && flags == 0, "%zu bytes with the flags %u", bytes, flags);
+    counts["allocations"]++;
+    pinned[static_cast<char *>(*start = malloc(bytes))] = bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *start) {
+    LOCKED;
+    require_no_capture("freeing memory");
+    REQUIRE(pinned.erase(static_cast<char *>(start)), "%p is not page-locked memory", start);
+    counts["waits"]++, free(start);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
     LOCKED;
-    require_no_capture("a copy of pageable memory");
+    require_no_capture("a copy from the host");
+    count_wait_unless_pinned(from, bytes);
     find(stream).pending.push_back([=, len = touched(bytes)] { memcpy(data(to, bytes), from, len); });
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
     LOCKED;
-    require_no_capture("a copy to pageable memory");
+    require_no_capture("a copy to the host");
+    count_wait_unless_pinned(to, bytes);
     // The source may be one of a test's own arrays.
     auto source = reinterpret_cast<const void *>(from);
     find(stream).pending.push_back([=] { check_bounds(source, bytes), memcpy(to, source, bytes); });
@@ -176,7 +205,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 }
 
 CUresult cuStreamDestroy(CUstream stream) { SUCCEED(drain(find(stream)), streams.erase(stream)); }
-CUresult cuStreamSynchronize(CUstream stream) { SUCCEED(require_no_capture("waiting"), drain(find(stream))); }
+CUresult cuStreamSynchronize(CUstream stream) { SUCCEED(require_no_capture("waiting"), counts["waits"]++, drain(find(stream))); }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     SUCCEED(*status = find(stream).graph ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);

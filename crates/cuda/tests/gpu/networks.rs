@@ -1,6 +1,6 @@
 //! Whole networks: their results, their graphs, their memory and the overflow guard.
 
-use halfwise_cuda::Stream;
+use halfwise_cuda::{RunTensors, Stream};
 use halfwise_engine::{Watch, hooked};
 use halfwise_graph::Tensor;
 
@@ -99,8 +99,8 @@ fn a_resnet_and_a_transformer_run_whole_in_every_type() {
 }
 
 #[test]
-fn a_warm_run_is_one_graph_and_allocates_nothing() {
-    let counts = || [c"launches", c"graphs", c"allocations"].map(count);
+fn a_warm_run_is_one_graph_and_one_wait_and_allocates_nothing() {
+    let counts = || [c"launches", c"graphs", c"waits", c"allocations"].map(count);
     on_each_gpu(|rig| {
         for listing in [resnet(), transformer()] {
             let loaded = rig.load(&listing);
@@ -108,7 +108,10 @@ fn a_warm_run_is_one_graph_and_allocates_nothing() {
             (0..2).for_each(|_| watched());
             let before = counts();
             watched();
-            assert_eq!(counts(), [0, 1, 2].map(|index| before[index].map(|count| count + [1, 1, 0][index])));
+            assert_eq!(
+                counts(),
+                [0, 1, 2, 3].map(|index| before[index].map(|count| count + i64::from(index < 3)))
+            );
         }
     });
 }
@@ -138,10 +141,16 @@ fn inputs_and_outputs_may_stay_on_the_gpu() {
             (rig.upload(image.shape(), image.data()), rig.unwritten(image.dtype(), &[10, 2]));
         let whole = loaded.program.whole(&[image.shape()]).unwrap().unwrap();
         let transposed = rig.view(&output.held, 0, &[2, 10], Some(&[1, 2]));
-        rig.cuda.run(&whole, &[&input.tensor], Stream::DEFAULT).unwrap()[0]
-            .copy_to(&transposed, Stream::DEFAULT)
-            .unwrap();
+        let given = RunTensors {
+            inputs: &[&input.tensor],
+            targets: &[&transposed],
+            samples: &[input.tensor.thinned(50)],
+        };
+        let (held, samples) = rig.cuda.run(&whole, given, Stream::DEFAULT).unwrap();
+        assert_eq!((held.len(), samples), (0, vec![rig.download(&given.samples[0])]));
         assert_eq!([rig.download(&transposed)], loaded.run().unwrap()[..]);
+        let (held, _) = rig.cuda.run(&whole, RunTensors { targets: &[], ..given }, Stream::DEFAULT).unwrap();
+        assert_eq!(held[0].download(Stream::DEFAULT).unwrap(), rig.download(&transposed));
     });
 }
 
