@@ -4,7 +4,7 @@ use xshell::cmd;
 
 use crate::{Result, cargo, root, shell};
 
-const MAX_BYTES: u64 = 40_000_000;
+const MAX_BYTES: u64 = 64_000_000;
 /// `ml_dtypes` is built for each, and PyTorch does not bring it.
 const PYTHONS: [&str; 5] = ["3.10", "3.11", "3.12", "3.13", "3.14"];
 
@@ -19,11 +19,14 @@ pub fn run(_: &[String]) -> Result {
 
     let folder = target.join("gpu-check");
     sh.remove_path(&folder)?;
-    sh.create_dir(&folder)?;
-    sh.copy_file("crates/cuda/check.py", &folder)?;
+    cmd!(sh, "cp --recursive crates/cuda/check {folder}").run()?;
     cmd!(sh, "cp --recursive python/halfwise {folder}").run()?;
     cmd!(sh, "strip {extension} -o {folder}/halfwise/_native.abi3.so").run()?;
     cmd!(sh, "strip {tests} -o {folder}/kernel-tests").run()?;
+    // Writing the models takes the `onnx` package, which the machine with the GPU need not have.
+    let has_own_python = sh.var_os("VIRTUAL_ENV").is_none() && sh.path_exists(".venv/bin/python");
+    let python = if has_own_python { ".venv/bin/python" } else { "python3" };
+    cmd!(sh, "{python} tests/cuda/networks.py {folder}/models").env("PYTHONPATH", "tests/python").run()?;
     for python in PYTHONS {
         cmd!(
             sh,
