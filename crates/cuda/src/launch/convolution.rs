@@ -109,10 +109,10 @@ impl Recorder<'_> {
         let trials = Trials { gpu: self.gpu, conv: *conv, weights };
         let problem = Problem::Convolution(conv.for_cudnn(), conv.tail());
         match self.gpu.choose(problem, |choice| trials.passes(choice), || trials.fastest()) {
-            Ok(choice) => self.call(&choice, conv, weights).map(|()| true),
+            Ok(Some(choice)) => self.call(&choice, conv, weights).map(|()| true),
             // Our own kernel would hide a broken install behind its slowness.
             Err(error) if conv.is_ordinary() => Err(error),
-            Err(_) => Ok(false),
+            Ok(None) | Err(_) => Ok(false),
         }
     }
 
@@ -129,7 +129,8 @@ impl Recorder<'_> {
             tensors.push((Port::Bias, self.upload(Slice::from_bytes(dtype, &bias))?.start()));
             tensors.extend(epilogue.residual.map(|residual| (Port::Residual, residual.start())));
         }
-        let call = choice.engine.bind(&tensors, self.scratch(DType::U8, choice.engine.workspace)?.start())?;
+        let call =
+            choice.engine.bind(&tensors, &[], self.scratch(DType::U8, choice.engine.workspace)?.start())?;
         self.push(move |stream| call.launch(stream));
         if choice.applies_tail || conv.is_bare() {
             return self.scan(output);

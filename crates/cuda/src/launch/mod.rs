@@ -5,6 +5,7 @@ mod batch_norm;
 mod chain;
 mod choices;
 mod convolution;
+mod flash;
 mod integers;
 mod kernel;
 mod map;

@@ -27,7 +27,7 @@ pub(super) struct Trials<'a> {
 
 impl Trials<'_> {
     /// Also says whether every engine that works was timed.
-    pub fn fastest(&self) -> Result<(Choice, bool)> {
+    pub fn fastest(&self) -> Result<(Option<Choice>, bool)> {
         let cudnn = &self.gpu.libraries()?.0;
         let (mut times, mut failure) = (Vec::new(), error!("cuDNN has no engine for this convolution"));
         let fused = self.conv.tail().map(|tail| (Some(tail), Tier::Suggested, 8));
@@ -51,7 +51,7 @@ impl Trials<'_> {
         // An engine that has run serves even if another thread spoilt the capture that times it.
         let is_sure = times.iter().all(|(time, _)| time.is_some());
         let fastest = times.into_iter().min_by_key(|(time, _)| (time.is_none(), *time));
-        fastest.map(|(_, choice)| (choice, is_sure)).ok_or(failure)
+        fastest.map(|(_, choice)| (Some(choice), is_sure)).ok_or(failure)
     }
 
     pub fn passes(&self, choice: &Choice) -> bool {
@@ -85,8 +85,7 @@ impl Trials<'_> {
             recorder.call(choice, &Convolution { input, output, epilogue, ..self.conv }, weights)?;
             launches = recorder.take();
             // An engine may load its code when it first runs, which a capture does not allow.
-            let queued = self.in_turn(|| queue(&launches, true, stream.1));
-            let first = self.first_value(output, &stream).and_then(|first| queued.map(|()| first))?;
+            let first = recorder.first_value(&launches, output)?;
             if choice.applies_tail && first != shift && !(first.is_nan() && shift.is_nan()) {
                 return Err(error!("cuDNN's engine turns {shift} into {first}"));
             }
@@ -94,25 +93,31 @@ impl Trials<'_> {
         Ok(then(&launches, &stream))
     }
 
-    fn in_turn<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _turn = lock(&self.gpu.queueing);
-        work()
-    }
-
-    fn first_value(&self, output: &Array, stream: &OwnStream) -> Result<f32> {
-        with_float!(output.dtype, T => {
-            let mut first = [T::narrow(0.0)];
-            let bytes = SliceMut::from(&mut first[..]).bytes();
-            self.gpu.context.download(output.start(), bytes, stream.1).map(|()| first[0].widen())
-        })
-    }
-
     /// In a graph, the host's cost of each launch does not count, as it will not in a run.
     fn time(&self, launches: &[Launch], stream: &OwnStream) -> Result<Duration> {
         let products = self.conv.window.output_pixels().saturating_mul(self.weights.len());
         let repeats = (TIMED_PRODUCTS / products.max(1)).clamp(1, MAX_REPEATS);
         let repeated = |stream| (0..repeats).try_for_each(|_| queue(launches, true, stream));
-        stream.time(&mut self.in_turn(|| stream.capture(repeated))?)
+        let mut graph = {
+            let _turn = lock(&self.gpu.queueing);
+            stream.capture(repeated)?
+        };
+        stream.time(&mut graph)
+    }
+}
+
+impl Recorder<'_> {
+    /// Runs launches now, and returns the first element of their output.
+    pub(super) fn first_value(&self, launches: &[Launch], output: &Array) -> Result<f32> {
+        let queued = {
+            let _turn = lock(&self.gpu.queueing);
+            queue(launches, true, self.stream)
+        };
+        with_float!(output.dtype, T => {
+            let mut first = [T::narrow(0.0)];
+            let bytes = SliceMut::from(&mut first[..]).bytes();
+            queued.and(self.gpu.context.download(output.start(), bytes, self.stream)).map(|()| first[0].widen())
+        })
     }
 }
 

@@ -138,6 +138,9 @@ impl Lowering<'_> {
                 });
                 let (attention, buffers) = attention.bind(lengths);
                 let inputs = self.arrays(&buffers)?;
+                if self.recorder.flash_attention(&attention, band.as_ref(), &inputs, output)? {
+                    return Ok(());
+                }
                 self.recorder.attention(&attention, band.as_ref(), &inputs, output)
             }
             Op::Lengths(_)

@@ -64,7 +64,7 @@ std::vector<T> get(void *real, cudnnBackendAttributeName_t name, cudnnBackendAtt
     return values;
 }
 
-// The figures are those of a T4, an A100 and an H100.
+// Most figures are those of a T4, an A100 and an H100.
 void describe_gpu(void *real, cudnnBackendAttributeName_t name) {
     static std::map<const Gpu *, Real *> described;
     const Gpu &gpu = current_gpu();

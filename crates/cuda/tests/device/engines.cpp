@@ -1,5 +1,6 @@
 // Stands in for the kernels of cuDNN's engines, with plain loops.
 #include <array>
+#include <numeric>
 
 #include "descriptor.h"
 
@@ -55,6 +56,13 @@ struct Pack {
         void *data = unused.extract(tensor.id).mapped();
         REQUIRE(size_t(data) % tensor.alignment == 0, "tensor %ld is not aligned", tensor.id);
         return require_allocated(data, tensor.span() * size_of(tensor.type)), data;
+    }
+
+    float number(const Descriptor &tensor) {
+        REQUIRE(tensor.one(CUDNN_ATTR_TENSOR_IS_BY_VALUE) && Tensor(tensor).type == Float::F32 &&
+                    unused.count(Tensor(tensor).id),
+                "a number is not a float32 on the host");
+        return *static_cast<float *>(unused.extract(Tensor(tensor).id).mapped());
     }
 
     Values load(const Tensor &tensor) {
@@ -141,21 +149,91 @@ void run_convolution(const Descriptor &plan, const Gpu &gpu, Pack &pack) {
     for (size_t at = 0; at < values.size(); at++) write(result.type, output, at, values[at]);
 }
 
+// What a subgraph does to a score, given its sequence, head, query and key.
+using Masking = std::function<float(float, std::array<int64_t, 4>)>;
+
+std::vector<Masking> masking(const Descriptor &attention, Pack &pack) {
+    std::vector<Masking> steps;
+    if (!attention.has(CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH)) return steps;
+    const Descriptor &graph = attention.part(CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH);
+    int64_t scores = attention.one(CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH_INPUT_UID);
+    for (size_t index = 0; index < graph.all(CUDNN_ATTR_OPERATIONGRAPH_OPS).size(); index++) {
+        const Descriptor &it = graph.part(CUDNN_ATTR_OPERATIONGRAPH_OPS, index);
+        auto follow = [&](int input, int output) {
+            REQUIRE(Tensor(it.part(input)).id == scores, "the operations are not a chain");
+            scores = Tensor(it.part(output)).id;
+        };
+        if (it.type == CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR) {
+            REQUIRE(pointwise_mode(it) == CUDNN_POINTWISE_ADD, "an unexpected operation");
+            follow(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
+            Tensor mask(it.part(CUDNN_ATTR_OPERATION_POINTWISE_BDESC));
+            steps.push_back([mask, terms = pack.load(mask)](float score, auto at) { return score + terms[mask.at(at)]; });
+            continue;
+        }
+        REQUIRE(it.one(CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_COMPARISON_MODE) == CUDNN_POINTWISE_CMP_GE,
+                "an unexpected band");
+        follow(CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_XDESC, CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_YDESC);
+        float fill = pack.number(it.part(CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_BDESC));
+        steps.push_back([fill](float score, auto at) { return at[2] >= at[3] ? score : fill; });
+    }
+    REQUIRE(scores == attention.one(CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH_OUTPUT_UID), "the chain ends elsewhere");
+    return steps;
+}
+
+// As in flash attention, scores are turned into powers of two, which the lowest float32 does not survive.
+// A query that sees no key gets zeros, and the weights are rounded for the second product.
+void run_attention(const Descriptor &attention, Pack &pack) {
+    REQUIRE(!pack.is_hollow, "a hollow GPU has no attention");
+    Tensor q(attention.part(CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC)), k(attention.part(CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC)),
+        v(attention.part(CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC)), o(attention.part(CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC));
+    Values query = pack.load(q), key = pack.load(k), value = pack.load(v), weights(k.shape[2]);
+    float scale = pack.number(attention.part(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC));
+    std::vector<Masking> steps = masking(attention, pack);
+    void *output = pack.take(o);
+    // Trials fill each tensor with one value, and read the first element.
+    bool is_trial = key == Values(key.size(), 1);
+    for (int64_t line = 0; line < (is_trial ? 1 : q.shape[0] * q.shape[1] * q.shape[2]); line++) {
+        int64_t row = line % q.shape[2], head = line / q.shape[2] % q.shape[1], sequence = line / q.shape[2] / q.shape[1];
+        float greatest = -INFINITY, total = 0, rounded;
+        for (int64_t token = 0; token < k.shape[2]; token++) {
+            const float *left = &query[q.at({sequence, head, row, 0})],
+                        *right = &key[k.at({sequence, head / (q.shape[1] / k.shape[1]), token, 0})];
+            float score = scale * std::inner_product(left, left + q.shape[3], right, 0.f);
+            for (Masking &step : steps) score = step(score, {sequence, head, row, token});
+            greatest = fmaxf(greatest, weights[token] = score * float(M_LOG2E));
+        }
+        for (float &weight : weights) {
+            total += weight = exp2f(weight - (greatest == -INFINITY ? 0 : greatest));
+            write(v.type, &rounded, 0, weight), weight = read(v.type, &rounded, 0);
+        }
+        Values sums(v.shape[3]);
+        for (int64_t token = 0; token < k.shape[2]; token++) {
+            const float *from = &value[v.at({sequence, head / (q.shape[1] / v.shape[1]), token, 0})];
+            for (float &sum : sums) sum += weights[token] * *from++;
+        }
+        for (int64_t column = 0; column < v.shape[3]; column++)
+            write(o.type, output, o.at({sequence, head, row, column}), total == 0 ? 0 : sums[column] / total);
+    }
+}
+
 void launch(const Descriptor &plan, const Descriptor &pack, cudaStream_t stream) {
     const Descriptor &graph = plan.part(GRAPH), &first = graph.part(CUDNN_ATTR_OPERATIONGRAPH_OPS);
-    bool is_float32 = Tensor(first.part(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X)).type == Float::F32;
+    bool is_attention = first.type == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR;
+    int input = is_attention ? CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X;
+    bool is_float32 = Tensor(first.part(input)).type == Float::F32;
     REQUIRE(!plan.is_noted(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) &&
                 !plan.is_noted(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
                 !(is_float32 && plan.is_noted(CUDNN_NUMERICAL_NOTE_TENSOR_CORE)),
             "this engine rounds what it must not");
     bool is_fused = graph.all(CUDNN_ATTR_OPERATIONGRAPH_OPS).size() > 1;
-    counts[is_fused ? "fused convolutions" : "bare convolutions"]++;
+    counts[is_attention ? "attentions" : is_fused ? "fused convolutions" : "bare convolutions"]++;
     counts["fallback convolutions"] += plan.one(IS_FALLBACK);
     // Engines with a tail win when they are timed, unless they are fallbacks.
     queued_time += 1 + !is_fused + 4 * plan.one(IS_FALLBACK);
-    enqueue(stream, [plan = &plan, pack = &pack, gpu = &current_gpu()] {
+    enqueue(stream, [is_attention, plan = &plan, pack = &pack, gpu = &current_gpu()] {
         Pack memory(descriptor(pack), descriptor(plan).one(WORKSPACE_BYTES), gpu->is_hollow);
-        run_convolution(*plan, *gpu, memory);
+        if (is_attention) run_attention(plan->part(GRAPH).part(CUDNN_ATTR_OPERATIONGRAPH_OPS), memory);
+        else run_convolution(*plan, *gpu, memory);
         REQUIRE(memory.unused.empty(), "the pack has a tensor that the graph lacks");
     });
 }

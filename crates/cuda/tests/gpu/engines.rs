@@ -137,3 +137,44 @@ fn a_scale_is_folded_only_if_the_weights_stay_in_range() {
         }
     });
 }
+
+#[test]
+fn large_attention_goes_to_cudnn_where_its_engine_is_right() {
+    // A real GPU has far more multiprocessors to keep busy.
+    let [one, two] = if has_test_device() { [1, 2] } else { [160; 2] };
+    let projected = |mask: &str, softmax: &str| {
+        format!(
+            "x = input T {two},70,3,8,32; q0 k0 v0 = Split x axis=2 num_outputs=3;
+             q1 = Squeeze q0 2,; k1 = Squeeze k0 2,; v1 = Squeeze v0 2,; q = Transpose q1 perm=0,2,1,3;
+             k = Transpose k1 perm=0,2,3,1; v = Transpose v1 perm=0,2,1,3; p = MatMul q k; s = Div p 5.66;
+             {mask}; {softmax}; o = MatMul w v; y = Transpose o perm=0,2,1,3"
+        )
+    };
+    let padding = &format!(
+        "b = input bool {two},1,1,70; z = Cast 0 to=T; i = Cast -inf to=T; m = Where b z i; a = Add s m"
+    );
+    let shared = format!("q = input T {one},8,96,32; k = input T {one},2,96,32; v = input T {one},2,96,32");
+    // The test device gives zeros to a query that sees no key, and takes the lowest bfloat16 for -∞.
+    let cases = [
+        (projected("", "w = Softmax s"), "bf16", true),
+        (projected(padding, "e = Softmax a; n = IsNaN e; w = Where n z e"), "f16", true),
+        (projected(padding, "w = Softmax a"), "f16", false),
+        (format!("{shared}; m = input T 96,96; y = Attention q k v m is_causal=1"), "f16", true),
+        (format!("{shared}; m = input T 96,96; y = Attention q k v m"), "bf16", false),
+        (format!("{shared}; y = Attention q k v softcap=2.0"), "f16", false),
+    ];
+    on_each_gpu(|rig| {
+        // cuDNN has no engine for the second test GPU, which is an sm_75.
+        let has_engines = rig.ordinal == 0;
+        for (listing, dtype, is_taken) in &cases[..if has_engines { cases.len() } else { 1 }] {
+            let loaded =
+                rig.load(&listing.replace(" T ", &format!(" {dtype} ")).replace("=T", &format!("={dtype}")));
+            let error = error(rig, &loaded, &loaded.run().unwrap()[0]);
+            assert!(error < if *dtype == "f16" { 5e-4 } else { 4e-3 }, "{error} in {listing}");
+            let before = count(c"attentions");
+            loaded.run().unwrap();
+            let taken = c_long::from(*is_taken && has_engines);
+            assert_eq!(count(c"attentions"), before.map(|count| count + taken), "{listing}");
+        }
+    });
+}

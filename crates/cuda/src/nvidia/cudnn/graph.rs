@@ -11,7 +11,7 @@ use super::Cudnn;
 use super::descriptor::Descriptor;
 use crate::Result;
 
-/// Names the tensors that are in memory.
+/// Names the tensors that are in memory. Attention's query is its input, and its mask is its bias.
 #[derive(Clone, Copy)]
 pub enum Port {
     Input = 1,
@@ -19,6 +19,10 @@ pub enum Port {
     Output,
     Bias,
     Residual,
+    Key,
+    Value,
+    Scale,
+    Fill,
 }
 
 /// The tensors from this number on are in no memory.
@@ -56,10 +60,13 @@ impl Cudnn {
         operand: Option<&Arc<Descriptor>>,
         output: &Arc<Descriptor>,
     ) -> Result<Arc<Descriptor>> {
-        let function = Descriptor::new(self, CUDNN_BACKEND_POINTWISE_DESCRIPTOR)?
+        let mut function = Descriptor::new(self, CUDNN_BACKEND_POINTWISE_DESCRIPTOR)?
             .set(CUDNN_ATTR_POINTWISE_MODE, &[mode])?
-            .set(CUDNN_ATTR_POINTWISE_MATH_PREC, &[FLOAT])?
-            .set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, &[cudnnNanPropagation_t::CUDNN_PROPAGATE_NAN])?;
+            .set(CUDNN_ATTR_POINTWISE_MATH_PREC, &[FLOAT])?;
+        if mode == cudnnPointwiseMode_t::CUDNN_POINTWISE_RELU_FWD {
+            function = function
+                .set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, &[cudnnNanPropagation_t::CUDNN_PROPAGATE_NAN])?;
+        }
         let operation = Descriptor::new(self, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)?
             .set_parts(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, &[&function.finish()?])?
             .set_parts(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, &[input])?

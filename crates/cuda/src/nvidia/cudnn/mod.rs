@@ -1,5 +1,6 @@
 //! cuDNN's graph API.
 
+mod attention;
 mod convolution;
 mod descriptor;
 mod engines;
@@ -9,6 +10,7 @@ use std::ffi::{c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
+pub use attention::{Attention, Heads};
 pub use convolution::{Convolution, Tail};
 use cudarc::cudnn::sys::cudnnBackendAttributeName_t::*;
 use cudarc::cudnn::sys::cudnnBackendDescriptorType_t::*;
@@ -57,7 +59,16 @@ pub struct Engine {
 }
 
 /// An engine with its memory.
-pub struct Call(Engine, Arc<Descriptor>);
+pub struct Call {
+    engine: Engine,
+    pack: Arc<Descriptor>,
+    /// The pack points to them.
+    _numbers: Vec<Number>,
+}
+
+/// It is as aligned as every tensor is said to be.
+#[repr(C, align(16))]
+struct Number(f32);
 
 impl Cudnn {
     /// `cuda` is the major version of the other libraries, and `newest` the last that the driver runs.
@@ -122,21 +133,31 @@ impl Engine {
         self.plan.get_text(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION)
     }
 
-    /// Takes the tensors that its graph has, each on a multiple of 16 bytes.
-    pub fn bind(&self, tensors: &[(Port, Address)], workspace: Address) -> Result<Call> {
+    /// Takes the tensors that its graph has, each on a multiple of 16 bytes, and its numbers.
+    pub fn bind(
+        &self,
+        tensors: &[(Port, Address)],
+        numbers: &[(Port, f32)],
+        workspace: Address,
+    ) -> Result<Call> {
+        let mut _numbers = Vec::from_iter(numbers.iter().map(|number| Number(number.1)));
+        let on_host = numbers
+            .iter()
+            .zip(&mut _numbers)
+            .map(|(&(port, _), kept)| (port as i64, (&raw mut kept.0).cast()));
         let (ids, pointers): (Vec<i64>, Vec<*mut c_void>) =
-            tensors.iter().map(|&(port, address)| (port as i64, pointer(address))).unzip();
+            tensors.iter().map(|&(port, address)| (port as i64, pointer(address))).chain(on_host).unzip();
         let pack = Descriptor::new(self.cudnn, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)?
             .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, &pointers)?
             .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, &ids)?
             .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, &[pointer(workspace)])?;
-        Ok(Call(self.clone(), pack.finish()?))
+        Ok(Call { engine: self.clone(), pack: pack.finish()?, _numbers })
     }
 }
 
 impl Call {
     pub fn launch(&self, stream: Stream) -> Result<()> {
-        let Self(Engine { cudnn, plan, .. }, pack) = self;
+        let Self { engine: Engine { cudnn, plan, .. }, pack, .. } = self;
         let handle = lock(&cudnn.running);
         // SAFETY: the descriptors are alive and finished, a `Stream` is alive, and the handle is ours for now.
         unsafe {
