@@ -64,7 +64,7 @@ impl Trials<'_> {
     }
 
     /// Runs an engine on zeros, and then hands on its launches. cuDNN does not say whether a tail lets
-    /// infinity and NaN through, so the bias holds each in turn.
+    /// infinity and NaN through, so the bias first holds each of them.
     fn run<T>(&self, choice: &Choice, then: impl FnOnce(&[Launch], &OwnStream) -> T) -> Result<T> {
         let (gpu, Convolution { input, output, epilogue, filter, .. }) = (self.gpu, self.conv);
         let stream = OwnStream::new(&gpu.context)?;
@@ -78,18 +78,20 @@ impl Trials<'_> {
 
         let mut scratch = Pool::default();
         let mut recorder = Recorder::new(gpu, stream.1, alarms.address, &mut scratch);
-        let mut launches = Vec::new();
-        for &shift in if choice.applies_tail { &[f32::INFINITY, f32::NAN][..] } else { &[0.0] } {
-            let bias = &vec![shift; filter.outputs];
+        // An engine may load its code when it first runs, which a capture does not allow.
+        let mut run_with = |bias: &[f32]| {
             let epilogue = Epilogue { bias, residual: residual.as_ref(), ..epilogue };
             recorder.call(choice, &Convolution { input, output, epilogue, ..self.conv }, weights)?;
-            launches = recorder.take();
-            // An engine may load its code when it first runs, which a capture does not allow.
-            let first = recorder.first_value(&launches, output)?;
-            if choice.applies_tail && first != shift && !(first.is_nan() && shift.is_nan()) {
+            let launches = recorder.take();
+            recorder.first_value(&launches, output).map(|first| (first, launches))
+        };
+        for shift in [f32::INFINITY, f32::NAN].into_iter().filter(|_| choice.applies_tail) {
+            let (first, _) = run_with(&vec![shift; filter.outputs])?;
+            if first != shift && !(first.is_nan() && shift.is_nan()) {
                 return Err(error!("cuDNN's engine turns {shift} into {first}"));
             }
         }
+        let (_, launches) = run_with(epilogue.bias)?;
         Ok(then(&launches, &stream))
     }
 
