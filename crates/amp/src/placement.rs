@@ -8,6 +8,8 @@ use crate::{Decision, Reason, Target};
 
 /// A table of this many elements is worth halving even if it is only copied from.
 const LARGE_TABLE: usize = 1 << 14;
+/// Where activations are spared, so is a table this many times smaller than the largest, as one of positions is.
+const MINOR_TABLE: usize = 8;
 /// In a session, a product with fewer weights takes the type of its neighbours. A filter over images
 /// needs far fewer, since it gains by the bytes of its activations.
 const SIZEABLE_LAYER: usize = 1 << 14;
@@ -20,6 +22,7 @@ pub fn decide(flat: &FlatGraph, pins: &[Option<Reason>], is_forced: &[bool]) -> 
     let member = |id: VertexId| match pins[id] {
         Some(_) => Member::Float32,
         None if is_forced[id] || is_sizeable && gains(flat, &flat.vertices[id]) => Member::Half,
+        None if flat.spares_activations => Member::Float32,
         None => Member::Free(id),
     };
     let members: Vec<_> = (0..flat.vertices.len()).map(member).collect();
@@ -43,10 +46,14 @@ pub fn decide(flat: &FlatGraph, pins: &[Option<Reason>], is_forced: &[bool]) -> 
 
 /// Whether half precision pays for the casts around the vertex.
 pub fn gains(flat: &FlatGraph, vertex: &Vertex) -> bool {
+    let largest = || flat.values.iter().filter_map(FlatValue::stored_len).max().unwrap_or(0);
+    let is_large = |len| len >= LARGE_TABLE && (!flat.spares_activations || len >= largest() / MINOR_TABLE);
     let is_large_table =
-        |value: &FlatValue| value.is_constant && value.contents.is_some_and(|it| it.len >= LARGE_TABLE);
+        |value: &FlatValue| value.is_constant && value.contents.is_some_and(|it| is_large(it.len));
     if vertex.class == Class::Product {
-        return flat.target == Target::File || !has_few_weights(flat, vertex);
+        let has_weights = || vertex.inputs.iter().take(2).any(|&id| flat.values[id].is_constant);
+        let is_spared = flat.spares_activations && !has_weights();
+        return flat.target == Target::File || !(is_spared || has_few_weights(flat, vertex));
     }
     let copies = vertex.class == Class::Move || vertex.node.op_type == "EmbedLayerNormalization";
     copies && vertex.operands().any(|id| is_large_table(&flat.values[id]))

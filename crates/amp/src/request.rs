@@ -31,6 +31,8 @@ pub struct Request {
     pub defaults: HashSet<String>,
     /// Whether float32 inputs and outputs become half precision.
     pub half_io: bool,
+    /// Whether a session's matrix products take only their weights in half precision, and attention nothing.
+    pub spares_activations: bool,
     /// What scans and converts the weights. The default is the calling thread.
     pub cpu: Option<Cpu>,
 }
@@ -38,6 +40,7 @@ pub struct Request {
 impl Request {
     pub fn new(half: DType, target: Target) -> Self {
         let [keep_f32, force_half, defaults] = Default::default();
-        Self { half, target, keep_f32, only_half: None, force_half, defaults, half_io: false, cpu: None }
+        let (only_half, half_io, spares_activations, cpu) = Default::default();
+        Self { half, target, keep_f32, only_half, force_half, defaults, half_io, spares_activations, cpu }
     }
 }

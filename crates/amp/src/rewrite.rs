@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet};
 use std::mem::take;
 
-use halfwise_graph::{Constant, DType, Error, Graph, Names, Node};
+use halfwise_graph::{Constant, DType, Error, Graph, Names, Node, ROUNDS_ROWS};
 
 use crate::flat::{Demand, FlatGraph, FlatScope, FlatValue, ValueId, Vertex, VertexId};
 use crate::narrow::{holding, narrowed};
@@ -164,9 +164,13 @@ impl Rewriter<'_> {
         for ((_, body), scope) in node.subgraphs_mut().zip(&vertex.bodies) {
             self.graph(body, scope);
         }
-        // The first operand sets the type of the result.
         if self.is_half(id) && vertex.ports.demands.first() == Some(&Demand::Operand) {
-            node.inputs.swap(0, 1);
+            match node.op_type.as_str() {
+                // The first operand sets the type of the result.
+                "Add" | "Mul" => node.inputs.swap(0, 1),
+                "MatMulNBits" => node = node.with(ROUNDS_ROWS, 1),
+                _ => {}
+            }
         }
         match vertex.outputs.first().and_then(|&value| self.forms[value].narrowed.clone()) {
             Some(value) => holding(node, value),

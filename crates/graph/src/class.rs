@@ -2,6 +2,9 @@
 
 use crate::Node;
 
+/// An attribute by which a session lets a float32 `MatMulNBits` round its rows as a half-precision one does.
+pub const ROUNDS_ROWS: &str = "halfwise_rounds_rows";
+
 /// What an operator does to the size and the bits of its values. Each has one class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {

@@ -30,7 +30,7 @@ mod values;
 
 pub use bytes::Bytes;
 pub use check::check_types;
-pub use class::{Class, Property, computes, only_copies};
+pub use class::{Class, Property, ROUNDS_ROWS, computes, only_copies};
 pub use constant::{Constant, SparseTensor};
 pub use error::{Error, Escaped, NodeLabel, TensorError};
 pub use extra::Extra;

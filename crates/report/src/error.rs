@@ -107,7 +107,7 @@ impl Error {
 
     /// Says where it happened: in which file or input.
     pub fn context(self, place: impl Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.message))
+        Self { message: Self::new(self.kind, format!("{place}: {}", self.message)).message, ..self }
     }
 }
 

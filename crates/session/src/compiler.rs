@@ -40,16 +40,24 @@ pub(crate) struct Compiler {
     pub own_types: HashSet<DType>,
     /// What a conversion left in the model.
     pub record: Option<Record>,
+    /// Whether plans keep activations in float32. A decoder's token waits for its weights and its cache, so half
+    /// precision for anything else would only add error, which differs too much between tokens for checks to bound.
+    pub spares_activations: bool,
 }
 
 impl Compiler {
     pub fn new(
         model: &graph::Model,
+        is_decoder: bool,
         precision: Precision,
         cpu: Cpu,
         backend: Option<Arc<dyn Backend>>,
     ) -> Result<Self> {
-        Ok(Self { precision, cpu, backend, own_types: half_types(model)?, record: Record::of(model) })
+        let own_types = half_types(model)?;
+        // A GPU and float16 sums both need half-precision operands.
+        let spares_activations =
+            is_decoder && own_types.is_empty() && backend.is_none() && !cpu.isa().has_half_sums();
+        Ok(Self { precision, cpu, backend, own_types, record: Record::of(model), spares_activations })
     }
 
     /// The half type of the nodes that are planned: the model's own, if it has one.
@@ -86,8 +94,15 @@ impl Compiler {
     pub fn request(&self, model: &graph::Model, moved: &HashSet<String>) -> Result<Request> {
         let only_half =
             (!self.own_types.is_empty()).then(|| own_half_nodes(model)).transpose()?.map(HashSet::from_iter);
-        let (keep_f32, cpu) = (moved.clone(), Some(self.cpu.clone()));
-        Ok(Request { keep_f32, only_half, cpu, ..Request::new(self.half(), Target::Session) })
+        let (keep_f32, cpu, spares_activations) =
+            (moved.clone(), Some(self.cpu.clone()), self.spares_activations);
+        Ok(Request {
+            keep_f32,
+            only_half,
+            spares_activations,
+            cpu,
+            ..Request::new(self.half(), Target::Session)
+        })
     }
 
     pub fn follow(&self, plan: &PrecisionPlan) -> Result<Compiled> {

@@ -46,7 +46,8 @@ impl Programs {
         let (stored, blame) = (model.read()?, |error| model.blame(error));
         let interface = Interface::of(&stored.graph);
         let graph = model.inlined(feeding(stored, &[]))?;
-        let compiler = Compiler::new(&graph, precision, cpu, backend).map_err(blame)?;
+        let compiler =
+            Compiler::new(&graph, !interface.caches.is_empty(), precision, cpu, backend).map_err(blame)?;
         let main = Arc::new(compiler.compile(graph, &Typing::AsOpened).map_err(blame)?);
         let state = Lock::new(Loaded { programs: vec![(Vec::new(), main)], ..Loaded::default() });
         Ok(Self { model, interface, compiler, turn: Turn::default(), state })
@@ -62,6 +63,12 @@ impl Programs {
 
     pub fn promoted(&self) -> Vec<String> {
         self.state.with(|state| state.promoted.clone())
+    }
+
+    /// Whether streams are to keep float32 keys and values in int16: as long as the weights are rounded too.
+    pub(crate) fn compacts_caches(&self) -> bool {
+        let rounds = |state: &mut Loaded| state.programs.iter().any(|(_, compiled)| compiled.rounds);
+        self.compiler.spares_activations && self.state.with(rounds)
     }
 
     fn types(&self) -> Typing {

@@ -33,6 +33,7 @@ impl<'a> FlatGraph<'a> {
         let flat = FlatGraph {
             cpu,
             target: request.target,
+            spares_activations: request.spares_activations,
             opset: model.opsets.get("").copied().unwrap_or_default(),
             vertices: Vec::new(),
             values: vec![FlatValue::default()],

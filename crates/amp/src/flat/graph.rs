@@ -56,6 +56,8 @@ pub struct FlatScope<'a> {
 pub struct FlatGraph<'a> {
     pub cpu: Cpu,
     pub target: Target,
+    /// As [requested](crate::Request::spares_activations).
+    pub spares_activations: bool,
     /// That of the standard domain.
     pub opset: i64,
     pub vertices: Vec<Vertex<'a>>,

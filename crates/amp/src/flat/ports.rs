@@ -57,6 +57,9 @@ impl Ports {
         if request.target == Target::Session {
             ports.spare_from_rounding(node, schema, inputs);
         }
+        if request.spares_activations && ports.obstacle.is_none() {
+            ports.spare_activations(node, inputs);
+        }
         ports
     }
 
@@ -64,6 +67,18 @@ impl Ports {
         let demand = |value: &&FlatValue| if value.ty == FLOAT32 { Demand::Data } else { Demand::Any };
         let follows = outputs.iter().map(|&ty| ty == FLOAT32).collect();
         Self { demands: inputs.iter().map(demand).collect(), follows, obstacle: Some(obstacle) }
+    }
+
+    /// Has a matrix product by constant weights take and give float32.
+    fn spare_activations(&mut self, node: &Node, inputs: &[&FlatValue]) {
+        let is_layer =
+            matches!(&*node.op_type, "MatMul" | "FusedMatMul" | "Gemm" | "FusedGemm" | "MatMulNBits")
+                && matches!(inputs, [rows, weights, ..] if !rows.is_constant && weights.is_constant);
+        if is_layer && self.demands[0] == Demand::Data {
+            let others = self.demands.iter_mut().enumerate().filter(|(index, _)| *index != 1);
+            others.filter(|(_, it)| **it == Demand::Data).for_each(|(_, demand)| *demand = Demand::Operand);
+            self.follows.fill(false);
+        }
     }
 
     /// Leaves in float32 what our engine can take that way.

@@ -12,7 +12,7 @@ pub type ValueId = usize;
 pub enum Demand {
     /// That of its node.
     Data,
-    /// Float32: it is the second operand of arithmetic, which our engine takes unrounded.
+    /// Float32: it is the second operand of arithmetic or the first of a product, which our engine takes unrounded.
     Operand,
     /// Float32: it is a bias, a statistic, a bound or the like.
     Parameter,

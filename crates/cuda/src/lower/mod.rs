@@ -146,6 +146,7 @@ impl Lowering<'_> {
             Op::Lengths(_)
             | Op::Fetch(_)
             | Op::Show { .. }
+            | Op::Expand { .. }
             | Op::ByteProduct(_)
             | Op::Pad { .. }
             | Op::Lookup { .. }

@@ -20,7 +20,12 @@ pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
         _ if has_tail || step.reads().chain(step.writes()).any(|id| buffers[id].part.is_some()) => false,
         Op::Concat { .. } => true,
         _ if !has_function || step.reads().any(|id| buffers[id].shape.contains(&Len::ZERO)) => false,
-        Op::Lengths(_) | Op::Fetch(_) | Op::Show { .. } | Op::ByteProduct(_) | Op::Lookup { .. } => false,
+        Op::Lengths(_)
+        | Op::Fetch(_)
+        | Op::Show { .. }
+        | Op::Expand { .. }
+        | Op::ByteProduct(_)
+        | Op::Lookup { .. } => false,
         Op::Opaque { is_described, .. } => *is_described,
         Op::Views { views, .. } => views.iter().all(fits),
         Op::Arithmetic { op: Arithmetic::Pow, left, .. } if !buffers[left.buffer].dtype.is_float() => false,

@@ -1,10 +1,10 @@
 //! Calls of attention.
 
-use halfwise_kernels::attention::{self, Adjustment, Inputs};
+use halfwise_kernels::attention::{self, Adjustment, Inputs, compact};
 use halfwise_kernels::{DType, all_finite};
 
 use super::call::{Call, Io};
-use crate::ir::{Attention, Band, Lengths};
+use crate::ir::{Attention, Band, BufferId, Lengths};
 
 /// With fewer queries, the keys that a mask hides are not worth looking for.
 const LEAST_MASKED_QUERIES: usize = 64;
@@ -34,6 +34,10 @@ pub(super) fn call(op: &Attention, lengths: &Lengths) -> Call {
         attention.run(io.cpu, Inputs { slices: &io.inputs, visible: &visible }, output);
         Ok(())
     })
+}
+
+pub(super) fn expand(cache: BufferId, run: usize) -> Call {
+    Call::new([cache], move |io| compact::expand(io.cpu, io.input(0).typed(), run, io.output(0).typed()))
 }
 
 /// Where each query's keys end. Most exporters write causality as a mask, which hides half of a prompt's scores.

@@ -79,6 +79,7 @@ pub(crate) fn prepare(step: &Step, buffers: &[Buffer], binding: &Binding) -> Res
         Op::Pad { input, shape, borders } => padding::with_zeros(*input, &lengths.of(shape), borders)?,
         &Op::Lookup { table, keys, run } => movement::look_up([table, keys], run),
         Op::Cast { input } => Call::new([*input], |io| cast::cast(io.cpu, io.input(0), io.output(0), false)),
+        Op::Expand { input, run } => attention::expand(*input, run.bind(lengths)),
         Op::IsNan { input } => elementwise::is_nan(*input),
         Op::Arithmetic { op, left, right, .. } => elementwise::arithmetic(*op, [left, right], lengths),
         Op::Compare { relation, left, right, .. } => elementwise::compare(*relation, [left, right], lengths),

@@ -72,6 +72,11 @@ pub enum Op {
     Cast {
         input: BufferId,
     },
+    /// The float32 values of a [compact](halfwise_kernels::attention::compact) cache.
+    Expand {
+        input: BufferId,
+        run: Len,
+    },
     IsNan {
         input: BufferId,
     },
@@ -200,6 +205,7 @@ macro_rules! operands {
             | Op::Views { input, .. }
             | Op::Pad { input, .. }
             | Op::Cast { input }
+            | Op::Expand { input, .. }
             | Op::IsNan { input }
             | Op::Activation { input, .. }
             | Op::BatchNorm { input, .. }

@@ -62,6 +62,7 @@ fn describe(op: &Op, operator: &str) -> (String, Vec<String>) {
         Op::Pad { borders, .. } => named("Pad", &[&format!("{borders:?}")]),
         Op::Lookup { .. } => named("Lookup", &[]),
         Op::Cast { .. } => named("Cast", &[]),
+        Op::Expand { run, .. } => named("Expand", &[run]),
         Op::IsNan { .. } => named("IsNan", &[]),
         Op::Arithmetic { op, .. } => named(&format!("{op:?}"), &[]),
         Op::Compare { relation, .. } => named(&format!("{relation:?}"), &[]),

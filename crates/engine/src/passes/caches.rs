@@ -54,6 +54,8 @@ struct Growth {
     past: BufferId,
     is_cached: bool,
     past_len: Len,
+    /// The length of the cache's runs, if it is compact.
+    run: Option<Len>,
     /// The new tokens, and their shape as the model sees it.
     new: BufferId,
     added: Vec<Len>,
@@ -82,7 +84,10 @@ impl Growth {
             && symbols.equal(&widths[0], &(&past_len * volume(&shape[axis + 1..])));
         is_along_axis.then_some(())?;
 
-        let mut past = before_casts(flow, old);
+        let (mut past, mut run) = (before_casts(flow, old), None);
+        if let Some(Op::Expand { input, run: len }) = flow.writer(past).map(|step| &step.op) {
+            (past, run) = (*input, Some(len.clone()));
+        }
         let view = carried.cached.map(|axis| Carried::from_cache(&carried.shape, axis));
         if let Some(view) = view.filter(|view| !view.is_dense()) {
             let Op::Views { input, views } = &flow.writer(past)?.op else { return None };
@@ -92,7 +97,7 @@ impl Growth {
             .then_some(())?;
         let (dtype, is_cached) = (wanted_dtype(flow, joined), carried.cached.is_some());
         let new = if flow.dtype(flow.unwidened(new)) == dtype { flow.unwidened(new) } else { new };
-        Some(Self { joined, axis, past, is_cached, past_len, new, added, dtype })
+        Some(Self { joined, axis, past, is_cached, past_len, run, new, added, dtype })
     }
 
     /// The steps that give the new tokens the form of a cache, in which they are from now on.
@@ -129,7 +134,12 @@ impl Growth {
         let is_by_token = joined.column_stride == 1
             && symbols.equal(&joined.row_stride, &inner)
             && !symbols.less(&inner, &reach);
-        is_by_token.then_some(())?;
+        let is_a_run = |run: &Len| {
+            let mut starts = axes.iter().map(|(_, stride, _)| *stride).chain([joined.origins.offset()]);
+            let run = symbols.canonical(run);
+            symbols.equal(&run, depth) && starts.all(|it| symbols.canonical(it).divided_by(&run).is_some())
+        };
+        (is_by_token && self.run.as_ref().is_none_or(is_a_run)).then_some(())?;
 
         let source = |buffer, [between_rows, row_stride]: [Len; 2]| {
             let axes = axes.iter().map(|(len, stride, in_rows)| {

@@ -17,6 +17,7 @@ pub struct Carry {
     pub input: usize,
     pub output: usize,
     /// If the input is given as a cache: the axis that comes first in it, and the type that the model declares.
+    /// An int16 cache of floats is [compact](halfwise_kernels::attention::compact), in runs of its last axis.
     pub cached: Option<(usize, DType)>,
     /// After a run: the axis along which the output holds only what is added to the input, if it does. It then
     /// has that axis first, and the type in which a cache would serve the program best.

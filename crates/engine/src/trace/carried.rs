@@ -25,7 +25,11 @@ impl Trace<'_> {
             )?;
         }
         if value.dtype != dtype {
-            value = copy("Cast", Op::Cast { input: value.buffer }, dtype, value.shape)?;
+            let op = match (value.dtype, value.shape.last()) {
+                (DType::I16, Some(run)) => Op::Expand { input: value.buffer, run: run.clone() },
+                _ => Op::Cast { input: value.buffer },
+            };
+            value = copy("Cast", op, dtype, value.shape)?;
         }
         Ok(value)
     }

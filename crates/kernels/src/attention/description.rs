@@ -23,7 +23,8 @@ pub struct Source {
     pub matrices: Matrices,
 }
 
-/// The first keys and values, where they lie apart from the rest, as those in a decoder's cache do.
+/// The first keys and values, where they lie apart from the rest, as those in a decoder's cache do. Those
+/// of the type int16 are [compact](super::compact).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Past {
     pub keys: usize,

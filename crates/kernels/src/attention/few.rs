@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use super::compact;
 use super::description::{Attention, HeadSizes, Inputs};
 use super::head::Head;
 use super::running::{Running, exponentiate};
@@ -15,7 +16,7 @@ use crate::runtime::aligned::CACHE_LINE;
 use crate::runtime::disjoint::Disjoint;
 use crate::runtime::split::{Cut, most_tasks};
 use crate::simd::{MAX_LANES, Simd, Vector};
-use crate::{Cpu, Scratch, SliceMut, vectorized};
+use crate::{Cpu, DType, Scratch, SliceMut, vectorized};
 
 /// The most queries for which keys are read where they lie. With more, packing them pays.
 pub const FEW_QUERIES: usize = 8;
@@ -203,7 +204,10 @@ impl Tokens<'_> {
     fn widen(&self, head: &Head, tokens: Range<usize>, rows: &mut [f32], stride: usize) {
         let [past, rest] = self.split(tokens);
         let (first, second) = rows.split_at_mut(past.len() * stride);
-        self.past.read(head.isa, past, 0..self.depth, first, stride);
+        match self.past.data.dtype() {
+            DType::I16 => compact::read(head.isa, self.past, past, self.depth, first, stride),
+            _ => self.past.read(head.isa, past, 0..self.depth, first, stride),
+        }
         self.rest.read(head.isa, rest, 0..self.depth, second, stride);
     }
 

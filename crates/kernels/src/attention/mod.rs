@@ -4,6 +4,7 @@
 //! next one wants them, and heads that share keys simply repeat an origin.
 
 mod blocked;
+pub mod compact;
 mod description;
 mod few;
 mod float64;

@@ -1,6 +1,7 @@
 //! State that grows in place.
 
 use halfwise_graph::{DType, Tensor, TensorView, limits};
+use halfwise_kernels::attention::compact;
 use halfwise_kernels::cast::cast;
 use halfwise_kernels::strided::View;
 use halfwise_kernels::{AlignedVec, Cpu, Slice, SliceMut, all_finite};
@@ -8,12 +9,16 @@ use halfwise_report::Result;
 
 /// A cache has room for this many more tokens, and half as many again as it holds, whenever it is moved.
 const SPARE_TOKENS: usize = 64;
+/// The last axis of keys and values, which follows the batch, the heads and the tokens.
+const DEPTH: usize = 3;
 
 /// A tensor with the axis that grows put first, so that new tokens go at its end.
 pub(super) struct Cache {
     /// The model's number for that axis.
     pub axis: usize,
     dtype: DType,
+    /// Whether it holds float32 values as [`compact`] int16.
+    is_compact: bool,
     /// With the tokens first.
     shape: Vec<usize>,
     /// Beyond the tokens there is room for more.
@@ -21,24 +26,32 @@ pub(super) struct Cache {
 }
 
 impl Cache {
-    /// A cache of `past`, in the type and shape of the `new` tokens that are to follow, if that type can hold it.
-    pub fn new(cpu: &Cpu, past: TensorView, axis: usize, new: TensorView) -> Result<Self> {
-        let mut shape = new.shape().to_vec();
-        shape[0] = 0;
-        let mut cache = Self { axis, dtype: new.dtype(), shape, bytes: AlignedVec::default() };
-        if !past.data().is_empty() {
-            let order =
-                Vec::from_iter([axis].into_iter().chain((0..past.shape().len()).filter(|&it| it != axis)));
-            let tokens = permuted(cpu, past, &order)?;
-            cache.write(cpu, tokens.view())?;
-            cache.lengthen(past.shape()[axis]);
-            if !all_finite(cpu, cache.view().data()) && cache.dtype != past.dtype() {
-                (cache.dtype, cache.shape[0]) = (past.dtype(), 0);
-                cache.write(cpu, tokens.view())?;
-                cache.lengthen(past.shape()[axis]);
+    /// A cache of `past` and then the `new` tokens. It is compact if it may be and they fit, or else has the type of
+    /// the new ones, if that can hold them all.
+    pub fn new(cpu: &Cpu, past: TensorView, axis: usize, new: TensorView, may_compact: bool) -> Result<Self> {
+        let order =
+            Vec::from_iter([axis].into_iter().chain((0..past.shape().len()).filter(|&it| it != axis)));
+        let old = (!past.data().is_empty()).then(|| permuted(cpu, past, &order)).transpose()?;
+        let parts = || old.iter().map(Tensor::view).chain([new]);
+        let is_compact = may_compact
+            && axis < DEPTH
+            && past.dtype() == DType::F32
+            && parts().all(|tokens| fits(cpu, tokens));
+        let filled = |dtype| {
+            let shape = [&[0], &new.shape()[1..]].concat();
+            let mut cache = Self { axis, dtype, is_compact, shape, bytes: AlignedVec::default() };
+            for tokens in parts() {
+                cache.write(cpu, tokens)?;
+                cache.lengthen(tokens.shape()[0]);
             }
+            Result::Ok(cache)
+        };
+        match filled(if is_compact { DType::I16 } else { new.dtype() })? {
+            cache if is_compact || new.dtype() == past.dtype() || all_finite(cpu, cache.view().data()) => {
+                Ok(cache)
+            }
+            _ => filled(past.dtype()),
         }
-        Ok(cache)
     }
 
     pub fn view(&self) -> TensorView<'_> {
@@ -53,9 +66,12 @@ impl Cache {
         shape
     }
 
-    /// Whether it can take `new` tokens without rounding them.
-    pub fn takes(&self, new: TensorView) -> bool {
-        self.dtype == new.dtype() || self.dtype == DType::F32
+    /// Whether it can take `new` tokens in the form that it has.
+    pub fn takes(&self, cpu: &Cpu, new: TensorView, may_compact: bool) -> bool {
+        match self.is_compact {
+            true => may_compact && fits(cpu, new),
+            false => self.dtype == new.dtype() || self.dtype == DType::F32,
+        }
     }
 
     /// Writes tokens after those that it holds. They count only once it is [lengthened](Self::lengthen).
@@ -71,7 +87,11 @@ impl Cache {
             larger[..used].copy_from_slice(&self.bytes[..used]);
             self.bytes = larger;
         }
-        cast(cpu, new.data(), SliceMut::from_bytes(self.dtype, &mut self.bytes[used..needed]), false);
+        let room = SliceMut::from_bytes(self.dtype, &mut self.bytes[used..needed]);
+        match self.is_compact {
+            true => compact::compress(cpu, new.data().typed(), self.shape[DEPTH], room.typed()),
+            false => cast(cpu, new.data(), room, false),
+        }
         Ok(())
     }
 
@@ -88,13 +108,24 @@ impl Cache {
             return Ok(tensor);
         }
         let mut converted = Tensor::zeros(dtype, tensor.shape())?;
-        cast(cpu, tensor.data(), converted.data_mut(), false);
+        match self.is_compact {
+            true => {
+                compact::expand(cpu, tensor.data().typed(), self.shape[DEPTH], converted.data_mut().typed())
+            }
+            false => cast(cpu, tensor.data(), converted.data_mut(), false),
+        }
         Ok(converted)
     }
 
     fn token_bytes(&self) -> usize {
         self.shape[1..].iter().product::<usize>() * self.dtype.size()
     }
+}
+
+/// Whether `tokens` are float32 keys or values that a compact cache can hold.
+fn fits(cpu: &Cpu, tokens: TensorView) -> bool {
+    (tokens.dtype(), tokens.shape().len()) == (DType::F32, DEPTH + 1)
+        && compact::fits(cpu, tokens.data().typed(), tokens.shape()[DEPTH])
 }
 
 /// The copy of `tensor` whose axis `i` is its axis `order[i]`.

@@ -29,7 +29,7 @@ impl Given<'_> {
     }
 
     /// A cache of its tokens and the `new` ones, which the model appends along `axis`.
-    pub fn followed_by(self, cpu: &Cpu, axis: usize, new: &Value) -> Result<Cache> {
+    pub fn followed_by(self, cpu: &Cpu, axis: usize, new: &Value, may_compact: bool) -> Result<Cache> {
         let (new, copy) = (
             new.tensors()[0].view(),
             matches!(self, Self::Cache(..)).then(|| self.to_value(cpu)).transpose()?,
@@ -38,10 +38,7 @@ impl Given<'_> {
             (Self::Value(value), _) => value,
             (_, copy) => copy.as_ref().expect("a cache is copied").view(),
         };
-        let mut cache = Cache::new(cpu, past.tensor().map_err(Error::in_run)?, axis, new)?;
-        cache.write(cpu, new)?;
-        cache.lengthen(new.shape()[0]);
-        Ok(cache)
+        Cache::new(cpu, past.tensor().map_err(Error::in_run)?, axis, new, may_compact)
     }
 }
 
@@ -136,12 +133,17 @@ impl Job for StreamJob<'_> {
 }
 
 impl StreamJob<'_> {
+    pub fn may_compact(&self, input: &ValueInfo) -> bool {
+        self.programs.compacts_caches() && self.programs.interface.is_cache(&input.name)
+    }
+
     /// An output as the model declares it.
     pub fn whole_output(&self, answer: &StreamAnswer, output: usize) -> Result<Value> {
         let Some(axis) = answer.added[output] else { return Ok(answer.outputs[output].clone()) };
         let &(input, _) = self.state.iter().find(|(_, own)| *own == output).expect("only state is added to");
         let (cpu, (declared, given)) = (self.programs.cpu(), self.inputs[input]);
         let dtype = declared.ty.and_then(|ty| ty.dtype()).expect("the program takes it");
-        Ok(given.followed_by(cpu, axis, &answer.outputs[output])?.to_tensor(cpu, dtype)?.into())
+        let may_compact = self.may_compact(declared);
+        Ok(given.followed_by(cpu, axis, &answer.outputs[output], may_compact)?.to_tensor(cpu, dtype)?.into())
     }
 }

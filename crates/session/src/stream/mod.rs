@@ -249,11 +249,16 @@ impl State {
             let name = &interface.outputs[variable.output].name;
             format!("output {name:?} is {made}, which the state {:?} cannot take", input.name)
         };
+        let may_compact = job.may_compact(input);
         Ok(match (answer.added[variable.output].zip(given), new) {
-            (Some((_, Given::Cache(cache, _))), Value::Tensor(new)) if cache.takes(new.view()) => {
+            (Some((_, Given::Cache(cache, _))), Value::Tensor(new))
+                if cache.takes(cpu, new.view(), may_compact) =>
+            {
                 Change::Lengthen(new.shape()[0])
             }
-            (Some((axis, given)), _) => Change::Replace(Held::Cache(given.followed_by(cpu, axis, new)?)),
+            (Some((axis, given)), _) => {
+                Change::Replace(Held::Cache(given.followed_by(cpu, axis, new, may_compact)?))
+            }
             // A merged decoder computes the encoder's keys once, and afterwards gives a batch of none in their place.
             (None, Value::Tensor(new))
                 if matches!(new.shape(), [0, _, _, _]) && interface.is_cache(&input.name) =>

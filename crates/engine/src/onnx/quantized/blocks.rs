@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use halfwise_graph::{DType, Tensor, element_count};
+use halfwise_graph::{DType, ROUNDS_ROWS, Tensor, element_count};
 use halfwise_kernels::quantized::{BlockFormat, PackedBlocks};
 use halfwise_kernels::{Cpu, Scratch, epilogue, halt};
 
@@ -39,6 +39,7 @@ pub fn matmul_nbits(node: &mut Loader) -> Result<Operator> {
 #[derive(Clone, Copy, PartialEq)]
 struct Layer {
     format: BlockFormat,
+    /// If it is a half type, the rows may be rounded to int16.
     dtype: DType,
     /// Whether its zero points are packed as its codes are.
     packs_zeros: bool,
@@ -76,7 +77,8 @@ impl Layer {
         if node.has_input(4) {
             check_among("g_idx", node.dtype(4)?, &[DType::I32])?;
         }
-        Ok(Self { format, dtype: node.vector_dtype(0)?, packs_zeros })
+        let own = node.vector_dtype(0)?;
+        Ok(Self { format, dtype: if node.flag(ROUNDS_ROWS)? { DType::F16 } else { own }, packs_zeros })
     }
 
     /// Takes and packs the weights, if they are constant and not empty.
