@@ -162,3 +162,15 @@ impl From<halfwise_graph::Error> for Error {
         Self::new(error.io_kind().map_or(ErrorKind::Model, ErrorKind::Io), error)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn context_changes_only_the_message() {
+        let error = Error::in_run(halfwise_graph::Error::unsupported("no such mode")).context("state");
+        assert_eq!((error.kind(), error.is_unsupported()), (ErrorKind::Run, true));
+        assert_eq!(error.to_string(), "state: no such mode");
+    }
+}

@@ -13,6 +13,9 @@ use halfwise_report::Result;
 
 use crate::Precision;
 
+/// Such short blocks take a third off a decoder's error, and add a few per cent to its time.
+const DECODER_INT16_DEPTH: usize = 96;
+
 /// What the guard has made of a session's types.
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Typing {
@@ -57,6 +60,7 @@ impl Compiler {
         // A GPU and float16 sums both need half-precision operands.
         let spares_activations =
             is_decoder && own_types.is_empty() && backend.is_none() && !cpu.isa().has_half_sums();
+        let cpu = if spares_activations { cpu.with_int16_depth(DECODER_INT16_DEPTH) } else { cpu };
         Ok(Self { precision, cpu, backend, own_types, record: Record::of(model), spares_activations })
     }
 

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import subprocess
+import sys
 import threading
 import warnings
 
@@ -64,7 +66,20 @@ def test_streams_are_apart_and_start_afresh(form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_cache_is_half_precision_and_may_be_fed(form):
+def test_every_token_is_accurate_even_if_the_keys_have_a_large_bias(form):
+    # With float16 keys, the worst token's error is several times this bound.
+    proto, counts = decoder(form, key_bias=50), [100] + [1] * 30
+    session = halfwise.Session(proto, guard="off")
+    stream, wanted = session.stream(), expected(proto, steps(counts))
+    for feeds, looped, (logits, *_) in zip(
+        steps(counts), usual_loop(session, steps(counts)), wanted, strict=True
+    ):
+        for actual in (looped[0], stream.run(None, feeds)[0]):
+            assert max(map(relative_error, actual[0], logits[0])) < 2e-3
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_cache_has_16_bits_and_may_be_fed(form):
     proto, all_feeds = decoder(form), list(steps([6, 1, 1]))
     stream, wanted = halfwise.Session(proto).stream(), expected(proto, all_feeds)
     fed = dict(zip(stream.state.values(), wanted[0][1:], strict=True))
@@ -72,7 +87,9 @@ def test_a_cache_is_half_precision_and_may_be_fed(form):
         assert_close(stream.run(OUTPUTS, all_feeds[1] | fed), wanted[1])
         _, keys, values = stream.run(OUTPUTS, all_feeds[2])
         assert_close([keys, values], wanted[2][1:])
-        assert_same([keys, values], [it.astype(np.float16).astype(np.float32) for it in (keys, values)], 0, 0)
+        for cache in (keys, values):
+            units = 2 ** np.ceil(np.log2(abs(cache).max(-1, keepdims=True) / 2**15))
+            assert not (cache % units).any()
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -85,8 +102,7 @@ def test_a_token_copies_its_cache_once_in_the_usual_loop_and_never_in_a_stream(
     assert _native.main(["halfwise", "run", str(path), *options]) == 0
     (run,) = json.loads(capfd.readouterr().out)
     large = [it["operation"] for it in run["profile"] if np.prod(it["shape"]) > 10_000]
-    # That operator has one type for the query and the cache, so a cast comes before it and after it.
-    assert len(large) == copies * (3 if form == "attention with a past" else 1), large
+    assert len(large) == copies, large
 
 
 def test_a_check_reads_a_large_tied_table_in_its_file(tmp_path):
@@ -95,6 +111,48 @@ def test_a_check_reads_a_large_tied_table_in_its_file(tmp_path):
     onnx.save(model(nodes, feeds, {"head": head}), path := tmp_path / "tied.onnx")
     (y,) = halfwise.Session(path, guard="raise").run(None, feeds)
     assert relative_error(y, head.T[feeds["ids"]] @ head) < 1e-3
+
+
+@pytest.mark.parametrize("form", ["transposed table", "transposed head", "two copies", "nearly a copy"])
+def test_a_tied_table_is_read_from_the_packed_weights(form):
+    head = np.resize(normal(100_003), (300, 14_000))
+    table, feeds = head.T.copy(), {"ids": np.array([[3, 0, -1], [5_000, 7, 7]])}
+    table[-1, -1] += form == "nearly a copy"
+    nodes, weights = {
+        "transposed table": ([node("Transpose", "head", "table")], {"head": head}),
+        "transposed head": ([node("Transpose", "table", "head")], {"table": table}),
+    }.get(form, ([], {"head": head, "table": table}))
+    nodes += [node("Gather", "table ids", "x"), node("MatMul", "x head")]
+    x, y = halfwise.Session(model(nodes, feeds, weights, "x y"), guard="off").run(None, feeds)
+    rows = table[feeds["ids"]]
+    assert_close([x, y], [rows, rows @ head], 1e-3)
+    if form == "nearly a copy":
+        assert_same(x, rows.astype(np.float16).astype(np.float32), 0, 0)
+
+
+PEAK = """
+import re, sys, numpy, halfwise
+megabytes = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e3
+ones = numpy.ones((1, 700), numpy.int64)
+stream = halfwise.Session(sys.argv[1], guard=sys.argv[2]).stream()
+stream.run(None, {"input_ids": ones, "attention_mask": ones})
+print(megabytes())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_check_of_a_long_prompt_holds_the_logits_once(tmp_path):
+    onnx.save(decoder("genai", words=20_000), path := tmp_path / "decoder.onnx")
+    off, checked = (
+        float(subprocess.check_output([sys.executable, "-c", PEAK, path, it])) for it in ("off", "raise")
+    )
+    assert checked - off < 700 * 20_000 * 4e-6 / 2
+
+
+def test_a_check_of_a_long_prompt_finds_a_miss():
+    proto, (feeds,) = decoder("genai", words=20_000), steps([220])
+    with pytest.raises(halfwise.PrecisionError, match="logits"):
+        halfwise.Session(proto, guard="raise", tolerance=1e-5).stream().run(None, feeds)
 
 
 def test_results_that_are_kept_are_not_recycled():
@@ -108,12 +166,12 @@ def test_results_that_are_kept_are_not_recycled():
     assert_same(*map(list, zip(*kept, strict=True)), 0, 0)
 
 
-def test_a_fed_cache_beyond_float16_is_kept_whole():
+def test_a_fed_cache_with_an_outlier_is_kept_whole():
     proto, all_feeds = decoder("optimum"), list(steps([6, 1, 1]))
     stream, (_, keys, values) = halfwise.Session(proto, guard="off").stream(), expected(proto, all_feeds)[0]
     keys[0, 0, 0, 0] = 1e6
     stream.run(None, all_feeds[1] | dict(zip(stream.state.values(), [keys, values], strict=True)))
-    assert stream.run(["present.0.key"], all_feeds[2])[0][0, 0, 0, 0] == 1e6
+    assert_same(stream.run(["present.0.key"], all_feeds[2])[0][:, :, :6], keys, 0, 0)
 
 
 def test_sequences_of_different_lengths():
@@ -138,11 +196,13 @@ def test_a_converted_decoder_runs_here_and_in_onnxruntime(form, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["optimum", "genai"])
-def test_an_overflow_in_a_later_token_is_repaired_or_changes_nothing(form):
+def test_an_overflow_in_a_later_token_is_repaired_or_changes_nothing(form, tmp_path):
+    # Only a converted decoder has float16 activations.
     proto, all_feeds = decoder(form, loudness=3e4), list(steps([4, 1, 1, 1, 1]))
+    halfwise.convert(proto, path := tmp_path / "half.onnx")
     loud = all_feeds[2] | {"input_ids": np.array([[WORDS - 1]])}
     for guard, action, error in [("raise", "default", halfwise.PrecisionError), ("repair", "error", Warning)]:
-        stream = halfwise.Session(proto, guard=guard).stream()
+        stream = halfwise.Session(path, guard=guard).stream()
         for feeds, outputs in zip(all_feeds, expected(proto, all_feeds), strict=True):
             if feeds is all_feeds[2]:
                 with warnings.catch_warnings():
@@ -151,11 +211,27 @@ def test_an_overflow_in_a_later_token_is_repaired_or_changes_nothing(form):
                         stream.run(None, loud)
             assert_close(stream.run(OUTPUTS, feeds), outputs)
 
-    all_feeds[2], stream = loud, halfwise.Session(proto).stream()
+    all_feeds[2], stream = loud, halfwise.Session(path).stream()
     with pytest.warns(halfwise.OverflowWarning):
         results = [stream.run(OUTPUTS, feeds) for feeds in all_feeds]
     for actual, outputs in zip(results, expected(proto, all_feeds), strict=True):
         assert_close(actual, outputs, 5e-3)
+
+
+@pytest.mark.parametrize("form", ["optimum", "genai"])
+def test_a_decoder_that_misses_is_repaired_and_may_be_saved(form, tmp_path):
+    proto, all_feeds = decoder(form), list(steps([4, 1, 1]))
+    session, wanted = halfwise.Session(proto, tolerance=1e-5), expected(proto, all_feeds)
+    stream = session.stream()
+    with pytest.warns(halfwise.PrecisionWarning):
+        results = [stream.run(OUTPUTS, feeds) for feeds in all_feeds]
+    for actual, outputs in zip(results, wanted, strict=True):
+        assert_close(actual, outputs, 1e-5)
+
+    session, path = halfwise.Session(proto), tmp_path / "saved.onnx"
+    session.stream().run(None, all_feeds[0])
+    assert session.save(path).status == "verified"
+    assert_close(expected(onnx.load(path), all_feeds)[-1], wanted[-1], 5e-3)
 
 
 @pytest.mark.parametrize("is_stream", [False, True])

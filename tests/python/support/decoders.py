@@ -9,9 +9,9 @@ WIDTH, HEADS, GROUPS, DEPTH, WORDS = 192, 6, 2, 32, 128
 CACHES = ["0.key", "0.value"]
 
 
-def _weights(key_gain):
+def _weights(key_gain, words):
     random = np.random.default_rng(0)
-    shapes = {"wq": WIDTH, "wk": GROUPS * DEPTH, "wv": GROUPS * DEPTH, "wo": WIDTH, "head": WORDS}
+    shapes = {"wq": WIDTH, "wk": GROUPS * DEPTH, "wv": GROUPS * DEPTH, "wo": WIDTH, "head": words}
     weights = {name: random.normal(size=(WIDTH, n)) / WIDTH**0.5 for name, n in shapes.items()}
     weights["table"] = random.normal(size=(WORDS, WIDTH))
     # The last word is the only loud one.
@@ -109,21 +109,27 @@ FORMS = {
 }
 
 
-def decoder(form, loudness=1.0):
-    """A model of one layer, in one of the `FORMS`."""
+def decoder(form, loudness=1.0, key_bias=0.0, words=WORDS):
+    """A model of one layer, in one of the `FORMS`. It gives `words` logits."""
     nodes = [
         node("Gather", "table input_ids", "x"),
-        *(node("MatMul", f"x w{name}", name) for name in "qkv"),
+        *(node("MatMul", f"x w{name}", name) for name in "qv"),
+        node("MatMul", "x wk", "unbiased" if key_bias else "k"),
+        *[node("Add", "unbiased key_bias", "k")] * bool(key_bias),
         *FORMS[form](),
         node("MatMul", "attended wo", "hidden"),
         node("MatMul", "hidden head", "logits"),
     ]
     nodes = _needed(nodes)
-    turns = np.arange(1024)[:, None] * 0.7 ** np.arange(DEPTH // 2)
-    constants = _weights(loudness) | {"cos": np.float32(np.cos(turns)), "sin": np.float32(np.sin(turns))}
+    # Unless it is rotated, a bias shifts all of a query's scores alike.
+    turns = np.arange(1024)[:, None] * 0.7 ** np.arange(DEPTH // 2) * (not key_bias)
+    constants = _weights(loudness, words) | {
+        "cos": np.float32(np.cos(turns)),
+        "sin": np.float32(np.sin(turns)),
+    }
     constants |= {"by_head": [0, 0, -1, DEPTH], "all_heads": [0, HEADS, -1, DEPTH], "flat": [0, 0, WIDTH]}
     constants |= {"repeats": [1, 1, HEADS // GROUPS, 1, 1], "two": [2], "second": [1], "one": 1}
-    constants["scale"] = np.float32(DEPTH**-0.5)
+    constants |= {"scale": np.float32(DEPTH**-0.5), "key_bias": np.float32(key_bias)}
 
     def cache(name, tokens):
         middle = [tokens, GROUPS] if form == "tokens second" else [GROUPS, tokens]
@@ -135,7 +141,7 @@ def decoder(form, loudness=1.0):
         helper.make_tensor_value_info("attention_mask", TensorProto.INT64, ["batch", "total"]),
         *(cache(f"past_key_values.{name}", "past") for name in CACHES),
     ]
-    outputs = [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", "new", WORDS])]
+    outputs = [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", "new", words])]
     outputs += [cache(f"present.{name}", "total") for name in CACHES]
     used = {name for each in nodes for name in each.input}
     stored = [numpy_helper.from_array(np.asarray(it), name) for name, it in constants.items() if name in used]

@@ -121,3 +121,14 @@ fn random_graphs_stay_valid() {
         check_types(&session(&file, F32)).unwrap();
     }
 }
+
+#[test]
+fn where_activations_are_spared_only_weights_are_cast() {
+    let model =
+        net(nodes("e = Gather table ids; q = MatMul e w; s = MatMul q x; r = Relu s; y = Gemm r w q"));
+    let request = Request { spares_activations: true, ..Request::new(F16, Target::Session) };
+    let typed = PrecisionPlan::new(&model, &request).unwrap().apply().unwrap();
+    let expected = "w_float16 = Cast w; table_float16 = Cast table; e = Gather table_float16 ids; e_float32 = Cast e; \
+        q = MatMul e_float32 w_float16; s = MatMul q x; r = Relu s; y = Gemm r w_float16 q";
+    assert_eq!(listing(&typed.graph).join("; "), expected);
+}

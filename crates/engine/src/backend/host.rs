@@ -59,6 +59,10 @@ impl Backend for Host {
         let calls = varying.map(|(step, _)| plan.prepare(step).map_err(|error| step.blame(error)));
         Ok(Box::new(Calls { host: self.clone(), varying: calls.collect::<Result<_>>()? }))
     }
+
+    fn release_memory(&self) {
+        drop(self.workspaces.with(std::mem::take));
+    }
 }
 
 struct Calls {

@@ -27,6 +27,9 @@ pub trait Backend: Debug + Send + Sync {
     fn supports(&self, step: &Step, buffers: &[Buffer]) -> bool;
 
     fn prepare(&self, plan: &Plan) -> Result<Box<dyn Executable>>;
+
+    /// Frees any working memory of the host that it keeps between runs.
+    fn release_memory(&self) {}
 }
 
 /// What weights are for.

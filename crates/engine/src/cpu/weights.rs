@@ -27,6 +27,13 @@ impl Form {
     pub fn of(packed: &Packed) -> &Self {
         packed.downcast_ref().expect("the CPU packed it")
     }
+
+    pub fn matrix(packed: &Packed) -> &PackedMatrices {
+        let Self::Matrix(matrix) = Self::of(packed) else {
+            unreachable!("it was packed for a matrix product")
+        };
+        matrix
+    }
 }
 
 /// The right operand of a matrix product, which has two axes.

@@ -47,6 +47,8 @@ pub(crate) struct Loader<'a> {
     pub precedes_convolution: bool,
     /// Whether it makes or multiplies rows that may be one-hot, so that a pass should see plain steps and weights.
     pub is_in_lookup: bool,
+    /// Its matrix of weights, or the one whose columns are its table's rows, if that was packed beforehand.
+    pub packed: Option<Packed>,
     read: BTreeSet<&'a str>,
     /// Inputs that the operator keeps for itself, and is not handed again.
     pub taken: Vec<usize>,
@@ -81,6 +83,7 @@ impl<'a> Loader<'a> {
             expected_shapes,
             precedes_convolution: false,
             is_in_lookup: false,
+            packed: None,
             read: BTreeSet::new(),
             taken: Vec::new(),
             settings: Vec::new(),
@@ -203,6 +206,11 @@ impl<'a> Loader<'a> {
     /// The shape of an input that is constant, be it streamed.
     pub fn constant_shape(&self, index: usize) -> Option<&'a [usize]> {
         self.scope.constants.get(self.node.input(index)?).map(Constant::shape)
+    }
+
+    /// Takes an input that was [packed beforehand](Self::packed).
+    pub fn take_prepacked(&mut self, index: usize) -> Option<Packed> {
+        self.packed.take().inspect(|_| self.taken.push(index))
     }
 
     /// Takes constant weights if the back end packs them, or if the kernel can read them in their file.

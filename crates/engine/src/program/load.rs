@@ -4,20 +4,17 @@ use std::collections::{HashMap, HashSet};
 
 use halfwise_graph::{DType, Dim, Graph, Node, Type, ValueInfo, limits, only_copies};
 
+use super::head::Head;
 use super::instruction::{Argument, Instruction, Register};
 use super::lookups::{lookup_nodes, transposed_tables};
 use super::stage::{self, Stage};
 use super::tracing::Tracing;
-use crate::backend::Purpose;
 use crate::constant::Constant;
 use crate::hook::{self, Shown};
 use crate::ir::{Layout, Symbols};
 use crate::operator::{Fact, Loader, Operator, Scope};
 use crate::trace::{Signature, Trace};
 use crate::{Result, onnx};
-
-/// Weights with fewer elements add little to the peak of memory.
-const LEAST_PACKED_FIRST: usize = 1 << 22;
 
 /// A graph after loading.
 pub(super) struct Code {
@@ -50,11 +47,12 @@ pub(super) fn load<'a>(graph: &'a Graph, captures: &[&'a str], outer: Scope<'a>)
         registers: HashMap::new(),
         readers,
         lookups,
+        head: Head::default(),
         tables: if outer.options.streams { transposed_tables(graph) } else { HashSet::new() },
         rehearsal,
     };
     builder.take_constants(graph)?;
-    builder.pack_largest_first(&nodes);
+    builder.pack_head(&nodes);
 
     let names = fed.iter().map(|input| &*input.name).chain(captures.iter().copied());
     let inputs: Vec<(String, Type)> =
@@ -124,6 +122,7 @@ struct Builder<'a, 'r> {
     readers: HashMap<&'a str, usize>,
     /// The indices of the nodes that [may be in one](lookup_nodes).
     lookups: HashSet<usize>,
+    head: Head,
     /// The [transposed tables](transposed_tables), if weights stay in their file.
     tables: HashSet<&'a str>,
     /// Follows the expected shapes through the graph, so that weights can be packed to suit them.
@@ -145,27 +144,11 @@ impl<'a> Builder<'a, '_> {
         Ok(())
     }
 
-    /// Weights take memory twice while they are packed. A decoder's largest come last, when all the others are in
-    /// memory too, so they are packed now. Their node then finds that done.
-    fn pack_largest_first(&self, nodes: &[(usize, &'a Node)]) {
-        let is_cast =
-            |node: &&Node| node.is("Cast") && node.input(0).is_some_and(|it| self.constants.contains_key(it));
-        let casts: HashMap<&str, &str> = nodes
-            .iter()
-            .map(|it| it.1)
-            .filter(is_cast)
-            .flat_map(|it| it.writes().next().zip(it.input(0)))
-            .collect();
-        let weights = |(index, node): &(usize, &Node)| {
-            let name = node.input(1).filter(|_| node.is("MatMul") && !self.lookups.contains(index))?;
-            let stored = self.constants.get(casts.get(name).unwrap_or(&name))?;
-            stored.cast(self.outer.types.get(name)?.dtype()?).filter(|it| it.shape().len() == 2)
-        };
-        let largest = nodes.iter().filter_map(weights).max_by_key(|it| it.source.len());
-        if let Some(largest) =
-            largest.filter(|it| it.source.len() >= LEAST_PACKED_FIRST && !self.outer.options.streams)
-        {
-            self.outer.options.backend.pack(&largest, Purpose::Matrix { transposed: false });
+    fn pack_head(&mut self, nodes: &[(usize, &'a Node)]) {
+        let candidates = Vec::from_iter(nodes.iter().copied().filter(|it| !self.lookups.contains(&it.0)));
+        let scope = Scope { constants: &self.constants, ..self.outer };
+        if !scope.options.streams && !scope.options.shows_values {
+            self.head = Head::pack(&candidates, &self.readers, scope).unwrap_or_default();
         }
     }
 
@@ -201,6 +184,9 @@ impl<'a> Builder<'a, '_> {
     /// Makes an instruction of the node, after those that fetch its weights, unless its outputs are constant.
     fn add(&mut self, index: usize, node: &'a Node, registers: &mut usize) -> Result<Vec<Instruction>> {
         onnx::check_text(node, self.outer.types)?;
+        if self.head.needless.contains(&index) {
+            return Ok(Vec::new());
+        }
         if let Some(constant) = self.without_computing(node)? {
             self.constants.extend(node.writes().next().map(|name| (name, constant)));
             return Ok(Vec::new());
@@ -268,6 +254,7 @@ impl<'a> Builder<'a, '_> {
         let mut loader = Loader::new(node, index, scope, expected.collect());
         loader.precedes_convolution = self.last_convolution > Some(index);
         loader.is_in_lookup = self.lookups.contains(&index);
+        loader.packed = self.head.packed.get(&index).cloned();
         let operator = load(&mut loader)?;
         loader.check_all_read()?;
 

@@ -28,18 +28,24 @@ pub(super) fn lookup_nodes(graph: &Graph) -> HashSet<usize> {
 /// The results of each `Transpose` of a matrix from which nodes only gather rows. That is how an embedding shares
 /// the weights of a decoder's last layer.
 pub(super) fn transposed_tables(graph: &Graph) -> HashSet<&str> {
-    let swaps_axes = |node: &&Node| match node.attributes.get("perm") {
-        Some(Attribute::Ints(order)) => order[..] == [1, 0],
-        other => other.is_none(),
-    };
-    let transposes = graph.nodes.iter().filter(|node| node.is("Transpose")).filter(swaps_axes);
+    let transposes = graph.nodes.iter().filter(|node| swaps_two_axes(node));
     let mut tables: HashSet<&str> = transposes.flat_map(Node::writes).collect();
-    let other_reads = graph.nodes.iter().flat_map(|node| {
-        let picks_rows = node.is("Gather") && node.int("axis").unwrap_or(0) == 0;
-        node.reads().skip(picks_rows.into())
-    });
+    let other_reads = graph.nodes.iter().flat_map(|node| node.reads().skip(picks_rows(node).into()));
     other_reads
         .chain(graph.outputs.iter().map(|output| &*output.name))
         .for_each(|name| _ = tables.remove(name));
     tables
+}
+
+/// Whether it is a `Transpose`, and would swap the axes of a matrix.
+pub(super) fn swaps_two_axes(node: &Node) -> bool {
+    node.is("Transpose")
+        && node
+            .attributes
+            .get("perm")
+            .is_none_or(|it| matches!(it, Attribute::Ints(order) if order[..] == [1, 0]))
+}
+
+pub(super) fn picks_rows(node: &Node) -> bool {
+    node.is("Gather") && node.int("axis").unwrap_or(0) == 0
 }

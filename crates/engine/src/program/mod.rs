@@ -1,6 +1,7 @@
 //! A loaded graph, ready to run.
 
 mod carry;
+mod head;
 mod instruction;
 mod load;
 mod lookups;
@@ -115,6 +116,11 @@ impl Program {
             stage.run(&self.options, &mut registers, None)?;
         }
         Ok(all)
+    }
+
+    /// Frees the working memory that it keeps between runs.
+    pub fn release_memory(&self) {
+        self.options.backend.release_memory();
     }
 
     /// How many lists of optimised steps it keeps, in all its stages.

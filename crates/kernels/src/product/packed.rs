@@ -137,6 +137,15 @@ impl PackedMatrices {
         self.places.columns
     }
 
+    /// Reads back one column of the first matrix, as packing has rounded it.
+    pub fn read_column(&self, column: usize, weights: &mut [f32]) {
+        let PanelPlaces { kernel, blocks, width, .. } = self.places;
+        for block in 0..blocks.count {
+            let panel = &self.bytes[self.places.span(0, block, column / width..column / width + 1)];
+            kernel.unpack(panel, column % width, self.balance(0, block), &mut weights[blocks.range(block)]);
+        }
+    }
+
     /// The microkernel that packed them, and so must multiply by them.
     pub(crate) fn kernel(&self) -> AnyMicrokernel {
         self.places.kernel

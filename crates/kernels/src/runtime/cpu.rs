@@ -44,7 +44,8 @@ pub struct Cpu {
     isa: Isa,
     threads: usize,
     allowed: usize,
-    allows_int16: bool,
+    /// The most terms that may share a scale in int16. With none, products do without.
+    int16_depth: usize,
     /// Absent if there is one thread.
     pool: Option<Arc<Pool>>,
     /// It takes the place of the pool.
@@ -66,7 +67,7 @@ impl Cpu {
     /// Uses the given instruction set. Threads start when they are first needed.
     pub fn with_isa(isa: Isa, threads: usize) -> Self {
         let pool = (threads > 1).then(Pool::shared);
-        Self { isa, threads, allowed: threads, allows_int16: true, pool, lender: None }
+        Self { isa, threads, allowed: threads, int16_depth: usize::MAX, pool, lender: None }
     }
 
     /// The same with another limit, and on a `lender`'s threads if there is one. Two pools that took turns
@@ -89,12 +90,21 @@ impl Cpu {
 
     /// The same threads, with products that round their operands no further than their types do.
     pub fn without_int16(self) -> Self {
-        Self { allows_int16: false, ..self }
+        self.with_int16_depth(0)
+    }
+
+    /// The same threads, with at most `depth` terms in a block of int16. The error grows with its root.
+    pub fn with_int16_depth(self, depth: usize) -> Self {
+        Self { int16_depth: self.int16_depth.min(depth), ..self }
+    }
+
+    pub(crate) fn int16_depth(&self) -> usize {
+        self.int16_depth
     }
 
     /// Whether products of half values may be made in block-scaled int16.
     pub(crate) fn allows_int16(&self) -> bool {
-        self.allows_int16
+        self.int16_depth > 0
     }
 
     /// The same on one thread, for kernels that are called inside a task.

@@ -7,6 +7,7 @@ use halfwise_report::Result;
 
 use super::finding::Finding;
 use super::footprint::Footprint;
+use super::frugal;
 use super::guarded::Guarded;
 use super::reference::Reference;
 use super::repair::repair;
@@ -28,9 +29,15 @@ pub(super) struct Check<'a> {
 }
 
 impl Check<'_> {
+    /// Whether a [`frugal`] check passes the run, in which `compiled` gave `outputs`. A cache may be incomplete in those.
+    pub fn passes_frugally(&self, compiled: &Compiled, outputs: &[Value]) -> bool {
+        self.sighting.is_none()
+            && frugal::verdict(&self.rerun, &compiled.program, outputs).is_some_and(|it| self.passes(&it))
+    }
+
     /// Returns the float32 outputs if the run's own cannot stand. `compiled` is run again if they are not given.
     pub fn run(&self, compiled: Arc<Compiled>, outputs: Option<&[Value]>) -> Result<Option<Vec<Value>>> {
-        let Guarded { guard, tolerance, schedule, samples, warnings, .. } = self.guarded;
+        let Guarded { guard, schedule, warnings, .. } = self.guarded;
         let reference = match (Reference::new(&self.rerun), &self.sighting) {
             (Ok(reference), _) => reference,
             (Err(error), Some(sighting)) => return Err(error.context(OverflowingNode::seen_at(sighting))),
@@ -49,15 +56,11 @@ impl Check<'_> {
             None => reference.try_out(&self.rerun, &compiled.program).0,
         };
         drop(compiled);
-        // A model that has missed once is repaired again before it misses.
-        let bound = if schedule.with(|it| it.misses()) > 0 { tolerance / 2.0 } else { *tolerance };
-        let is_right = verdict.error <= bound;
-        if is_right && self.sighting.is_none() {
-            samples.keep(self.rerun.inputs, schedule.with(|it| it.passed(self.footprint, verdict.risk())));
+        if self.sighting.is_none() && self.passes(&verdict) {
             return Ok(None);
         }
 
-        let finding = self.diagnose(&reference, verdict, is_right)?;
+        let finding = self.diagnose(&reference, verdict)?;
         match finding.as_error() {
             Some(error) if *guard == Guard::Raise => {
                 self.remember(finding.overflow);
@@ -74,8 +77,23 @@ impl Check<'_> {
         }
     }
 
-    fn diagnose(&self, reference: &Reference, verdict: Verdict, is_right: bool) -> Result<Finding> {
-        let sighting = self.sighting.as_ref();
+    fn is_right(&self, verdict: &Verdict) -> bool {
+        let Guarded { tolerance, schedule, .. } = self.guarded;
+        // A model that has missed once is repaired again before it misses.
+        verdict.error <= if schedule.with(|it| it.misses()) > 0 { tolerance / 2.0 } else { *tolerance }
+    }
+
+    /// Whether the run is right, in which case it is noted as checked.
+    fn passes(&self, verdict: &Verdict) -> bool {
+        let (Guarded { schedule, samples, .. }, is_right) = (self.guarded, self.is_right(verdict));
+        if is_right {
+            samples.keep(self.rerun.inputs, schedule.with(|it| it.passed(self.footprint, verdict.risk())));
+        }
+        is_right
+    }
+
+    fn diagnose(&self, reference: &Reference, verdict: Verdict) -> Result<Finding> {
+        let (sighting, is_right) = (self.sighting.as_ref(), self.is_right(&verdict));
         let may_have_overflowed = sighting.is_some() || verdict.has_lost_values;
         let survey =
             may_have_overflowed.then(|| Survey::of_reference(&self.rerun, reference, None)).transpose()?;

@@ -1,12 +1,14 @@
 //! What keeps a session from being silently wrong.
 //!
 //! Every `run` is watched for overflow, and `schedule` picks some to be checked by their `footprint`.
-//! A `check` runs the `reference` and comes to a `verdict`. After a miss, `repair` moves nodes to float32
+//! A `check` runs the `reference` and comes to a `verdict`, and a `frugal` one does so in less memory.
+//! After a miss, `repair` moves nodes to float32
 //! on the evidence of a `survey`, and `warnings` tells the user.
 
 mod check;
 mod finding;
 mod footprint;
+mod frugal;
 mod guarded;
 mod reference;
 mod repair;

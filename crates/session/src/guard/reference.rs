@@ -7,6 +7,12 @@ use halfwise_report::{Error, Result};
 use super::rerun::Rerun;
 use super::ties::Choice;
 use super::verdict::Verdict;
+use crate::Programs;
+
+/// A program that leaves its weights in their file.
+pub(super) fn streamed(programs: &Programs, model: graph::Model) -> Result<Program> {
+    Ok(Program::new(model, Options { streams: true, ..Options::new(programs.cpu()) })?)
+}
 
 pub(super) struct Reference {
     /// The model as its file has it, and in float32.
@@ -29,10 +35,7 @@ impl Reference {
         let decisions = Choice::of_outputs(&programs.compiler.cpu, &model.graph, &mut scores);
         let mut showing_scores = model.clone();
         showing_scores.graph.outputs.extend(scores.into_iter().map(|name| ValueInfo::new(name, None)));
-        let (outcome, sighting) = rerun.on(&Program::new(
-            showing_scores,
-            Options { streams: true, ..Options::new(&programs.compiler.cpu) },
-        )?);
+        let (outcome, sighting) = rerun.on(&streamed(programs, showing_scores)?);
         // Weights that were overwritten meanwhile are no reference.
         programs.model.check_unchanged()?;
         let values = outcome.map_err(Error::in_run)?;

@@ -93,8 +93,12 @@ impl Guarded {
         let rerun = Rerun { programs: &self.programs, tolerance: self.tolerance, optional, inputs, noise };
         let in_half = compiled.in_half.clone();
         let correction = Overhead::Check.timed(|| {
+            let check = Check { guarded: self, in_half, rerun, footprint, sighting };
+            if check.passes_frugally(&compiled, outputs) {
+                return Ok(None);
+            }
             let outputs = outcome.as_ref().map_or(Ok(None), |answer| job.whole_outputs(answer))?;
-            Check { guarded: self, in_half, rerun, footprint, sighting }.run(compiled, outputs.as_deref())
+            check.run(compiled, outputs.as_deref())
         });
         return_free_memory();
         drop(turn);

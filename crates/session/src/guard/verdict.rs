@@ -4,7 +4,7 @@ use std::fmt;
 
 use halfwise_amp::{Distance, as_f64, row_len};
 use halfwise_engine::Value;
-use halfwise_graph::Tensor;
+use halfwise_graph::{Tensor, TensorView};
 use halfwise_kernels::cast::cast;
 use halfwise_kernels::{Cpu, Slice, all_finite};
 
@@ -68,7 +68,7 @@ impl Verdict {
         for (expected, actual) in expected.iter().zip(actual).filter(|(expected, actual)| expected != actual)
         {
             match expected.dtype().is_float() && ties.is_none() {
-                true => self.add_numbers(cpu, name, expected, actual),
+                true => self.add_numbers(cpu, name, expected.view(), actual.view()),
                 false => self.add_decisions(cpu, name, expected, actual, ties),
             }
         }
@@ -79,19 +79,20 @@ impl Verdict {
         self.note(name, f64::INFINITY, None, fault);
     }
 
-    fn add_numbers(&mut self, cpu: &Cpu, name: &str, expected: &Tensor, actual: &Tensor) {
+    /// Takes two tensors of floats that have one shape and are not empty.
+    pub fn add_numbers(&mut self, cpu: &Cpu, name: &str, expected: TensorView, actual: TensorView) {
         let (len, mut parts) = (row_len(expected.shape()), Parts::default());
         let row = |row: usize| [expected, actual].map(|it| it.data().range(row * len..(row + 1) * len));
-        let errors = (0..expected.len() / len).map(|index| parts.add_row(cpu, row(index), self.tolerance));
-        let (index, error) =
-            errors.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).expect("tensors that differ have a row");
+        let rows = expected.data().len() / len;
+        let errors = (0..rows).map(|index| parts.add_row(cpu, row(index), self.tolerance));
+        let (index, error) = errors.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).expect("they have a row");
         let fault = match error.is_finite() {
             true => format!("has an error of {error:.1e}, beyond the tolerance of {:e}", self.tolerance),
             false => "has other infinities or NaN than in float32".into(),
         };
         self.has_wrong_parts |= 3 * parts.beyond > parts.all;
         self.has_lost_values |= !error.is_finite() && !all_finite(cpu, actual.data());
-        self.note(name, error, Some(OutputRow { index, of: expected.len() / len }), fault);
+        self.note(name, error, Some(OutputRow { index, of: rows }), fault);
     }
 
     fn add_decisions(

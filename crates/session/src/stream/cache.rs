@@ -107,7 +107,7 @@ impl Cache {
         if dtype == self.dtype {
             return Ok(tensor);
         }
-        let mut converted = Tensor::zeros(dtype, tensor.shape())?;
+        let mut converted = Tensor::unwritten(dtype, tensor.shape())?;
         match self.is_compact {
             true => {
                 compact::expand(cpu, tensor.data().typed(), self.shape[DEPTH], converted.data_mut().typed())

@@ -2,20 +2,24 @@
 
 use halfwise_graph::Tensor;
 use halfwise_kernels::cast::cast;
-use halfwise_kernels::{Cpu, SliceMut, halt};
+use halfwise_kernels::{Cpu, Scratch, SliceMut, halt, staging};
 
 use super::addressing::{Elements, Tuples};
 use super::check_indices;
 use crate::Result;
 use crate::cpu::movement::{positions, take};
 use crate::cpu::numeric::read;
-use crate::ir::{Len, Op, volume};
+use crate::cpu::weights::Form;
+use crate::ir::{Len, Op, Packed, volume};
 use crate::onnx::movement::{Selection, lengths, spliced};
 use crate::operator::{Layout, Loader, Operator, Routine, axis_index};
 
 pub fn gather(node: &mut Loader) -> Result<Operator> {
     check_indices(node, 1)?;
     let axis = node.int("axis")?.unwrap_or(0);
+    if let Some(weights) = node.take_prepacked(0) {
+        return look_up_in_weights(weights);
+    }
     if let Some(table) = node.take_streamed(0, |table| axis == 0 && table.dtype.is_float()) {
         return look_up(table.source.clone(), table.is_transposed);
     }
@@ -34,6 +38,24 @@ pub fn gather(node: &mut Loader) -> Result<Operator> {
         let (table, indices) = (tracer.buffer(0, Layout::Plain)?, tracer.buffer(1, Layout::Plain)?);
         let op = Op::Gather { table, indices, len, run: volume(&data.shape[axis + 1..]) };
         tracer.step(op, &[spliced(&data.shape, axis, tracer.shape(1))], Layout::Plain)
+    })
+}
+
+/// Reads a table whose rows are the columns of a product's packed weights.
+fn look_up_in_weights(weights: Packed) -> Result<Operator> {
+    let (len, run) = (Form::matrix(&weights).columns(), Form::matrix(&weights).depth());
+    Operator::opaque(move |site| {
+        let weights = weights.clone();
+        let routine = Routine::new([spliced(&[len, run], 0, site.shape(1))], move |io| {
+            let (cpu, rows) = (io.cpu, positions(io.input(1), &[len])?);
+            cpu.for_each_piece(io.output(0), run, |start, output| {
+                let mut row = Scratch::new(run);
+                Form::matrix(&weights).read_column(rows[start / run], &mut row);
+                staging::narrow(cpu.isa(), &row, output);
+            });
+            Ok(())
+        });
+        Ok(routine.with_any_vector_types())
     })
 }
 

@@ -14,6 +14,7 @@ use crate::backend::Purpose;
 use crate::constant::Constant;
 use crate::cpu::MatrixProduct;
 use crate::cpu::numeric::{Numeric, read, write};
+use crate::cpu::weights::Form;
 use crate::ir::{Epilogue, Len, MatMul, Op, Operand, Packed, Weights, fixed};
 use crate::onnx::elementwise::arithmetic::binary;
 use crate::onnx::movement::Selection;
@@ -75,6 +76,10 @@ pub struct Multiplication {
 impl Multiplication {
     fn load(node: &mut Loader, transposed: [bool; 2], factors: [f32; 2]) -> Result<Self> {
         let is_vectorised = common_dtype(node, 0..2, Kind::Numbers)?.is_vectorised();
+        if let Some(packed) = node.take_prepacked(1) {
+            let shape = fixed(&[Form::matrix(&packed).depth(), Form::matrix(&packed).columns()]);
+            return Ok(Self::new(transposed, factors, Some((shape, packed))));
+        }
         let is_packed = is_vectorised && !node.is_in_lookup;
         let matrix = node.constant_shape(1).filter(|shape| is_packed && matches!(shape, [(1..), (1..)]));
         let purpose = Purpose::Matrix { transposed: transposed[1] };

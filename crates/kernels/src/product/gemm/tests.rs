@@ -180,6 +180,28 @@ fn few_rows_have_the_bits_that_they_have_among_many() {
 }
 
 #[test]
+fn a_column_that_is_read_back_is_the_one_that_products_use() {
+    let (depth, columns) = (affordable(301, 41), 100);
+    let mut right = Random(11).values(depth * columns);
+    // The first panel is too sparse for int16, and the last column of another has a hole.
+    right.chunks_mut(columns).skip(3).for_each(|row| row[1] = 0.0);
+    right[63] = 0.0;
+    let units = Vec::from_iter((0..depth * depth).map(|at| f32::from(at % (depth + 1) == 0)));
+    for cpu in cpus().into_iter().chain(int16_cpus().into_iter().map(|cpu| cpu.with_int16_depth(96))) {
+        for dtype in FLOATS {
+            let right = Matrix::row_major(right[..].into(), columns);
+            let weights = PackedMatrices::new(&cpu, dtype, right, depth, columns);
+            let (used, mut read) = (sums(&cpu, &units, &weights), vec![f32::NAN; depth]);
+            for column in 0..columns {
+                weights.read_column(column, &mut read);
+                let mut pairs = read.iter().zip(used[column..].iter().step_by(columns));
+                assert!(pairs.all(|(read, used)| (read - used).abs() <= 1e-6 * used.abs()));
+            }
+        }
+    }
+}
+
+#[test]
 fn zero_times_an_infinite_weight_is_nan() {
     let mut right = vec![1.0f32; 8 * 64];
     // It is finite until it is rounded.

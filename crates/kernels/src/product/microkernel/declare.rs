@@ -23,6 +23,11 @@ macro_rules! microkernels {
             pub fn fastest(job: Job) -> Self {
                 Self::for_job(job).expect("the caller should have refused this type")
             }
+
+            /// Reads one column of a panel back, given what it was [balanced](PanelSource::balance) with.
+            pub fn unpack(self, panel: &[u8], column: usize, balance: Option<&[f32]>, weights: &mut [f32]) {
+                match self { $($(#[$cfg])* Self::$name(kernel) => kernel.unpack(panel, column, balance, weights),)* }
+            }
         }
 
         impl Microkernel for AnyMicrokernel {

@@ -32,6 +32,12 @@ pub enum HalfRows {
     Widened(<Widening as Microkernel>::Prepared),
 }
 
+impl Float16 {
+    pub(super) fn unpack(self, panel: &[u8], column: usize, balance: Option<&[f32]>, weights: &mut [f32]) {
+        self.widening.unpack(panel, column, balance, weights);
+    }
+}
+
 impl Microkernel for Float16 {
     type Sum = f32;
     type Prepared = HalfRows;

@@ -78,13 +78,23 @@ pub struct Job {
     /// The rows that share each packing, the depth and the columns, if the operands may be rounded to block-scaled int16.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only x86 gains from that"))]
     pub int16_sizes: Option<[usize; 3]>,
+    /// The most terms that may then share a scale.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only int16 wants it"))]
+    pub int16_depth: usize,
 }
 
 impl Job {
     /// For weights that are packed once.
     pub fn constant(cpu: &Cpu, dtype: DType, [depth, columns]: [usize; 2]) -> Self {
         let int16_sizes = cpu.allows_int16().then_some([usize::MAX, depth, columns]);
-        Self { isa: cpu.isa(), dtype, is_constant: true, is_gradient: false, int16_sizes }
+        Self {
+            isa: cpu.isa(),
+            dtype,
+            is_constant: true,
+            is_gradient: false,
+            int16_sizes,
+            int16_depth: cpu.int16_depth(),
+        }
     }
 
     /// For a right operand that is packed as it is used. The types are those of the two operands and of the result.
@@ -92,7 +102,14 @@ impl Job {
         // Any float32 among them may be there because half precision was not enough.
         let may_round = cpu.allows_int16() && dtypes.iter().all(|dtype| dtype.is_half());
         let int16_sizes = may_round.then_some(sizes);
-        Self { isa: cpu.isa(), dtype: dtypes[1], is_constant: false, is_gradient: false, int16_sizes }
+        Self {
+            isa: cpu.isa(),
+            dtype: dtypes[1],
+            is_constant: false,
+            is_gradient: false,
+            int16_sizes,
+            int16_depth: cpu.int16_depth(),
+        }
     }
 }
 

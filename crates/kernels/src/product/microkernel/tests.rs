@@ -22,6 +22,7 @@ pub(super) fn check<K: Microkernel<Sum: Number>>() {
             is_constant,
             is_gradient: false,
             int16_sizes: Some([1024; 3]),
+            int16_depth: usize::MAX,
         }) {
             let Some(kernel) = K::for_job(job) else { continue };
             let in_place = TYPES.into_iter().filter(|&dtype| kernel.reads_in_place(dtype));

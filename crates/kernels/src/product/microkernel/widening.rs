@@ -5,6 +5,7 @@ use super::last_panel;
 use super::panels::{GROUP_COLUMNS, Panels, Prefetch};
 use super::sparse::Nonzeros;
 use super::tile::{self, TileLoop};
+use crate::access::matrix::Matrix;
 use crate::access::staging::narrow;
 use crate::simd::Simd;
 use crate::summary::finite::are_finite;
@@ -87,6 +88,14 @@ impl Microkernel for Widening {
         with_simd!(self.isa, simd => with_float!(self.weights, W => {
             multiply_with::<_, W>(simd, rows, nonzeros.as_ref(), panels, strip, prefetch)
         }));
+    }
+}
+
+impl Widening {
+    pub(super) fn unpack(self, panel: &[u8], column: usize, _: Option<&[f32]>, weights: &mut [f32]) {
+        let panel = Slice::from_bytes(self.weights, &panel[..self.panel_bytes(weights.len())]);
+        let width = self.geometry().panel_width;
+        Matrix::row_major(panel, width).read(self.isa, 0..weights.len(), column..column + 1, weights, 1);
     }
 }
 

@@ -38,6 +38,7 @@ pub struct Int16 {
     isa: Isa,
     dtype: DType,
     is_gradient: bool,
+    block_depth: usize,
     /// It takes the panels that a shared scale does not suit.
     floats: Widening,
 }
@@ -74,13 +75,14 @@ impl Microkernel for Int16 {
             isa: job.isa,
             dtype: job.dtype,
             is_gradient: job.is_gradient,
+            block_depth: job.int16_depth.min(BLOCK_DEPTH),
             floats,
         })
     }
 
     #[inline]
     fn geometry(self) -> Geometry {
-        Geometry { block_depth: BLOCK_DEPTH, ..self.floats.geometry() }
+        Geometry { block_depth: self.block_depth, ..self.floats.geometry() }
     }
 
     fn wants_balance(self) -> bool {
@@ -159,6 +161,18 @@ impl Microkernel for Int16 {
 }
 
 impl Int16 {
+    pub(super) fn unpack(self, panel: &[u8], column: usize, balance: Option<&[f32]>, weights: &mut [f32]) {
+        if Form::of(panel) == Form::Floats {
+            return self.floats.unpack(panel, column, None, weights);
+        }
+        let (width, integers) = (self.geometry().panel_width, bytemuck::cast_slice::<u8, [i16; 2]>(panel));
+        let scale: f32 = bytemuck::cast(integers[integers.len() - width + column]);
+        for (step, weight) in weights.iter_mut().enumerate() {
+            let integer = integers[step / 2 * width + column][step % 2];
+            *weight = f32::from(integer) * scale * balance.map_or(1.0, |balance| balance[step]);
+        }
+    }
+
     /// Each panel decides for itself, so that a sum does not depend on how the columns were cut.
     #[cold]
     fn add_remainders(self, rows: &Rows, scaled: &ScaledRows, panels: &Panels, strip: &mut Strip<f32>) {
