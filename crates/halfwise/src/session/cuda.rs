@@ -15,6 +15,9 @@ use crate::{DType, Error, Result, Session, Tensor, TensorView, ValueInfo};
 /// The elements of each row of an input that come from the GPU at every run, to tell whether it needs a check.
 const MEASURED_PER_ROW: usize = 4096;
 
+/// A tensor's type and shape.
+type Form = (DType, Vec<usize>);
+
 /// The Python package's way to a GPU session.
 #[derive(Clone, Copy, Debug)]
 pub struct CudaSession<'a>(&'a Session, &'a Cuda);
@@ -36,7 +39,7 @@ impl<'a> CudaSession<'a> {
         self,
         names: &[&str],
         feeds: &[(&str, &DeviceTensor)],
-    ) -> Result<Option<Vec<(DType, Vec<usize>)>>> {
+    ) -> Result<Option<Vec<Form>>> {
         let session = self.0;
         session.model().within_limits(|| {
             let job = self.job(names, feeds, &[], Stream::DEFAULT)?;
