@@ -34,11 +34,13 @@ struct Chain {
     const Args &args;
     unsigned index;
     int count;
+    bool is_tamed;
     Lanes values[MAX_LINKS];
-    bool is_masked[LANES];
 
-    INLINE Chain(const Args &args, unsigned index, int count) : args(args), index(index), count(count) {
-        EACH_LANE(lane) is_masked[lane] = false;
+    INLINE Chain(const Args &args, unsigned index, int count, bool is_tamed)
+        : args(args), index(index), count(count), is_tamed(is_tamed) {
+#define FOLLOW(place) follow(place, LINK_##place);
+        EACH_LINK(FOLLOW)
     }
 
     INLINE void follow(int place, int setting) {
@@ -49,7 +51,7 @@ struct Chain {
                               : splat(args.parameters[place].a);
         EACH_OF(count, lane) {
             auto input = [&](int field) { return values[form >> 6 * field & 63][lane]; };
-            if (link == OPERAND) is_masked[lane] |= is_mask(type_of(form), own[lane]);
+            if (link == OPERAND && is_tamed) own[lane] = tamed(type_of(form), own[lane]);
             if (link == ACTIVATION) own[lane] = activate(number, args.parameters[place], input(0));
             if (link == BINARY) own[lane] = combine(number, input(0), input(1));
             if (link == SELECTION) own[lane] = input(0) != 0 ? input(1) : input(2);
@@ -57,14 +59,15 @@ struct Chain {
     }
 };
 
+// Results beyond float16's range are made again of tamed operands. The loop keeps that from doubling the
+// code.
 INLINE void compute(const Args &args, unsigned index, int count) {
-    Chain chain(args, index, count);
-#define FOLLOW(place) chain.follow(place, LINK_##place);
-    EACH_LINK(FOLLOW)
-    Lanes made = splat(0);
-    EACH_OF(count, lane) made[lane] = chain.is_masked[lane] ? 0 : chain.values[LAST][lane];
-    watch(count, OUTPUT, args.alarms, made);
-    store(count, OUTPUT, args.output, index, chain.values[LAST]);
+    _Pragma("unroll 1") for (int round = 0; round < 2; round++) {
+        Lanes results = Chain(args, index, count, round == 1).values[LAST];
+        if (round == 1) return watch(count, OUTPUT, args.alarms, results);
+        store(count, OUTPUT, args.output, index, results);
+        if (!overflows(count, OUTPUT, results)) return;
+    }
 }
 
 KERNEL {

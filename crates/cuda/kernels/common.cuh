@@ -50,8 +50,11 @@ INLINE bool is_nan(float x) { return x != x; }
 INLINE bool is_infinite(float x) { return fabsf(x) == infinity(); }
 INLINE bool overflows_f16(float x) { return fabsf(x) >= 65520.0f; }
 
-// An infinity, or a value so low that it stands for one. What becomes of it is no overflow.
-INLINE bool is_mask(int type, float x) { return x == infinity() || x <= (type == F16 ? -65504.0f : -1e30f); }
+// One in place of an infinity or of a mask, which is so low that it stands for one. A result that is in range
+// when made of tamed inputs has not overflowed.
+INLINE float tamed(int type, float x) {
+    return x == infinity() || x <= (type == F16 ? -65504.0f : -1e30f) ? 1 : x;
+}
 
 // Unlike `fmaxf` and `fminf`, these let NaN through.
 INLINE float greater(float a, float b) { return a < b || is_nan(b) ? b : a; }
@@ -134,11 +137,16 @@ INLINE void store(int width, int type, void *data, int at, Lanes lanes) {
     else store(type, data, at, lanes[0]);
 }
 
-// Raises the alarm, if there is one, for values that are about to become float16 infinities.
+// Whether some value is about to become a float16 infinity.
+INLINE bool overflows(int width, int type, Lanes lanes) {
+    bool is_beyond = false;
+    EACH_OF(width, lane) is_beyond |= overflows_f16(lanes[lane]);
+    return type == F16 && is_beyond;
+}
+
+// Raises the alarm for that, if there is one.
 INLINE void watch(int width, int type, Alarms *alarms, Lanes lanes) {
-    bool overflows = false;
-    EACH_OF(width, lane) overflows |= overflows_f16(lanes[lane]);
-    if (type == F16 && overflows && alarms) alarms->overflow = 1;
+    if (overflows(width, type, lanes) && alarms) alarms->overflow = 1;
 }
 
 // Joins the values of a team, which is a block, a warp or part of one, and gives each thread the same result.

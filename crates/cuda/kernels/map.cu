@@ -46,25 +46,25 @@ INLINE float evaluate(Parameters parameters, float a, float b, float c, float d,
     }
 }
 
-// An infinity among a product's sums is no mask, but an overflow.
-INLINE bool overflows(float result, float a, float b, float c) {
-    bool is_beyond = OUTPUT == F16 && overflows_f16(result);
-    if (FORMULA == EPILOGUE) return is_beyond || (type_of(A) == F16 && is_infinite(a));
-    return is_beyond && !is_mask(type_of(A), a) && !is_mask(type_of(B), b) && !is_mask(type_of(C), c);
-}
-
 INLINE void compute(const Args &args, unsigned index, int count) {
     Lanes a = fetch(A, args.a, index, count), b = fetch(B, args.b, index, count);
     Lanes c = fetch(C, args.c, index, count), d = fetch(D, args.d, index, count);
     Lanes e = fetch(E, args.e, index, count), f = fetch(F, args.f, index, count);
     Lanes g = fetch(G, args.g, index, count), results = splat(0);
-    bool has_overflowed = false;
-    EACH_OF(count, lane) {
+    EACH_OF(count, lane)
         results[lane] =
             evaluate(args.parameters, a[lane], b[lane], c[lane], d[lane], e[lane], f[lane], g[lane]);
-        has_overflowed |= overflows(results[lane], a[lane], b[lane], c[lane]);
+    if (FORMULA == EPILOGUE) {
+        // An infinity among a product's sums is no mask, but an overflow.
+        watch(count, type_of(A), args.alarms, a);
+        watch(count, OUTPUT, args.alarms, results);
+    } else if (args.alarms && overflows(count, OUTPUT, results)) {
+        Lanes again = splat(0);
+        EACH_OF(count, lane)
+            again[lane] = evaluate(args.parameters, tamed(type_of(A), a[lane]), tamed(type_of(B), b[lane]),
+                                   tamed(type_of(C), c[lane]), d[lane], e[lane], f[lane], g[lane]);
+        watch(count, OUTPUT, args.alarms, again);
     }
-    if (args.alarms && has_overflowed) args.alarms->overflow = 1;
     if (IS_ALIGNED && count == LANES) return store_vector(OUTPUT, args.output, index, results);
     EACH_OF(count, lane) store(OUTPUT, args.output, index + lane, results[lane]);
 }

@@ -102,7 +102,9 @@ fn a_resnet_and_a_transformer_run_whole_in_every_type() {
 fn a_warm_run_is_one_graph_and_one_wait_and_allocates_nothing() {
     let counts = || [c"launches", c"graphs", c"waits", c"allocations"].map(count);
     on_each_gpu(|rig| {
-        for listing in [resnet(), transformer()] {
+        // The infinities of a mask raise no alarm.
+        let masked = "x = input f32 40; a = Add x -1e35; y = Cast a to=f16; b = Mul x x; c = Add b -inf; y2 = Cast c to=f16";
+        for listing in [resnet(), transformer(), masked.into()] {
             let loaded = rig.load(&listing);
             let watched = || assert!(hooked(Watch(None), || loaded.run().unwrap()).1.0.is_none());
             (0..2).for_each(|_| watched());
@@ -181,6 +183,8 @@ fn the_watch_names_the_first_step_that_overflows() {
         ("x = input f16 2,40; s = weight f32 40 1e6; y = LayerNormalization x s", Some("LayerNormalization")),
         ("x = input f16 40 900; a = Tan x; y = Cosh x; y2 = Exp a", Some("Cosh")),
         ("x = input f16 40 900; a = Exp x; b = Mul a x; y = Add b x", Some("Exp")),
+        ("x = input f32 40 900; a = Mul x x; b = Max a -inf; c = Neg b; y = Cast c to=f16", Some("Mul")),
+        ("x = input f32 40 1e6; b = Max x -inf; y = Cast b to=f16", Some("Max")),
         ("x = input f16 1,2,3 900; w = weight f16 2,2,2 900; y = ConvTranspose x w", Some("ConvTranspose")),
         ("x = input f16 4,8; a = Add x -inf; w = weight f16 8,8; y = MatMul a w", None),
     ];

@@ -35,11 +35,7 @@ impl<'a> CudaSession<'a> {
     }
 
     /// The type and the shape of each named output, unless the model needs its inputs in ordinary memory.
-    pub fn output_forms(
-        self,
-        names: &[&str],
-        feeds: &[(&str, &DeviceTensor)],
-    ) -> Result<Option<Vec<Form>>> {
+    pub fn output_forms(self, names: &[&str], feeds: &[(&str, &DeviceTensor)]) -> Result<Option<Vec<Form>>> {
         let session = self.0;
         session.model().within_limits(|| {
             let job = self.job(names, feeds, &[], Stream::DEFAULT)?;
