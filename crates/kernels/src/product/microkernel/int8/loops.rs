@@ -94,30 +94,40 @@ macro_rules! tile_loops {
                 let count = weights.lines.len() / size_of::<Line>();
                 let left = left[strip.rows.start * stride..][..span(ROWS, stride, count * PARTS * QUAD)].as_ptr();
                 let mut totals = [Line::zeroed(); ROWS];
-                let mut add_line = |quad: usize, line: &[u8]| {
+                for (quad, line) in weights.lines.chunks_exact(size_of::<Line>()).enumerate() {
+                    // SAFETY: `left` was sliced for `ROWS` rows of `count` quads.
+                    unsafe { add_line(&mut totals, left.add(quad * PARTS * QUAD), stride, line) };
+                }
+                for (&quad, line) in weights.extra_quads.iter().zip(weights.extra_lines.chunks_exact(size_of::<Line>())) {
+                    let quad = quad as usize - weights.first_quad;
                     assert!(quad < count);
-                    let line: Line = pod_read_unaligned(line);
-                    for (row, totals) in totals.iter_mut().enumerate() {
-                        // SAFETY: `left` was sliced for `ROWS` rows of `count` quads.
-                        let parts = unsafe { left.add(row * stride).cast::<[u32; PARTS]>().add(quad).read_unaligned() };
-                        let [$($part),*] = parts;
+                    // SAFETY: as above.
+                    unsafe { add_line(&mut totals, left.add(quad * PARTS * QUAD), stride, line) };
+                }
+                for (row, totals) in totals.into_iter().enumerate() {
+                    store::<{ 2 * LANES }>(strip, strip.rows.start + row, cast(totals));
+                }
+                ROWS
+            }
+
+            /// Unless it is inlined, the totals go through memory, which takes four times as long.
+            ///
+            /// # Safety
+            /// A quad can be read from `left` in each row, and the CPU has the loop's instructions.
+            #[inline(always)]
+            unsafe fn add_line<const ROWS: usize>(totals: &mut [Line; ROWS], left: *const u8, stride: usize, line: &[u8]) {
+                let line: Line = pod_read_unaligned(line);
+                for (row, totals) in totals.iter_mut().enumerate() {
+                    // SAFETY: the contract is the caller's.
+                    unsafe {
+                        let [$($part),*] = left.add(row * stride).cast::<[u32; PARTS]>().read_unaligned();
                         $(let $part: $vector = cast([$part; LANES]);)*
                         for (total, $weights) in totals.iter_mut().zip(line) {
                             let $sums = *total;
                             *total = $dot;
                         }
                     }
-                };
-                for (quad, line) in weights.lines.chunks_exact(size_of::<Line>()).enumerate() {
-                    add_line(quad, line);
                 }
-                for (&quad, line) in weights.extra_quads.iter().zip(weights.extra_lines.chunks_exact(size_of::<Line>())) {
-                    add_line(quad as usize - weights.first_quad, line);
-                }
-                for (row, totals) in totals.into_iter().enumerate() {
-                    store::<{ 2 * LANES }>(strip, strip.rows.start + row, cast(totals));
-                }
-                ROWS
             }
         }
     )*};
