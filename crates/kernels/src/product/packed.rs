@@ -9,7 +9,7 @@ use crate::access::matrix::Matrix;
 use crate::runtime::arena::Room;
 use crate::runtime::disjoint::Disjoint;
 use crate::runtime::halt;
-use crate::{Cpu, DType, Isa, Scratch};
+use crate::{AlignedVec, Cpu, DType, Isa, Scratch};
 
 /// How a product's depth is cut into blocks. It depends on the depth and the microkernel alone, since
 /// it fixes the order of the additions.
@@ -41,7 +41,7 @@ pub struct PackedMatrices {
     places: PanelPlaces,
     bytes: Room,
     /// For each matrix and step of the depth, if the microkernel wants it.
-    balance: Option<Vec<f32>>,
+    balance: Option<AlignedVec<f32>>,
     is_finite: bool,
 }
 
@@ -190,7 +190,7 @@ fn sample_balance(
     places: PanelPlaces,
     count: usize,
     fill: &(dyn Fn(&mut PanelWriter) + Sync),
-) -> Vec<f32> {
+) -> AlignedVec<f32> {
     let PanelPlaces { blocks, columns, width, .. } = places;
     // Each sample is read twice, and a narrow last panel would be a poor one.
     let (whole, len) = ((columns / width).max(1), count * blocks.depth);
@@ -201,9 +201,9 @@ fn sample_balance(
         let purpose = Purpose::Measure { isa: cpu.isa(), start: sample * len };
         fill(&mut PanelWriter { places, panel: sample * whole / samples, purpose, output: &output });
     });
-    let (mut balance, others) = (sizes[..len].to_vec(), &sizes[len..]);
-    for others in others.chunks(len) {
-        balance.iter_mut().zip(others).for_each(|(size, other)| *size += other);
+    let mut balance = AlignedVec::zeroed(len);
+    for sample in sizes.chunks(len) {
+        balance.iter_mut().zip(sample).for_each(|(total, size)| *total += size);
     }
     balance
         .chunks_mut(blocks.depth)

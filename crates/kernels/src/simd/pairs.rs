@@ -4,9 +4,9 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::avx2::{Avx2, F32x8, Mask8};
-use super::avx512::{Avx512, F32x16, Mask16};
+use super::avx512::{Avx512, F32x16};
 use super::token::Simd;
-use super::vector::{Vector, in_registers};
+use super::vector::in_registers;
 
 /// Rounding is to nearest, and is for values that fit.
 pub trait PairSimd: Simd {
@@ -21,9 +21,6 @@ pub trait PairSimd: Simd {
 
     /// How many of the int16 values are further from zero than `bound`.
     fn count_beyond(self, pairs: Self::Vector, bound: i16) -> usize;
-
-    /// The lanes with any bit set. Comparing them as floats would miss some, if subnormals are flushed.
-    fn nonzero_pairs(self, pairs: Self::Vector) -> <Self::Vector as Vector>::Mask;
 
     /// Int32 values as floats.
     fn convert(self, integers: Self::Vector) -> Self::Vector;
@@ -42,6 +39,9 @@ pub trait PairSimd: Simd {
         b: Self::Vector,
     ) -> Self::Vector;
 
+    /// The sum of each of `LANES` vectors, each in the same order, as the lanes of one.
+    fn sum_each(self, vectors: &[Self::Vector]) -> Self::Vector;
+
     /// The greatest lane of a vector of floats that has no NaN.
     fn greatest(self, values: Self::Vector) -> f32;
 }
@@ -57,6 +57,15 @@ macro_rules! with_pairs {
     };
 }
 pub(crate) use with_pairs;
+
+impl Avx2 {
+    /// The lanes with any bit set. Comparing them as floats would miss some, if subnormals are flushed.
+    #[inline(always)]
+    pub(crate) fn nonzero_pairs(self, pairs: F32x8) -> Mask8 {
+        let is_zero = in_registers!(_mm256_cmpeq_epi32(_mm256_castps_si256(pairs.0), _mm256_setzero_si256()));
+        !Mask8(bytemuck::cast(is_zero))
+    }
+}
 
 impl PairSimd for Avx2 {
     #[inline(always)]
@@ -94,12 +103,6 @@ impl PairSimd for Avx2 {
     }
 
     #[inline(always)]
-    fn nonzero_pairs(self, pairs: F32x8) -> Mask8 {
-        let is_zero = in_registers!(_mm256_cmpeq_epi32(_mm256_castps_si256(pairs.0), _mm256_setzero_si256()));
-        !Mask8(bytemuck::cast(is_zero))
-    }
-
-    #[inline(always)]
     fn convert(self, integers: F32x8) -> F32x8 {
         F32x8(in_registers!(_mm256_cvtepi32_ps(_mm256_castps_si256(integers.0))))
     }
@@ -125,6 +128,16 @@ impl PairSimd for Avx2 {
                 options(pure, nomem, nostack, preserves_flags));
         }
         F32x8(sums)
+    }
+
+    #[inline(always)]
+    fn sum_each(self, v: &[F32x8]) -> F32x8 {
+        in_registers!({
+            let low = _mm256_hadd_ps(_mm256_hadd_ps(v[0].0, v[1].0), _mm256_hadd_ps(v[2].0, v[3].0));
+            let high = _mm256_hadd_ps(_mm256_hadd_ps(v[4].0, v[5].0), _mm256_hadd_ps(v[6].0, v[7].0));
+            F32x8(_mm256_permute2f128_ps::<0x20>(low, high))
+                + F32x8(_mm256_permute2f128_ps::<0x31>(low, high))
+        })
     }
 
     #[inline(always)]
@@ -173,14 +186,6 @@ impl PairSimd for Avx512 {
     }
 
     #[inline(always)]
-    fn nonzero_pairs(self, pairs: F32x16) -> Mask16 {
-        in_registers!({
-            let pairs = _mm512_castps_si512(pairs.0);
-            Mask16(_mm512_test_epi32_mask(pairs, pairs))
-        })
-    }
-
-    #[inline(always)]
     fn convert(self, integers: F32x16) -> F32x16 {
         F32x16(in_registers!(_mm512_cvtepi32_ps(_mm512_castps_si512(integers.0))))
     }
@@ -206,6 +211,22 @@ impl PairSimd for Avx512 {
                 options(pure, nomem, nostack, preserves_flags));
         }
         F32x16(sums)
+    }
+
+    #[inline(always)]
+    fn sum_each(self, vectors: &[F32x16]) -> F32x16 {
+        let mut sums: [F32x16; 16] = vectors.try_into().expect("there is a vector for each lane");
+        // These are the rounds of a transposition, with the two halves of each result added at once.
+        macro_rules! rounds {
+            ($($left:literal)*) => {$(
+                for index in 0..$left {
+                    let [low, high] = sums[index].interleave(sums[index + $left]);
+                    sums[index] = low + high;
+                }
+            )*};
+        }
+        rounds!(8 4 2 1);
+        sums[0]
     }
 
     #[inline(always)]

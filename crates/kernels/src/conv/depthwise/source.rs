@@ -22,18 +22,40 @@ pub struct Expansion<'a> {
     pub(in crate::conv) dtype: DType,
 }
 
-impl<'a> Expansion<'a> {
+impl Expansion<'_> {
     /// Whether a block of channels is whole panels of `weights`, which are one block deep.
     pub(in crate::conv) fn suits(weights: &PackedMatrices) -> bool {
         weights.blocks().count == 1 && BLOCK.is_multiple_of(weights.kernel().geometry().panel_width)
     }
+}
 
-    fn rows(&self, pixels: &'a [f32]) -> Rows<'a> {
-        let depth = self.weights.depth();
-        Rows {
-            balance: self.weights.balance(0, 0),
-            ..Rows::computed(pixels, [pixels.len() / depth, depth], depth)
-        }
+/// The input pixels of a band, as the rows of an expansion.
+struct Left<'a> {
+    weights: &'a PackedMatrices,
+    pixels: Matrix<'a>,
+    count: usize,
+    /// None if the microkernel reads them where they lie.
+    widened: Option<Scratch>,
+}
+
+impl<'a> Left<'a> {
+    fn new(isa: Isa, weights: &'a PackedMatrices, pixels: Matrix<'a>, count: usize) -> Self {
+        let is_in_place = pixels.in_place().is_some() && weights.kernel().reads_in_place(pixels.data.dtype());
+        let widened = (!is_in_place).then(|| {
+            let mut widened = Scratch::new(count * weights.depth());
+            pixels.read(isa, 0..count, 0..weights.depth(), &mut widened, weights.depth());
+            widened
+        });
+        Self { weights, pixels, count, widened }
+    }
+
+    fn rows(&self) -> Rows<'_> {
+        let (depth, balance) = (self.weights.depth(), self.weights.balance(0, 0));
+        let (values, stride) = match &self.widened {
+            Some(widened) => (widened[..].into(), depth),
+            None => (self.pixels.data, self.pixels.row_stride),
+        };
+        Rows { values, balance, ..Rows::computed(&[], [self.count, depth], stride) }
     }
 }
 
@@ -52,7 +74,7 @@ struct Expanding<'a> {
     expansion: Expansion<'a>,
     /// The band's input lines, and their values.
     lines: Range<usize>,
-    left: Scratch,
+    left: Left<'a>,
     prepared: AnyPrepared,
     /// The lines whose sums are at hand, and those sums.
     ready: Range<usize>,
@@ -69,13 +91,12 @@ impl<'a> LineSource<'a> {
         lines: Range<usize>,
     ) -> Self {
         let (isa, width) = (call.cpu.isa(), call.window.axes[2].input);
-        let depth = expansion.map_or(call.filter.inputs, |expansion| expansion.weights.depth());
         let pixels = Matrix::row_major(call.input, call.pixel_stride)
             .offset(call.input.len().min(first_pixel * call.pixel_stride));
         let expanding = expansion.filter(|_| !lines.is_empty() && width > 0).map(|expansion| {
-            let mut left = Scratch::new(lines.len() * width * depth);
-            pixels.read(isa, lines.start * width..lines.end * width, 0..depth, &mut left, depth);
-            let prepared = expansion.weights.kernel().prepare(&expansion.rows(&left));
+            let first = pixels.offset(lines.start * width * pixels.row_stride);
+            let left = Left::new(isa, expansion.weights, first, lines.len() * width);
+            let prepared = expansion.weights.kernel().prepare(&left.rows());
             let sums = Scratch::new(CHUNK_PIXELS.max(width) * BLOCK);
             Expanding { expansion, lines, left, prepared, ready: 0..0, sums, prefetch: None }
         });
@@ -128,7 +149,7 @@ impl Expanding<'_> {
             let next = weights.panels(0, 0, next..weights.columns().min(next + BLOCK));
             Prefetch::new(next, panels, (rest * width).div_ceil(weights.kernel().geometry().tile_rows))
         });
-        let rows = self.expansion.rows(&self.left);
+        let rows = self.left.rows();
         let mut strip = Strip {
             rows: (self.ready.start - self.lines.start) * width..(self.ready.end - self.lines.start) * width,
             sums: &mut self.sums,

@@ -1,5 +1,6 @@
 //! One task's block of tiles: transforming their inputs, multiplying, and transforming back.
 
+use std::iter::successors;
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -39,13 +40,13 @@ impl Strides {
     }
 }
 
-/// The transformed inputs of one group at one position, in one block of the depth.
-struct Factor<'a> {
-    position: usize,
+/// One of the products of a task: that of one group at one position, in one block of the depth.
+#[derive(Clone, Copy)]
+struct Term {
+    /// Counted from the task's first.
     group: usize,
+    position: usize,
     block: usize,
-    rows: Rows<'a>,
-    prepared: AnyPrepared,
 }
 
 impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T, IN, OUT> {
@@ -80,11 +81,11 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
         with_float!(self.call.input.dtype(), X => vectorized!(isa.fitting(channels), simd => {
             self.transform_inputs::<_, X>(simd, &mut inputs)
         }));
-        let factors = self.prepare(&inputs);
+        let mut kept = Vec::new();
         let from = |start: usize| start..columns.end.min(start + GROUP_COLUMNS);
         for own in columns.clone().step_by(GROUP_COLUMNS).map(from) {
             let next = from(if own.end < columns.end { own.end } else { columns.start });
-            self.multiply([own.clone(), next], &factors, &mut products);
+            self.multiply([own.clone(), next], &inputs, &mut kept, &mut products);
             let [first, last] =
                 [self.groups.start, self.groups.end - 1].map(|group| group * self.packed.columns());
             vectorized!(isa, simd => self.transform_outputs(simd, &products, first + own.start..last + own.end, destination));
@@ -158,59 +159,52 @@ impl<'a, T: Transform<IN, OUT>, const IN: usize, const OUT: usize> Tiling<'a, T,
         }
     }
 
-    /// The transformed inputs as the microkernel takes them, in the order of their weights.
-    fn prepare<'i>(&'i self, inputs: &'i [f32]) -> Vec<Factor<'i>> {
-        let (packed, blocks) = (self.packed, self.packed.blocks());
-        let mut factors = Vec::with_capacity(self.groups.len() * IN * IN * blocks.count);
-        for group in self.groups.clone() {
-            for position in 0..IN * IN {
-                for (block, steps) in (0..blocks.count).map(|block| (block, blocks.range(block))) {
-                    let start = position * self.inputs.position
-                        + (group - self.groups.start) * packed.depth()
-                        + steps.start;
-                    let rows = Rows {
-                        balance: packed.balance(group * IN * IN + position, block),
-                        ..Rows::computed(&inputs[start..], [self.tiles.len(), steps.len()], self.inputs.tile)
-                    };
-                    factors.push(Factor {
-                        position,
-                        group,
-                        block,
-                        rows,
-                        prepared: packed.kernel().prepare(&rows),
-                    });
-                }
-            }
+    /// The term whose weights follow those of `term`, unless that is the last.
+    #[inline]
+    fn after(&self, Term { group, position, block }: Term) -> Option<Term> {
+        if block + 1 < self.packed.blocks().count {
+            Some(Term { group, position, block: block + 1 })
+        } else if position + 1 < IN * IN {
+            Some(Term { group, position: position + 1, block: 0 })
+        } else {
+            (group + 1 < self.groups.len()).then_some(Term { group: group + 1, position: 0, block: 0 })
         }
-        factors
     }
 
-    /// Multiplies by the weights of some columns, while fetching those of the next.
-    fn multiply(&self, [columns, next]: [Range<usize>; 2], factors: &[Factor], products: &mut [f32]) {
-        let kernel = self.packed.kernel();
-        let tiles = self.tiles.len().div_ceil(kernel.geometry().tile_rows);
-        let panels = |factor: &Factor, columns: &Range<usize>| {
-            self.packed.panels(factor.group * IN * IN + factor.position, factor.block, columns.clone())
-        };
-        let mut own = panels(&factors[0], &columns);
-        for (index, factor) in factors.iter().enumerate() {
-            let following =
-                factors.get(index + 1).map_or_else(|| panels(&factors[0], &next), |it| panels(it, &columns));
-            let start =
-                factor.position * self.products.position + (factor.group - self.groups.start) * columns.len();
-            let mut strip = Strip {
-                rows: 0..self.tiles.len(),
-                sums: &mut products[start..],
-                stride: self.products.tile,
-                accumulate: factor.block > 0,
+    /// Multiplies by the weights of some columns, while fetching those of the next. Each term's rows are prepared
+    /// when they are first needed, and `kept` only if more columns are to come.
+    fn multiply(
+        &self,
+        [columns, next]: [Range<usize>; 2],
+        inputs: &[f32],
+        kept: &mut Vec<AnyPrepared>,
+        products: &mut [f32],
+    ) {
+        let (packed, kernel, count) = (self.packed, self.packed.kernel(), self.tiles.len());
+        let tiles = count.div_ceil(kernel.geometry().tile_rows);
+        let matrix = |term: Term| (self.groups.start + term.group) * IN * IN + term.position;
+        let panels =
+            |term: Term, columns: &Range<usize>| packed.panels(matrix(term), term.block, columns.clone());
+        let first = Term { group: 0, position: 0, block: 0 };
+        let mut own = panels(first, &columns);
+        for (index, term) in successors(Some(first), |&term| self.after(term)).enumerate() {
+            let following = self.after(term).map_or_else(|| panels(first, &next), |it| panels(it, &columns));
+            let (Term { group, position, block }, steps) = (term, packed.blocks().range(term.block));
+            let values = &inputs[position * self.inputs.position + group * packed.depth() + steps.start..];
+            let rows = Rows {
+                balance: packed.balance(matrix(term), block),
+                ..Rows::computed(values, [count, steps.len()], self.inputs.tile)
             };
-            kernel.multiply(
-                &factor.rows,
-                &factor.prepared,
-                &own,
-                &mut strip,
-                &mut Prefetch::new(following, own, tiles),
-            );
+            if index == kept.len() && next.start > columns.start {
+                kept.push(kernel.prepare(&rows));
+            }
+            let prepared = match kept.get(index) {
+                Some(prepared) => prepared,
+                None => &kernel.prepare(&rows),
+            };
+            let sums = &mut products[position * self.products.position + group * columns.len()..];
+            let mut strip = Strip { rows: 0..count, sums, stride: self.products.tile, accumulate: block > 0 };
+            kernel.multiply(&rows, prepared, &own, &mut strip, &mut Prefetch::new(following, own, tiles));
             own = following;
         }
     }

@@ -24,12 +24,12 @@ use crate::{Cpu, DType, SliceMut};
 
 /// Float32 values of the left operand, and of unfinished sums, that a task keeps in L2.
 const LEFT_BUDGET: usize = 32 << 10;
-const SUMS_BUDGET: usize = 32 << 10;
+const SUMS_BUDGET: usize = 64 << 10;
 const MAX_TASK_ROWS: usize = 120;
 /// Fewer rows than this wait for their weights, and take no less time.
 const STREAMING_ROWS: usize = 8;
 /// The rows and the columns below which a task's share of reading the other operand starts to tell.
-pub(crate) const LEAST_TASK: [usize; 2] = [24, 256];
+pub(crate) const LEAST_TASK: [usize; 2] = [48, 512];
 
 /// Multiplies each matrix that `left` yields by its right operand, into `[products, rows, columns]`.
 pub fn matmul<'a>(

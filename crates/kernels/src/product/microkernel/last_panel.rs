@@ -8,6 +8,8 @@ use crate::simd::{Simd, Vector};
 
 /// Enough sums at once to hide the latency of a multiply-add.
 const ROWS: usize = 8;
+/// How far ahead the weights are fetched, in bytes. Those of the next narrow group follow these.
+const AHEAD: usize = 4096;
 
 /// Computes the first vector of the last panel's sums, with the bits that a tile would give.
 pub(super) fn multiply<S: Simd, W: Float>(simd: S, rows: &Rows, panels: &Panels, strip: &mut Strip<f32>) {
@@ -33,6 +35,7 @@ fn multiply_as<S: Simd, W: Float>(simd: S, rows: &Rows, panels: &Panels, strip: 
         for step in 0..depth {
             // SAFETY: the panel and each row were sliced for `depth` steps.
             unsafe {
+                simd.prefetch(weights.as_ptr().wrapping_add(step * width).cast::<u8>().wrapping_add(AHEAD));
                 let weight = simd.read(weights.as_ptr().add(step * width));
                 for (total, row) in totals.iter_mut().zip(&left) {
                     *total = simd.splat(*row.add(step)).mul_add(weight, *total);

@@ -61,14 +61,20 @@ impl<'a> Panels<'a> {
 pub struct Prefetch<'a> {
     pub(super) next: &'a [u8],
     pub(super) address: *const u8,
-    pub(super) step: usize,
+    bytes_per_turn: usize,
 }
 
 impl<'a> Prefetch<'a> {
     /// Spreads `next` over `tiles` multiplications by `current`.
     pub fn new(next: Panels<'a>, current: Panels, tiles: usize) -> Self {
         let turns = tiles * current.count * (current.depth / TURN_STEPS);
-        let step = next.bytes.len().div_ceil(turns.max(1)).min(CACHE_LINE);
-        Self { next: next.bytes, address: next.bytes.as_ptr(), step }
+        let bytes_per_turn = next.bytes.len().div_ceil(turns.max(1));
+        Self { next: next.bytes, address: next.bytes.as_ptr(), bytes_per_turn }
+    }
+
+    /// How far apart the addresses are, for a loop with so many `prefetches` in a turn.
+    #[inline]
+    pub(super) fn step(&self, prefetches: usize) -> usize {
+        self.bytes_per_turn.div_ceil(prefetches).min(CACHE_LINE)
     }
 }

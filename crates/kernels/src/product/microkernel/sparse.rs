@@ -83,17 +83,23 @@ impl Nonzeros {
         Some(listed)
     }
 
-    /// Lists a block of int16 pairs, if that pays.
+    /// Lists a block of int16 pairs, if that pays. Beside the tiles of AVX-512 it never does.
     #[cfg(target_arch = "x86_64")]
     pub(super) fn of_pairs(isa: Isa, block: &Rows) -> Option<Self> {
-        use crate::simd::pairs::{PairSimd, with_pairs};
-
-        let break_even = if matches!(isa, Isa::Avx2(_)) { 0.62 } else { 0.35 };
-        let mut listed = Self::room(isa, break_even, DType::F32, block)?;
-        with_pairs!(isa, simd => simd.vectorize(
+        let Isa::Avx2(simd) = isa else { return None };
+        let mut listed = Self::room(isa, 0.62, DType::F32, block)?;
+        simd.vectorize(
             #[inline(always)]
-            || listed.list(simd, block, DType::F32, #[inline(always)] |it| simd.nonzero_pairs(it))
-        ));
+            || {
+                listed.list(
+                    simd,
+                    block,
+                    DType::F32,
+                    #[inline(always)]
+                    |it| simd.nonzero_pairs(it),
+                )
+            },
+        );
         Some(listed)
     }
 

@@ -6,6 +6,7 @@
 //! A shared scale has one weakness: beside a loud value, the others are left with few bits. That matters
 //! only to a column that ignores the loud one, so each panel is given a [`Form`] that says what it needs.
 
+mod balanced;
 mod panel;
 mod remainder;
 mod rows;
@@ -21,6 +22,8 @@ use super::interface::{Geometry, Job, Microkernel, PanelSource, Rows, Strip};
 use super::panels::{GROUP_COLUMNS, Panels, Prefetch, TURN_STEPS};
 use super::tile::{self, PairLoop, TileLoop};
 use super::widening::Widening;
+use crate::simd::Simd;
+use crate::simd::avx2::Avx2;
 use crate::simd::pairs::PairSimd;
 use crate::{DType, Isa};
 
@@ -213,7 +216,9 @@ fn multiply_with<I: TileLoop<f32, f32, Simd: PairSimd>>(
     let rows = scaled.pairs();
     let panels = &Panels { first_step: panels.first_step / 2, depth: rows.depth, ..*panels };
     match scaled.nonzeros().filter(|_| panels.count * tile::width::<I::Simd>() == GROUP_COLUMNS) {
-        Some(nonzeros) => nonzeros.multiply(inner, &rows, panels, strip, prefetch.next),
-        None => by_tiles(inner, &rows, panels, strip, prefetch),
+        Some(nonzeros) if const { I::Simd::LANES == Avx2::LANES } => {
+            nonzeros.multiply(inner, &rows, panels, strip, prefetch.next)
+        }
+        _ => by_tiles(inner, &rows, panels, strip, prefetch),
     }
 }

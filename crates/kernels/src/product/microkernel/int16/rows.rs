@@ -3,15 +3,16 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use super::balanced::Balanced;
 use super::panel::Form;
 use super::{MOST_DEPTH, ROW_NORM, pairs};
-use crate::access::matrix::{Matrix, padded_stride, span};
+use crate::access::matrix::{Matrix, padded_stride};
 use crate::access::staging::widen;
 use crate::product::microkernel::interface::Rows;
 use crate::product::microkernel::sparse::Nonzeros;
 use crate::simd::pairs::{PairSimd, with_pairs};
 use crate::simd::{MAX_LANES, Mask, Simd, Vector, for_each_vector};
-use crate::{Float, Isa, Scratch, with_float};
+use crate::{DType, Float, Isa, Scratch, with_float};
 
 /// Evenly sized values become integers of about 2,000. One up to this has 8 bits at most.
 const FAINT: i16 = 255;
@@ -29,7 +30,7 @@ pub struct ScaledRows {
     /// In pairs.
     depth: usize,
     stride: usize,
-    nonzeros: Option<Nonzeros>,
+    nonzeros: Option<Box<Nonzeros>>,
     /// The rows that are not finite, or are out of range. Their scale is zero.
     unscaled: Vec<usize>,
     /// Those, and the rows that have lost many values to a few loud ones, once a panel with holes has asked.
@@ -60,7 +61,7 @@ impl ScaledRows {
                 || scaled.round::<_, T>(simd, rows)
             )));
             if rows.may_skip_zeros {
-                scaled.nonzeros = Nonzeros::of_pairs(isa, &scaled.pairs());
+                scaled.nonzeros = Nonzeros::of_pairs(isa, &scaled.pairs()).map(Box::new);
             }
         }
         scaled
@@ -74,7 +75,7 @@ impl ScaledRows {
 
     #[inline]
     pub(super) fn nonzeros(&self) -> Option<&Nonzeros> {
-        self.nonzeros.as_ref()
+        self.nonzeros.as_deref()
     }
 
     /// The rows of a strip whose [remainder](Self::remainder) matters to a panel of this form.
@@ -105,6 +106,9 @@ impl ScaledRows {
 
     /// The `rows` that these were made from, as float32.
     pub(super) fn widened<'a>(&'a self, rows: &Rows<'a>) -> Rows<'a> {
+        if rows.values.dtype() == DType::F32 {
+            return *rows;
+        }
         let stride = padded_stride(rows.depth);
         let values = self.widened.get_or_init(|| {
             let (source, mut values) =
@@ -116,63 +120,42 @@ impl ScaledRows {
     }
 
     /// Takes as many rows at a time as a vector has lanes, so that one root and one division serve them all.
+    /// Those take long, so meanwhile the batch before is rounded.
     #[inline(always)]
     fn round<S: PairSimd, T: Float>(&mut self, simd: S, rows: &Rows) {
-        static ONES: [f32; MOST_DEPTH] = [1.0; MOST_DEPTH];
-        let &Rows { count, depth, stride, .. } = rows;
-        let values = &rows.values.typed::<T>()[..span(count, stride, depth)];
-        let (balance, padded) =
-            (&rows.balance.unwrap_or(&ONES)[..depth], depth.next_multiple_of(2 * S::LANES));
-        let mut room = Scratch::new(S::LANES * padded);
-        let (balanced, zero) = (room.as_mut_ptr(), simd.splat(0.0));
-        for first in (0..count).step_by(S::LANES) {
-            let batch = S::LANES.min(count - first);
-            let squares = &mut [zero; MAX_LANES][..S::LANES];
-            for (index, squares) in squares[..batch].iter_mut().enumerate() {
-                // SAFETY: `values` was sliced for every row, and `room` holds a whole batch.
-                *squares = unsafe {
-                    balance_row(
-                        simd,
-                        values.as_ptr().add((first + index) * stride),
-                        balance,
-                        balanced.add(index * padded),
-                    )
-                };
+        let (source, count) = (Balanced::<S, T>::new(simd, rows), rows.count);
+        let (targets, zero) = (self.pairs[..count * self.stride].as_mut_ptr(), simd.splat(0.0));
+        let [mut scales, mut factors] = [[0.0f32; MAX_LANES]; 2];
+        let mut batch = 0..0;
+        while batch.start < count {
+            let next = batch.end..count.min(batch.end + S::LANES);
+            let (mut next_scales, mut next_factors) = (zero, zero);
+            if !next.is_empty() {
+                let squares = source.squared_norms(next.clone());
+                let is_in_range = simd.splat(SQUARES[0]).le(squares) & squares.le(simd.splat(SQUARES[1]));
+                next_scales = S::Vector::select(is_in_range, squares.sqrt() * ROW_NORM.recip(), zero);
+                next_factors = S::Vector::select(is_in_range, simd.splat(1.0) / next_scales, zero);
             }
-            simd.transpose(squares);
-            let mut total = squares[0];
-            for &part in &squares[1..] {
-                total = total + part;
-            }
-            let is_in_range = simd.splat(SQUARES[0]).le(total) & total.le(simd.splat(SQUARES[1]));
-            let scale = S::Vector::select(is_in_range, total.sqrt() * ROW_NORM.recip(), zero);
-            let [mut scales, mut factors] = [[0.0f32; MAX_LANES]; 2];
-            simd.store(scale, &mut scales);
-            simd.store(S::Vector::select(is_in_range, simd.splat(1.0) / scale, zero), &mut factors);
-            let (targets, factors) =
-                (self.pairs[first * self.stride..][..batch * self.stride].as_mut_ptr(), &factors[..batch]);
-            for (index, (&factor, &scale)) in factors.iter().zip(&scales).enumerate() {
-                // SAFETY: a row's stride covers its pairs in whole vectors, and its scale.
-                unsafe {
-                    let (row, target) = (balanced.add(index * padded), targets.add(index * self.stride));
-                    for at in (0..padded / (2 * S::LANES)).map(|vector| vector * S::LANES) {
-                        let (low, high) = (simd.read(row.add(2 * at)), simd.read(row.add(2 * at + S::LANES)));
-                        simd.write(simd.round_in_order(low * factor, high * factor), target.add(at));
-                    }
-                    *target.add(self.depth) = scale;
+            // SAFETY: a row's stride covers its pairs in whole vectors, and its scale.
+            unsafe {
+                source.round(batch.clone(), &factors, targets, self.stride);
+                for (row, &scale) in batch.clone().zip(&scales) {
+                    *targets.add(row * self.stride + self.depth) = scale;
                 }
             }
-            if (!is_in_range).bits() & ((1 << batch) - 1) != 0 {
-                let outside =
-                    (first..).zip(factors).filter(|(_, factor)| **factor == 0.0).map(|(row, _)| row);
-                self.note_unscaled(rows, outside);
+            if simd.load(&scales).eq(zero).bits() & ((1 << batch.len()) - 1) != 0 {
+                self.note_unscaled(rows, batch, &scales);
             }
+            simd.store(next_scales, &mut scales);
+            simd.store(next_factors, &mut factors);
+            batch = next;
         }
     }
 
     /// Of the rows that have no scale, those that are all zeros need none.
     #[inline(never)]
-    fn note_unscaled(&mut self, rows: &Rows, outside: impl Iterator<Item = usize>) {
+    fn note_unscaled(&mut self, rows: &Rows, batch: Range<usize>, scales: &[f32]) {
+        let outside = batch.zip(scales).filter(|(_, scale)| **scale == 0.0).map(|(row, _)| row);
         self.unscaled.extend(outside.filter(|&row| count_nonzeros(self.isa, rows, row) > 0));
     }
 
@@ -187,50 +170,6 @@ impl ScaledRows {
         };
         (0..self.count).filter(is_lossy).collect()
     }
-}
-
-/// Writes `row` times `balance`, padded with zeros to whole vectors of pairs, and returns parts of the sum of its squares.
-///
-/// # Safety
-/// `row` is as long as `balance`, and `target` has room for the padding too.
-#[inline(always)]
-unsafe fn balance_row<S: Simd, T: Float>(
-    simd: S,
-    row: *const T,
-    balance: &[f32],
-    target: *mut f32,
-) -> S::Vector {
-    let (mut squares, mut at, depth) = ([simd.splat(0.0); 4], 0, balance.len());
-    // SAFETY: each read is within `depth`, and each write within the padding.
-    unsafe {
-        macro_rules! take {
-            ($part:expr, $value:expr) => {{
-                let value = $value;
-                simd.write(value, target.add(at));
-                (squares[$part], at) = (value.mul_add(value, squares[$part]), at + S::LANES);
-            }};
-            ($part:expr) => {
-                take!($part, simd.read(row.add(at)) * simd.read(balance.as_ptr().add(at)))
-            };
-        }
-        while at + 4 * S::LANES <= depth {
-            take!(0);
-            take!(1);
-            take!(2);
-            take!(3);
-        }
-        while at + S::LANES <= depth {
-            take!(0);
-        }
-        if at < depth {
-            let factors = simd.read_partial(balance.as_ptr().add(at), depth - at, 0.0);
-            take!(1, simd.read_partial(row.add(at), depth - at, 0.0) * factors);
-        }
-        if !at.is_multiple_of(2 * S::LANES) {
-            simd.write(simd.splat(0.0), target.add(at));
-        }
-    }
-    (squares[0] + squares[1]) + (squares[2] + squares[3])
 }
 
 #[inline(always)]

@@ -63,13 +63,11 @@ pub(super) unsafe fn sum_tile<W: Float, const ROWS: usize, const PAIRS: bool>(
             asm!(
                 ".p2align 5",
                 "2:",
-                "prefetcht1 [{ahead}]",
-                // A turn of pairs goes twice as deep.
-                ".if {pairs}",
-                "add {ahead}, {ahead_step}",
-                "prefetcht1 [{ahead}]",
-                ".endif",
                 ".irp step, 0, 1, 2, 3",
+                ".if {pairs} || \\step == 0",
+                "prefetcht1 [{ahead}]",
+                "add {ahead}, {ahead_step}",
+                ".endif",
                 $($widen,)*
                 row!(0, "{left}", 0, 1),
                 row!(1, "{left} + {stride}", 2, 3),
@@ -87,7 +85,6 @@ pub(super) unsafe fn sum_tile<W: Float, const ROWS: usize, const PAIRS: bool>(
                 "add {weights}, {turn_bytes}",
                 "add {left}, 16",
                 "add {lower}, 16",
-                "add {ahead}, {ahead_step}",
                 "dec {turns}",
                 "jnz 2b",
                 rows = const ROWS,

@@ -47,6 +47,8 @@ impl TileLoop<f32, f32> for PairLoop<Avx512, true> {
 
     const MOST_ROWS: usize = 12;
     const IS_SCALED: bool = true;
+    /// Enough for two tiles to fetch as much as they read.
+    const PREFETCHES: usize = 2;
 
     fn simd(self) -> Avx512 {
         self.0

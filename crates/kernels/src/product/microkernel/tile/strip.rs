@@ -40,7 +40,7 @@ pub fn multiply<L: Float, W: Float, I: TileLoop<L, W>>(
             left_stride: rows.stride,
             weights: weights.as_ptr(),
             ahead: prefetch.address,
-            ahead_step: prefetch.step,
+            ahead_step: prefetch.step(I::PREFETCHES),
         },
         turns: panels.depth / TURN_STEPS,
         last_steps: panels.depth % TURN_STEPS,

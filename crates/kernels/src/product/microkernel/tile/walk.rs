@@ -24,6 +24,9 @@ pub trait TileLoop<L, W>: Copy {
     /// Whether the sums are integers. The depth is then whole turns, and the operands come with [`Scales`].
     const IS_SCALED: bool = false;
 
+    /// The prefetches for every [`TURN_STEPS`](crate::product::microkernel::panels::TURN_STEPS) values of a row.
+    const PREFETCHES: usize = 1;
+
     fn simd(self) -> Self::Simd;
 
     /// What [`sum`](Self::sum) does for each value and vector of weights.
@@ -88,7 +91,7 @@ pub struct TileWalk<L, W> {
     pub left_stride: usize,
     /// A packed panel, [`TILE_VECTORS`] wide.
     pub weights: *const W,
-    /// An address to prefetch, and the bytes that it advances by in each turn.
+    /// An address to prefetch, and the bytes that it advances by after each prefetch.
     pub ahead: *const u8,
     pub ahead_step: usize,
 }

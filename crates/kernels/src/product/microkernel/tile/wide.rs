@@ -39,7 +39,7 @@ pub fn multiply(
     let (left_stride, turns, panel_bytes, accumulate) =
         (rows.stride, panels.depth / TURN_STEPS, panels.stride, strip.accumulate);
     let mut walk =
-        TileWalk { left, left_stride, weights, ahead: prefetch.address, ahead_step: prefetch.step };
+        TileWalk { left, left_stride, weights, ahead: prefetch.address, ahead_step: prefetch.step(1) };
     prefetch.address = inner.0.vectorize(
         #[inline(always)]
         move || {
