@@ -151,10 +151,12 @@ impl Head<'_> {
         let mut score_room = Scratch::new(height * most_keys);
         let mut running = [self.start(); MOST_ROWS];
         sums.fill(0.0);
+        let HeadSizes { queries: all_queries, keys, .. } = self.attention.sizes;
+        let [own, all] = [queries.clone(), 0..all_queries].map(|queries| self.seen(queries, 0..keys, width));
         let blocks = (0..key_cut.parts).map(|part| key_cut.part(part));
-        for block in blocks.filter(|block| !self.seen(queries.clone(), block.clone(), width).is_empty()) {
+        for block in blocks.filter(|block| block.start < own.end && own.start < block.end) {
             // Rounded values share scales, so a block is the same whichever queries a task has.
-            let block = self.seen(0..self.attention.sizes.queries, block, width);
+            let block = block.start.max(all.start)..block.end.min(all.end);
             let (key_panels, _) = key_room.pack(self.matrix(key), 0..*depth, block.clone());
             // A key that draws most of the attention often has a value near zero.
             value_room.balance(isa, self.matrix(value), block.clone(), 0..*value_depth);

@@ -1,11 +1,14 @@
 //! A few figures that tell one kind of input from another, cheap enough to take at every run.
 
+use std::sync::OnceLock;
+
 use crate::elementwise::cast::cast;
 use crate::simd::{MAX_LANES, Simd, Vector};
 use crate::{Cpu, DType, Scratch, Slice, vectorized};
 
 /// Short enough to stay in the first cache and to be summed in float32.
 const BLOCK: usize = 4096;
+const TASK_LEN: usize = 16 * BLOCK;
 /// Larger magnitudes count as this, so that no sum overflows.
 const CEILING: f32 = 1e30;
 
@@ -24,8 +27,24 @@ pub struct Outline {
 impl Outline {
     /// Measures aligned `values` of any type.
     pub fn of(cpu: &Cpu, values: Slice) -> Self {
+        if values.len() <= TASK_LEN {
+            return Self::of_part(cpu, values, 0);
+        }
+        let parts = vec![OnceLock::new(); values.len().div_ceil(TASK_LEN)];
+        cpu.for_each(parts.len(), |task| _ = parts[task].set(Self::of_part(cpu, values, task * TASK_LEN)));
+        parts.into_iter().filter_map(OnceLock::into_inner).fold(Self::default(), |all, part| Self {
+            sum: all.sum + part.sum,
+            magnitudes: all.magnitudes + part.magnitudes,
+            largest: all.largest.max(part.largest),
+            steps: all.steps + part.steps,
+            has_not_finite: all.has_not_finite || part.has_not_finite,
+        })
+    }
+
+    /// Measures a task's values, from `first` on.
+    fn of_part(cpu: &Cpu, values: Slice, first: usize) -> Self {
         let mut outline = Self::default();
-        for start in (0..values.len()).step_by(BLOCK) {
+        for start in (first..values.len().min(first + TASK_LEN)).step_by(BLOCK) {
             let block = values.range(start.saturating_sub(1)..values.len().min(start + BLOCK));
             let mut add = |block| vectorized!(cpu.isa(), simd => outline.add(simd, block, start.min(1)));
             if block.dtype() == DType::F32 {
@@ -108,7 +127,7 @@ mod tests {
 
     #[test]
     fn every_value_and_every_step_counts_once() {
-        for len in [1, 5, 37, BLOCK, BLOCK + 1, 2 * BLOCK + 9] {
+        for len in [1, 5, 37, BLOCK, BLOCK + 1, 2 * BLOCK + 9, 2 * TASK_LEN + 1] {
             let values: Vec<f32> = (0..len).map(|index| (index * 7 % 11) as f32 - 8.0).collect();
             let total = |terms: &mut dyn Iterator<Item = f32>| terms.map(f64::from).sum();
             let expected = Outline {
