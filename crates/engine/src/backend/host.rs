@@ -92,8 +92,10 @@ impl Calls {
         for (step, fixed) in plan.steps().zip(plan.fixed_calls()) {
             let call = fixed.or_else(|| varying.next()).expect("it was prepared");
             let start = profile.is_some().then(Instant::now);
-            memory.run(cpu, call).map_err(|error| step.blame(error))?;
-            plan.ran(cpu, step, |id| memory.read(id)).inspect();
+            let is_finite = memory.run(cpu, call).map_err(|error| step.blame(error))?;
+            if !is_finite {
+                plan.ran(cpu, step, |id| memory.read(id)).inspect();
+            }
             if let Some((profile, start)) = profile.as_deref_mut().zip(start) {
                 profile.push(plan.profile(step, start.elapsed()));
             }
@@ -167,7 +169,7 @@ impl<'a> Memory<'a> {
         }
     }
 
-    fn run(&mut self, cpu: &Cpu, call: &Call) -> Result<()> {
+    fn run(&mut self, cpu: &Cpu, call: &Call) -> Result<bool> {
         let mut loans: SmallVec<[Option<Loan>; 4]> =
             call.outputs().iter().map(|id| id.map(|id| self.lend(id))).collect();
         let outputs = loans.iter_mut().zip(call.outputs()).map(|(loan, &id)| {

@@ -44,16 +44,20 @@ impl Call {
     }
 
     /// Takes the memory of each of its [outputs](Self::outputs). If all are empty, the kernel is not called.
+    /// It returns whether the kernel [vouches](Io::is_finite) for them.
     pub fn run<'a, 'b: 'a>(
         &self,
         cpu: &'a Cpu,
         read: impl Fn(BufferId) -> Slice<'b>,
         outputs: SmallVec<[Option<SliceMut<'a>>; 4]>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         if !outputs.is_empty() && outputs.iter().flatten().all(SliceMut::is_empty) {
-            return Ok(());
+            return Ok(true);
         }
-        (self.run)(&mut Io { cpu, inputs: self.inputs.iter().map(|id| id.map(&read)).collect(), outputs })
+        let inputs = self.inputs.iter().map(|id| id.map(&read)).collect();
+        let mut io = Io { cpu, inputs, outputs, is_finite: false };
+        (self.run)(&mut io)?;
+        Ok(io.is_finite)
     }
 
     /// Runs into new tensors, which `room` makes.
@@ -76,6 +80,8 @@ pub(crate) struct Io<'a> {
     pub cpu: &'a Cpu,
     pub inputs: SmallVec<[Option<Slice<'a>>; 8]>,
     pub outputs: SmallVec<[Option<SliceMut<'a>>; 4]>,
+    /// A kernel may set this if it wrote no float16 infinity or NaN, which saves a search for them.
+    pub is_finite: bool,
 }
 
 impl<'a> Io<'a> {

@@ -1,6 +1,7 @@
 //! Calls of chains, by themselves and at the end of a product.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use halfwise_kernels::Slice;
 use halfwise_kernels::binary::Broadcast;
@@ -26,6 +27,7 @@ pub(super) fn alone(chain: &Chain, frame: Frame) -> Call {
 }
 
 /// A product. It is given `epilogue` with its tensors filled in, and does not see those among its inputs.
+/// Every result must leave through that epilogue, which watches for overflow.
 pub(super) fn after_product(
     inputs: &[Option<BufferId>],
     epilogue: ir::Epilogue,
@@ -42,10 +44,10 @@ pub(super) fn after_product(
         let sources = tail.as_ref().map(|tail| tail.sources(&io.inputs[count..])).unwrap_or_default();
         io.inputs.truncate(count);
         let tail = tail.as_ref().map(|tail| Tail::new(&tail.formula, &sources));
-        multiply(
-            io,
-            Epilogue { scale: &scale, bias: &bias, residual, activation, tail, output_gap, residual_gap },
-        );
+        let flag = AtomicBool::new(false);
+        let (scale, bias, doubt) = (&scale[..], &bias[..], Some(&flag));
+        multiply(io, Epilogue { scale, bias, residual, activation, tail, output_gap, residual_gap, doubt });
+        io.is_finite = !flag.into_inner();
         Ok(())
     })
 }

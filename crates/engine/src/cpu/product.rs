@@ -61,17 +61,21 @@ pub(super) fn convolution(op: &Convolution, frame: Frame) -> Call {
 
 pub(super) fn matmul(op: &MatMul, frame: Frame) -> Call {
     let lengths = frame.lengths;
-    let (mut sizes, packed) = (op.sizes(lengths), packed(&op.right));
-    if op.is_one_product() {
-        (sizes.products, sizes.rows) = (1, sizes.products * sizes.rows);
-    }
-    let product = MatrixProduct { sizes, matrices: op.matrices.each_ref().map(|it| it.bind(lengths)) };
+    let (is_tall, packed) = (op.is_one_product(), packed(&op.right));
+    // A tall product's output tells its rows. One call then serves a linear layer for any number of tokens.
+    let [depth, columns] = [&op.depth, &op.columns].map(|len| len.bind(lengths));
+    let sizes = if is_tall { Sizes { products: 1, rows: 0, depth, columns } } else { op.sizes(lengths) };
+    let matrices =
+        op.matrices.each_ref().map(|it| if is_tall { it.first().bind(lengths) } else { it.bind(lengths) });
     after_product(
         &[Some(op.left), op.right.buffer()],
         op.epilogue.for_channels(sizes.columns),
         frame,
         move |io, epilogue| {
             let (cpu, left, mut output) = (io.cpu, io.input(0), io.output(0));
+            let rows = if is_tall { epilogue.output_rows(output.len()) } else { sizes.rows };
+            let sizes = Sizes { rows, ..sizes };
+            let product = MatrixProduct { sizes, matrices: matrices.clone() };
             match packed.as_ref().map(Form::of) {
                 Some(Form::Matrix(weights)) if sizes.products == 1 => {
                     let left = product.matrix(0, left, 0);

@@ -187,6 +187,11 @@ impl Matrices {
         self.origins.axes.iter().all(|(_, stride)| *stride == 0)
     }
 
+    /// The first of them alone.
+    pub fn first(&self) -> Self {
+        Self { origins: View::new(self.origins.offset.clone(), []), ..self.clone() }
+    }
+
     /// The view that makes a dense batch of matrices of this size.
     pub fn view(&self, [rows, columns]: [&Len; 2]) -> View {
         let matrix = [(rows.clone(), self.row_stride.clone()), (columns.clone(), self.column_stride.clone())];

@@ -30,7 +30,14 @@ pub(crate) struct Blueprint {
 
 impl Blueprint {
     /// `example` is any binding that the steps serve.
-    pub fn new(steps: Steps, example: &Binding) -> Self {
+    pub fn new(mut steps: Steps, example: &Binding) -> Self {
+        for step in &mut steps.steps {
+            if let Op::MatMul(product) = &mut step.op
+                && let Some(columns) = product.columns.fixed()
+            {
+                product.epilogue = product.epilogue.for_channels(columns as usize);
+            }
+        }
         let (mut uses, mut spans, mut derived, is_derived) =
             (Vec::new(), Vec::new(), Vec::new(), steps.derived());
         let home = |id| Buffer::home(&steps.buffers, id);
