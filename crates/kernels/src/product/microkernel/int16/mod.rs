@@ -129,24 +129,12 @@ impl Microkernel for Int16 {
         for (run, form) in runs(panels) {
             let (sums, panels) = (&mut strip.sums[run.start * width..], &panels.only(run));
             let strip = &mut Strip { rows: strip.rows.clone(), sums, ..*strip };
-            match (form, self.isa) {
-                (Form::Floats, _) => {
-                    self.floats.multiply(&scaled.widened(rows), &None, panels, strip, prefetch);
-                    continue;
-                }
-                (_, Isa::Avx2(simd)) if simd.has_vnni() => {
-                    multiply_with(PairLoop::<_, true>(simd), tile::multiply, scaled, panels, strip, prefetch)
-                }
-                (_, Isa::Avx2(simd)) => {
-                    multiply_with(PairLoop(simd), tile::wide::multiply, scaled, panels, strip, prefetch)
-                }
-                (_, Isa::Avx512(simd)) => {
-                    multiply_with(PairLoop(simd), tile::multiply, scaled, panels, strip, prefetch)
-                }
-                (_, Isa::Portable(_)) => unreachable!("the job was refused"),
-            }
-            if !scaled.unfinished(rows, &strip.rows, form).is_empty() {
-                self.add_remainders(rows, scaled, panels, strip);
+            if form == Form::Floats {
+                self.floats.multiply(&scaled.widened(rows), &None, panels, strip, prefetch);
+            } else if scaled.unfinished(rows, &strip.rows, form).is_empty() {
+                self.multiply_integers(scaled, panels, strip, prefetch);
+            } else {
+                self.multiply_with_remainders(rows, scaled, panels, strip, prefetch);
             }
         }
     }
@@ -176,15 +164,55 @@ impl Int16 {
         }
     }
 
-    /// Each panel decides for itself, so that a sum does not depend on how the columns were cut.
-    #[cold]
-    fn add_remainders(self, rows: &Rows, scaled: &ScaledRows, panels: &Panels, strip: &mut Strip<f32>) {
-        for index in 0..panels.count {
-            let (panel, column) = (panels.only(index..index + 1), index * self.geometry().panel_width);
-            for &row in scaled.unfinished(rows, &strip.rows, Form::of(panel.bytes)) {
-                let sums = &mut strip.sums[(row - strip.rows.start) * strip.stride + column..];
-                remainder::add_products(self.isa, &scaled.remainder(rows, row), &panel, sums);
+    fn multiply_integers(
+        self,
+        scaled: &ScaledRows,
+        panels: &Panels,
+        strip: &mut Strip<f32>,
+        prefetch: &mut Prefetch,
+    ) {
+        match self.isa {
+            Isa::Avx2(simd) if simd.has_vnni() => {
+                multiply_with(PairLoop::<_, true>(simd), tile::multiply, scaled, panels, strip, prefetch)
             }
+            Isa::Avx2(simd) => {
+                multiply_with(PairLoop(simd), tile::wide::multiply, scaled, panels, strip, prefetch)
+            }
+            Isa::Avx512(simd) => {
+                multiply_with(PairLoop(simd), tile::multiply, scaled, panels, strip, prefetch)
+            }
+            Isa::Portable(_) => unreachable!("the job was refused"),
+        }
+    }
+
+    /// Each panel decides for itself, so that a sum does not depend on how the columns were cut. The earlier totals
+    /// are set aside meanwhile, so that they take the block's whole sum in one addition, as all others do.
+    #[cold]
+    fn multiply_with_remainders(
+        self,
+        rows: &Rows,
+        scaled: &ScaledRows,
+        panels: &Panels,
+        strip: &mut Strip<f32>,
+        prefetch: &mut Prefetch,
+    ) {
+        let (width, mut unfinished, mut earlier) = (self.geometry().panel_width, Vec::new(), Vec::new());
+        for index in 0..panels.count {
+            let panel = panels.only(index..index + 1);
+            for &row in scaled.unfinished(rows, &strip.rows, Form::of(panel.bytes)) {
+                let start = (row - strip.rows.start) * strip.stride + index * width;
+                if strip.accumulate {
+                    earlier.extend(strip.sums[start..][..width].iter_mut().map(std::mem::take));
+                }
+                unfinished.push((row, panel, start));
+            }
+        }
+        self.multiply_integers(scaled, panels, strip, prefetch);
+        let mut earlier = earlier.into_iter();
+        for (row, panel, start) in unfinished {
+            let sums = &mut strip.sums[start..][..width];
+            remainder::add_products(self.isa, &scaled.remainder(rows, row), &panel, sums);
+            sums.iter_mut().zip(&mut earlier).for_each(|(sum, earlier)| *sum += earlier);
         }
     }
 }
