@@ -27,11 +27,7 @@ pub(super) struct Head {
 
 impl Head {
     /// `nodes` are the candidates, with their indices, and `readers` counts the reads of each value.
-    pub fn pack<'a>(
-        nodes: &[(usize, &'a Node)],
-        readers: &HashMap<&str, usize>,
-        scope: Scope,
-    ) -> Option<Self> {
+    pub fn pack(nodes: &[(usize, &Node)], readers: &HashMap<&str, usize>, scope: Scope) -> Option<Self> {
         let writers = nodes.iter().filter_map(|&(index, node)| Some((node.writes().next()?, (index, node))));
         let origins = Origins { writers: writers.collect(), readers, scope };
         let operands = |is_wanted: fn(&Node) -> bool, input: usize| {
