@@ -39,7 +39,7 @@ impl Staging {
 
     /// Copies arrays to the host, and waits for the stream once.
     pub fn fetch(&mut self, gpu: &'static Gpu, arrays: &[Shaped], stream: Stream) -> Result<Vec<Tensor>> {
-        let sizes = arrays.iter().map(|(array, _)| array.len() * array.dtype.size());
+        let sizes = arrays.iter().map(|(array, _)| array.bytes());
         let mut room = reserve(gpu, &mut self.incoming, sizes.clone().sum())?;
         let mut staged = Vec::from_iter(sizes.map(|size| room.split_off_mut(..size).expect("there is room")));
         let start = |((array, _), bytes): (&Shaped, &mut &mut [u8])| {

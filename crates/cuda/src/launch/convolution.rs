@@ -3,14 +3,14 @@
 //! An engine either applies the whole epilogue to its float32 sums, or stores the sums and leaves the
 //! epilogue to a kernel of ours. Both kinds are timed.
 
+use halfwise_kernels::DType;
 use halfwise_kernels::activation::Activation;
 use halfwise_kernels::conv::Filter;
 use halfwise_kernels::strided::View;
 use halfwise_kernels::window::{Axis, Window};
-use halfwise_kernels::{DType, Slice};
 
 use super::choices::{Choice, Problem};
-use super::product::narrowed;
+use super::product::rounded;
 use super::trials::Trials;
 use super::{Array, Epilogue, Recorder};
 use crate::Result;
@@ -73,7 +73,7 @@ impl Convolution<'_> {
         let (Epilogue { bias, residual, activation, .. }, dtype) = (self.epilogue, self.input.dtype);
         matches!(activation, None | Some(Activation::Relu))
             && residual.into_iter().chain([self.output]).all(|array| array.dtype == dtype)
-            && narrowed(bias, dtype, |_, rounded| rounded.is_finite()).is_some()
+            && bias.iter().all(|&shift| rounded(shift, dtype).is_finite())
     }
 
     /// Whether the sums are the result.
@@ -125,8 +125,7 @@ impl Recorder<'_> {
             (Port::Output, sums.start()),
         ];
         if choice.applies_tail {
-            let bias = narrowed(epilogue.bias, dtype, |_, _| true).expect("any rounding will do");
-            tensors.push((Port::Bias, self.upload(Slice::from_bytes(dtype, &bias))?.start()));
+            tensors.push((Port::Bias, self.upload_as(epilogue.bias, dtype)?.start()));
             tensors.extend(epilogue.residual.map(|residual| (Port::Residual, residual.start())));
         }
         let call =

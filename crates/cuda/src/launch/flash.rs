@@ -70,40 +70,51 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// cuDNN does not say what becomes of NaN, or of a query whose keys are all masked, so this finds out.
+    /// cuDNN does not say what becomes of NaN or of a mask's -∞, so this finds out from the last query.
     fn is_right(&self, engine: &Engine, graph: cudnn::Attention, zeroes: bool) -> Result<bool> {
-        // What fills the query and the mask, and the result for keys and values that are all one.
-        let mut cases = vec![(0.0, 0.0, 1.0), (f32::NAN, 0.0, f32::NAN)];
+        let [queries, keys] = [0, 1].map(|operand| graph.operands[operand].shape[2]);
+        // What fills the query and the mask, a key that the mask leaves alone, and the result for keys and
+        // values that are all one.
+        let mut cases = vec![(0.0, 0.0, None, 1.0), (f32::NAN, 0.0, None, f32::NAN)];
         if let Some(mask) = graph.mask {
             let lowest = if mask.dtype == DType::F16 { -65504f32 } else { -3.38e38 };
-            let unseen = if zeroes { 0.0 } else { f32::NAN };
+            let last_key = if graph.is_causal { keys.min(queries) } else { keys } - 1;
             cases.extend([
-                (0.0, lowest.max(-1e9), 1.0),
-                (0.0, lowest, 1.0),
-                (0.0, f32::NEG_INFINITY, unseen),
+                (0.0, lowest.max(-1e9), None, 1.0),
+                (0.0, lowest, None, 1.0),
+                (0.0, f32::NEG_INFINITY, None, if zeroes { 0.0 } else { f32::NAN }),
+                // A running softmax may make NaN of the first tile of keys that it meets, if that is all masked.
+                (0.0, f32::NEG_INFINITY, Some(0), 1.0),
+                (0.0, f32::NEG_INFINITY, Some(last_key), 1.0),
             ]);
         }
-        for (query, mask, expected) in cases {
+        for (query, mask, open_key, expected) in cases {
             let mut scratch = Pool::default();
             let mut recorder = Recorder::new(self.gpu, self.stream, 0, &mut scratch);
             let tensors = graph.operands.into_iter().chain(graph.mask).zip([query, 1.0, 1.0, 7.0, mask]);
-            let arrays: Vec<_> =
-                tensors.map(|(heads, value)| recorder.filled(heads, value)).collect::<Result<_>>()?;
-            let addresses = arrays.iter().map(Array::start).collect();
+            let rows: Vec<_> =
+                tensors.map(|(heads, value)| recorder.last_row_of(heads, value)).collect::<Result<_>>()?;
+            if let Some(key) = open_key {
+                let size = rows[4].dtype.size();
+                self.gpu.context.fill(rows[4].start() + key as u64 * size as u64, 0, size, self.stream)?;
+            }
+            let addresses = rows.iter().map(|row| row.address).collect();
             recorder.call_flash(engine, &Flash { graph, scale: 0.125, addresses })?;
             let launches = recorder.take();
-            let first = recorder.first_value(&launches, &arrays[3])?;
-            if !((first - expected).abs() < 0.02 || first.is_nan() && expected.is_nan()) {
+            let result = recorder.first_value(&launches, &rows[3])?;
+            if !((result - expected).abs() < 0.02 || result.is_nan() && expected.is_nan()) {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    fn filled(&mut self, Heads { dtype, shape, strides }: Heads, value: f32) -> Result<Array> {
-        let last: i64 = shape.iter().zip(strides).map(|(len, stride)| (len - 1) * stride).sum();
-        let element = narrowed(&[value], dtype, |_, _| true).expect("any rounding will do");
-        self.upload(Slice::from_bytes(dtype, &element.repeat(last as usize + 1)))
+    /// Fills a new tensor with `value`, and gives the last row of its first head.
+    fn last_row_of(&mut self, Heads { dtype, shape, strides }: Heads, value: f32) -> Result<Array> {
+        let reach = |axis: usize| ((shape[axis] - 1) * strides[axis]) as usize;
+        let bytes = narrowed(&[value], dtype).repeat((0..4).map(reach).sum::<usize>() + 1);
+        let whole = self.upload(Slice::from_bytes(dtype, &bytes))?;
+        Ok(whole.through(View::new(reach(2), [(shape[3] as usize, 1)])))
     }
 }
 

@@ -54,6 +54,10 @@ impl Array {
         self.view.axes().map(|(len, _)| len).product()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.len() * self.dtype.size()
+    }
+
     /// Where the first element is.
     pub fn start(&self) -> Address {
         self.address + (self.view.offset() * self.dtype.size()) as Address

@@ -55,15 +55,15 @@ impl Recorder<'_> {
         let Epilogue { scale, bias, residual, activation } = epilogue;
         let (dtype, has_bias) = (bare.left.dtype, bias.iter().any(|&shift| shift != 0.0));
         // Its ReLU is not documented to let NaN through, and its bias has the output's type.
-        let takes_bias = output.dtype == dtype && bare.count == 1;
-        let exact = |value, rounded| value == rounded;
-        let narrowed = (has_bias && takes_bias).then(|| narrowed(bias, dtype, exact)).flatten();
+        let takes_bias = output.dtype == dtype
+            && bare.count == 1
+            && bias.iter().all(|&shift| rounded(shift, dtype) == shift);
         if activation.is_none()
             && scale.iter().all(|&factor| factor == scale[0])
             && [dtype, DType::F32].contains(&output.dtype)
-            && (!has_bias || narrowed.is_some())
+            && (!has_bias || takes_bias)
         {
-            let bias = narrowed.map(|bytes| self.upload(Slice::from_bytes(dtype, &bytes))).transpose()?;
+            let bias = has_bias.then(|| self.upload_as(bias, dtype)).transpose()?;
             let (bias, residual) = (bias.as_ref().map(Array::start), residual.map(Array::start));
             // Not every size has an algorithm with a bias.
             if self.multiply(Product { scale: scale[0], bias, residual, ..bare }).is_ok() {
@@ -103,6 +103,10 @@ impl Recorder<'_> {
         }
     }
 
+    pub(super) fn upload_as(&mut self, values: &[f32], dtype: DType) -> Result<Array> {
+        self.upload(Slice::from_bytes(dtype, &narrowed(values, dtype)))
+    }
+
     fn multiply(&mut self, product: Product) -> Result<()> {
         let matmul = self.gpu.libraries()?.1.plan(product)?;
         let workspace = self.scratch(DType::U8, matmul.workspace)?.start();
@@ -111,11 +115,11 @@ impl Recorder<'_> {
     }
 }
 
-/// The bytes of `values` as `dtype`, if `accepts` each beside what it is rounded to.
-pub(super) fn narrowed(values: &[f32], dtype: DType, accepts: fn(f32, f32) -> bool) -> Option<Vec<u8>> {
-    with_float!(dtype, T => {
-        let narrow = |&value: &f32| Some(T::narrow(value)).filter(|rounded| accepts(value, rounded.widen()));
-        let narrowed: Vec<T> = values.iter().map(narrow).collect::<Option<_>>()?;
-        Some(Slice::from(&narrowed[..]).bytes().to_vec())
-    })
+/// The bytes of `values` as `dtype`.
+pub(super) fn narrowed(values: &[f32], dtype: DType) -> Vec<u8> {
+    with_float!(dtype, T => Slice::from(&Vec::from_iter(values.iter().copied().map(T::narrow))[..]).bytes().to_vec())
+}
+
+pub(super) fn rounded(value: f32, dtype: DType) -> f32 {
+    with_float!(dtype, T => T::narrow(value).widen())
 }

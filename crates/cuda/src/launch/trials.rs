@@ -60,7 +60,7 @@ impl Trials<'_> {
 
     fn fits(&self, engine: &Engine) -> bool {
         let tensors = [self.conv.input, self.weights, self.conv.output];
-        engine.workspace <= SPARE_WORKSPACE + tensors.map(bytes).iter().sum::<usize>()
+        engine.workspace <= SPARE_WORKSPACE + tensors.map(Array::bytes).iter().sum::<usize>()
     }
 
     /// Runs an engine on zeros, and then hands on its launches. cuDNN does not say whether a tail lets
@@ -68,10 +68,12 @@ impl Trials<'_> {
     fn run<T>(&self, choice: &Choice, then: impl FnOnce(&[Launch], &OwnStream) -> T) -> Result<T> {
         let (gpu, Convolution { input, output, epilogue, filter, .. }) = (self.gpu, self.conv);
         let stream = OwnStream::new(&gpu.context)?;
-        let zeros =
-            Memory::new(gpu, [input, self.weights, output].map(bytes).into_iter().fold(0, usize::max))?;
+        let zeros = Memory::new(
+            gpu,
+            [input, self.weights, output].map(Array::bytes).into_iter().fold(0, usize::max),
+        )?;
         gpu.context.fill(zeros.address, 0, zeros.bytes, stream.1)?;
-        let (results, alarms) = (Memory::new(gpu, bytes(output))?, Memory::new(gpu, 256)?);
+        let (results, alarms) = (Memory::new(gpu, output.bytes())?, Memory::new(gpu, 256)?);
         let at = |memory: &Memory, array: &Array| Array::dense(memory.address, array.dtype, array.len());
         let (input, weights, output) = (&at(&zeros, input), &at(&zeros, self.weights), &at(&results, output));
         let residual = epilogue.residual.map(|residual| at(&zeros, residual));
@@ -121,8 +123,4 @@ impl Recorder<'_> {
             queued.and(self.gpu.context.download(output.start(), bytes, self.stream)).map(|()| first[0].widen())
         })
     }
-}
-
-fn bytes(array: &Array) -> usize {
-    array.len() * array.dtype.size()
 }

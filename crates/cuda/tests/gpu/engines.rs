@@ -154,11 +154,13 @@ fn large_attention_goes_to_cudnn_where_its_engine_is_right() {
         "b = input bool {two},1,1,70; z = Cast 0 to=T; i = Cast -inf to=T; m = Where b z i; a = Add s m"
     );
     let shared = format!("q = input T {one},8,96,32; k = input T {one},2,96,32; v = input T {one},2,96,32");
-    // The test device gives zeros to a query that sees no key, and takes the lowest bfloat16 for -∞.
+    // The test device gives zeros to a query that sees no key, and takes the lowest bfloat16 for -∞. At
+    // depth 64 it gives NaN instead, but also to a query whose first keys alone are masked.
     let cases = [
         (projected("", "w = Softmax s"), "bf16", true),
         (projected(padding, "e = Softmax a; n = IsNaN e; w = Where n z e"), "f16", true),
         (projected(padding, "w = Softmax a"), "f16", false),
+        (projected(padding, "w = Softmax a").replace(",32;", ",64;"), "f16", false),
         (format!("{shared}; m = input T 96,96; y = Attention q k v m is_causal=1"), "f16", true),
         (format!("{shared}; m = input T 96,96; y = Attention q k v m"), "bf16", false),
         (format!("{shared}; y = Attention q k v softcap=2.0"), "f16", false),
