@@ -29,12 +29,13 @@ def tensors() -> None:
         with attempt(f"the operators in {dtype}"), torch.cuda.stream(torch.cuda.Stream()):
             x = torch.randn(32, 64, 28, 28, device="cuda").to(dtype, memory_format=torch.channels_last)
             scale, bias, mean, var = torch.rand(4, 64, device="cuda") + 0.5
-            normalised = partial(nn.functional.batch_norm, x.float(), weight=scale, bias=bias)
+            # In float32, PyTorch's own statistics can be further off than the tolerance.
+            exact = partial(nn.functional.batch_norm, x.double(), weight=scale.double(), bias=bias.double())
             close(ops.relu(x * 2) + 1, (x * 2).relu() + 1)
             close(ops.cast(x[:, ::2], torch.float16), x[:, ::2].half())
             close(ops.add(x, x[0, :, :1]), x + x[0, :, :1])
-            close(ops.batch_norm(x, scale, bias, mean, var), normalised(mean, var).to(dtype))
-            close(ops.batch_norm_train(x, scale, bias)[0], normalised(None, None, training=True).to(dtype))
+            close(ops.batch_norm(x, scale, bias, mean, var), exact(mean.double(), var.double()).to(dtype))
+            close(ops.batch_norm_train(x, scale, bias)[0], exact(None, None, training=True).to(dtype))
     with attempt("a session"), torch.cuda.stream(torch.cuda.Stream()):
         model, feeds = case("transformer")
         session, ids = halfwise.Session(model, device="cuda"), torch.from_numpy(feeds["x"])
