@@ -123,6 +123,22 @@ def test_unlike_inputs_are_checked_and_a_miss_is_repaired(place):
     assert (first < 1e-6, 1e-5 < second < TOLERANCE, session.promoted) == (True, True, ["Gemm_0"])
 
 
+def test_a_model_that_was_verified_on_the_cpu_is_checked_on_the_gpu(tmp_path):
+    """Each filter sums to zero, and so ignores the input's offset, until a scale is folded into it."""
+    net = Net()
+    taps, x = net.rng.integers(-9, 10, (2, 16, 16, 3, 1)), 1000.0 + net.rng.integers(-2, 3, (1, 16, 6, 6))
+    sums = net.Conv("x", np.concatenate([*taps, -taps.sum(0)], axis=3) / 16)
+    y = net.BatchNormalization(sums, 0.5 + net.rng.random(16), np.zeros(16), np.zeros(16), np.ones(16))
+    case, converted = net.case(net.MaxPool(net.Relu(y), kernel_shape=[2, 2]), x), tmp_path / "half.onnx"
+    (feeds,) = case.runs
+    halfwise.convert(case.model, converted, feeds, force_half=["*"], require_verified=True)
+    (exact,) = halfwise.Session(case.model, "f32").run(None, feeds)
+    session = halfwise.Session(converted, device="cuda")
+    with pytest.warns(halfwise.PrecisionWarning, match="beyond the tolerance"):
+        results = [session.run(None, feeds)[0] for _ in range(2)]
+    assert max(distance(result, exact) for result in results) < TOLERANCE
+
+
 def test_wrong_tensors_are_refused():
     session = halfwise.Session(MODEL, device="cuda")
     with pytest.raises(TypeError, match="on cuda:0, but the session's device is cpu"):

@@ -32,7 +32,9 @@ impl Guarded {
         let record = compiler.record.clone().unwrap_or_default();
         let tolerance =
             tolerance(asked.or(record.tolerance), if is_coarse { DType::BF16 } else { DType::F16 })?;
-        let vouches = record.tolerance.is_some_and(|verified| verified <= tolerance);
+        // A conversion verifies on the CPU, and a GPU rounds values that the CPU does not.
+        let vouches =
+            compiler.backend.is_none() && record.tolerance.is_some_and(|verified| verified <= tolerance);
         let schedule = Lock::new(Schedule::new(if vouches { record.inputs } else { RowRanges::default() }));
         let (warnings, (samples, overflows)) = (Warnings::new(listener), Default::default());
         Ok(Self { programs, tolerance, samples, guard, warnings, schedule, overflows })
