@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::{Cpu, DType, Slice, SliceMut};
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Cpu, DType, Scratch, Slice, SliceMut};
 
 /// An input of an elementwise kernel.
 #[derive(Clone, Copy, Debug)]
@@ -45,18 +47,17 @@ pub const BLOCK: usize = 1024;
 const PIECE: usize = 32 * BLOCK;
 
 /// Room for one block of any type.
-#[repr(align(64))]
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
 pub struct Stage([u64; BLOCK]);
 
 impl Default for Stage {
     fn default() -> Self {
-        Self::EMPTY
+        Self::zeroed()
     }
 }
 
 impl Stage {
-    const EMPTY: Self = Self([0; BLOCK]);
-
     /// The first `len` elements, as `dtype`.
     #[inline]
     pub fn slice(&mut self, dtype: DType, len: usize) -> SliceMut<'_> {
@@ -102,10 +103,13 @@ type BlockTask<'a, const N: usize> = dyn Fn(Range<usize>, SliceMut, &mut [Stage;
 
 fn for_each_block_dyn<const N: usize>(cpu: &Cpu, output: SliceMut, task: &BlockTask<N>) {
     for_each_piece(cpu, output, |range, mut piece| {
-        let mut stages = [const { Stage::EMPTY }; N];
+        // Clearing stages on the stack would take longer than all else that a small tensor needs.
+        let mut room = Scratch::new(N * size_of::<Stage>() / size_of::<f32>());
+        let stages: &mut [Stage; N] =
+            bytemuck::cast_slice_mut(&mut room).try_into().expect("there is room for N");
         for start in (0..piece.len()).step_by(BLOCK) {
             let end = piece.len().min(start + BLOCK);
-            task(range.start + start..range.start + end, piece.range(start..end), &mut stages);
+            task(range.start + start..range.start + end, piece.range(start..end), stages);
         }
     });
 }

@@ -57,9 +57,7 @@ impl Cpu {
     /// core that it may use. Threads beyond the logical cores would only take turns, so none start.
     pub fn new(threads: Option<usize>) -> Result<Self, CpuError> {
         match threads.unwrap_or_else(|| cores::physical().min(MAX_THREADS)) {
-            allowed @ 1..=MAX_THREADS => {
-                Ok(Self { allowed, ..Self::with_isa(Isa::selected()?, allowed.min(cores::logical())) })
-            }
+            allowed @ 1..=MAX_THREADS => Ok(Self::with_isa(Isa::selected()?, 1).with_threads(allowed, None)),
             threads => Err(CpuError::ThreadCount(threads)),
         }
     }
@@ -74,13 +72,8 @@ impl Cpu {
     /// would each spin while the other worked.
     pub fn with_threads(&self, allowed: usize, lender: Option<Lender>) -> Self {
         let threads = allowed.clamp(1, MAX_THREADS);
-        match lender {
-            Some(_) => Self { threads, allowed, pool: None, lender, ..*self },
-            None => {
-                let threads = threads.min(cores::logical());
-                Self { threads, allowed, pool: (threads > 1).then(Pool::shared), lender, ..*self }
-            }
-        }
+        let threads = if lender.is_some() { threads } else { threads.min(cores::logical()) };
+        Self { threads, allowed, pool: (threads > 1 && lender.is_none()).then(Pool::shared), lender, ..*self }
     }
 
     /// The same threads, with [float16 sums](Isa::with_half_sums) where the instruction set has them.
