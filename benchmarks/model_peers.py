@@ -19,6 +19,7 @@ import json
 import multiprocessing
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -174,10 +175,16 @@ def main() -> None:
         kinds = {ENGINES[e][2] for e in engines} - {"float32"}
         files = {kind: isolated(prepare, kind, args.folder, Path(scratch)) for kind in kinds}
         paths = {e: files.get(ENGINES[e][2], args.folder / "model.onnx") for e in engines}
-        rounds = [
-            {e: isolated(measure, e, paths[e], feeds, args.threads, args.seconds) for e in engines}
-            for _ in range(args.rounds)
-        ]
+        rounds: list[dict] = [{} for _ in range(args.rounds)]
+        for figures in rounds:
+            for e in list(engines):
+                try:
+                    figures[e] = isolated(measure, e, paths[e], feeds, args.threads, args.seconds)
+                except RuntimeError as error:
+                    if not e.startswith("openvino"):
+                        raise
+                    print(f"{e} cannot run {args.folder.name}: {error}", file=sys.stderr)
+                    engines.remove(e)
     reference = rounds[0]["ort"]["output"]
     table = {}
     for e in engines:
