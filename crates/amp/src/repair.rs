@@ -14,13 +14,15 @@ use crate::flat::{Demand, FlatGraph, ValueId, Vertex, VertexId};
 use crate::half_range::HalfRange;
 use crate::measure::{Errors, Ranges};
 use crate::placement::gains;
-use crate::{Decision, Reason};
+use crate::{Decision, Reason, Target};
 
 /// Lets some blame reach a value whose sketch shows no error, for when nothing else is left to try.
 const TRACE_OF_ERROR: f64 = 1e-40;
 /// What it costs to move a product, and to move all the weights. Any other vertex costs 1.
 const PRODUCT_COST: f64 = 8.0;
 const WEIGHTS_COST: f64 = 200.0;
+/// A file is also converted to be small, so there a large table is among the last things to move.
+const FILE_WEIGHTS_COST: f64 = 1000.0;
 /// The share of the blame that is worth a round of its own.
 const PROMISING: f64 = 0.25;
 
@@ -215,11 +217,12 @@ pub fn costs(flat: &FlatGraph, decisions: &[Decision]) -> Vec<f64> {
         vertex.operands().filter_map(|id| flat.values[id].contents).map(|it| it.len).sum::<usize>() as f64
     };
     let all_weights = flat.vertices.iter().map(weights).sum::<f64>().max(1.0);
+    let weights_cost = if flat.target == Target::File { FILE_WEIGHTS_COST } else { WEIGHTS_COST };
     let cost =
         |(vertex, decision): (&Vertex, &Decision)| match (*decision == Decision::Half, gains(flat, vertex)) {
             (false, _) => 0.0,
             (true, false) => 1.0,
-            (true, true) => PRODUCT_COST + WEIGHTS_COST * weights(vertex) / all_weights,
+            (true, true) => PRODUCT_COST + weights_cost * weights(vertex) / all_weights,
         };
     flat.vertices.iter().zip(decisions).map(cost).collect()
 }

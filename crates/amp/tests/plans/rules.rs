@@ -1,6 +1,6 @@
 //! Which nodes stay in float32, and why.
 
-use halfwise_amp::{Reason, Request, Target};
+use halfwise_amp::{PrecisionPlan, Reason, Request, Target};
 use halfwise_graph::DType::{BF16, F16, F32, I64};
 use halfwise_graph::{DType, Initializer, Model};
 
@@ -149,4 +149,16 @@ fn reasons_are_plain_words() {
     assert_eq!(pins[0].1.to_string(), "works with a constant that reaches 3.4e38; float16 ends at 65504");
     let pins = pinned(&net(nodes("y = Conv x w")), &Request::new(BF16, Target::File));
     assert_eq!(pins[0].1.to_string(), "has no bfloat16 form at this opset");
+}
+
+#[test]
+fn a_repair_of_a_file_gives_up_many_small_layers_sooner_than_most_of_its_bytes() {
+    let layers = String::from_iter((0..30).map(|layer| format!("h{} = MatMul h{layer} narrow;", layer + 1)));
+    let model = net(nodes(&format!("h0 = Gather table ids; {layers} y = MatMul h30 narrow")));
+    let gain = |kept: &[String]| {
+        let request = Request { keep_f32: kept.iter().cloned().collect(), ..Request::new(F16, Target::File) };
+        PrecisionPlan::new(&model, &request).unwrap().gain()
+    };
+    let names = Vec::from_iter((0..=30).map(|layer| format!("h{layer}")));
+    assert!(gain(&names[..1]) < gain(&names[1..]));
 }
