@@ -154,11 +154,11 @@ fn reasons_are_plain_words() {
 #[test]
 fn a_repair_of_a_file_gives_up_many_small_layers_sooner_than_most_of_its_bytes() {
     let layers = String::from_iter((0..30).map(|layer| format!("h{} = MatMul h{layer} narrow;", layer + 1)));
-    let model = net(nodes(&format!("h0 = Gather table ids; {layers} y = MatMul h30 narrow")));
+    let model = net(nodes(&format!("e = Gather table ids; h0 = Tanh e; {layers} y = MatMul h30 narrow")));
     let gain = |kept: &[String]| {
         let request = Request { keep_f32: kept.iter().cloned().collect(), ..Request::new(F16, Target::File) };
         PrecisionPlan::new(&model, &request).unwrap().gain()
     };
-    let names = Vec::from_iter((0..=30).map(|layer| format!("h{layer}")));
-    assert!(gain(&names[..1]) < gain(&names[1..]));
+    let names = Vec::from_iter((1..=30).map(|layer| format!("h{layer}")));
+    assert!(gain(&["e".into()]) < gain(&names));
 }
