@@ -214,7 +214,9 @@ impl Repair<'_> {
 /// What it would cost to move each vertex to float32.
 pub fn costs(flat: &FlatGraph, decisions: &[Decision]) -> Vec<f64> {
     let weights = |vertex: &Vertex| {
-        vertex.operands().filter_map(|id| flat.values[id].contents).map(|it| it.len).sum::<usize>() as f64
+        // Rows that were gathered from a table have its contents too, but are not weights.
+        let constants = vertex.operands().map(|id| &flat.values[id]).filter(|it| it.is_constant);
+        constants.filter_map(|it| it.contents).map(|it| it.len).sum::<usize>() as f64
     };
     let all_weights = flat.vertices.iter().map(weights).sum::<f64>().max(1.0);
     let weights_cost = if flat.target == Target::File { FILE_WEIGHTS_COST } else { WEIGHTS_COST };
