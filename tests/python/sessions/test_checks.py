@@ -8,6 +8,7 @@ import warnings
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
 import halfwise
@@ -267,3 +268,26 @@ def test_the_command_checks_too(tmp_path):
 
     options = ["", "--profile", "--guard raise", "--tolerance 1"]
     assert [*map(run, options)] == [(0, "warning"), (0, "warning"), (2, "error"), (0, "")]
+
+
+def test_the_reference_of_a_huge_filter_is_right(tmp_path):
+    """Its weights are packed in bands of channels, each with its part of the bias and the residual."""
+    random = np.random.default_rng(0)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        huge (float[2, 1024, 4, 3] x, float[2, 1000, 2, 1] r) => (float[2, 1000, 2, 1] y) {
+            c = Conv(x, w, b)
+            s = Add(c, r)
+            y = Relu(s)
+        }""")
+    weights, bias, x, r = (
+        random.standard_normal(shape, np.float32)
+        for shape in [(1000, 1024, 3, 3), 1000, (2, 1024, 4, 3), (2, 1000, 2, 1)]
+    )
+    for name, values in {"w": weights / 96, "b": bias}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    onnx.save(model, tmp_path / "huge.onnx")
+    feeds = {"x": x, "r": r}
+    # A miss returns the reference's result.
+    with pytest.warns(halfwise.PrecisionWarning):
+        (y,) = halfwise.Session(tmp_path / "huge.onnx", tolerance=1e-5).run(None, feeds)
+    np.testing.assert_allclose(y, run_onnxruntime(model, feeds)[0], atol=5e-5)

@@ -1,10 +1,11 @@
 //! Calls of convolutions and matrix products.
 
 use halfwise_graph::Tensor;
-use halfwise_kernels::conv::{self, Algorithm};
+use halfwise_kernels::conv::{self, Algorithm, Filter};
 use halfwise_kernels::epilogue::{Epilogue, Tail};
 use halfwise_kernels::gemm::{self, Matrix, Right, Sizes};
 use halfwise_kernels::strided::Matrices;
+use halfwise_kernels::window::Window;
 use halfwise_kernels::{Cpu, DType, Slice, SliceMut, halt};
 
 use super::Frame;
@@ -13,6 +14,9 @@ use super::chain::after_product;
 use super::routine::Binding;
 use super::weights::Form;
 use crate::ir::{Convolution, MatMul, Op, Packed, Prologue, Weights};
+
+/// Weights that stay in their file are packed about this much at a time.
+const BAND_BYTES: usize = 1 << 24;
 
 pub(super) fn convolution(op: &Convolution, frame: Frame) -> Call {
     let (window, filter, packed, prologue) =
@@ -30,6 +34,21 @@ pub(super) fn convolution(op: &Convolution, frame: Frame) -> Call {
             };
             let convolution = match packed.as_ref().map(Form::of) {
                 Some(Form::Filter(convolution)) => convolution,
+                Some(Form::InFile(weights, dtype))
+                    if weights.data().bytes().len() > 2 * BAND_BYTES
+                        && filter.groups == 1
+                        && prologue.is_none()
+                        && epilogue.tail.is_none() =>
+                {
+                    return convolve_in_bands(
+                        cpu,
+                        (filter, &window),
+                        input,
+                        (weights, *dtype),
+                        epilogue,
+                        output,
+                    );
+                }
                 Some(Form::InFile(weights, dtype)) => &{
                     let convolution = pack(weights.data(), *dtype);
                     weights.release_pages();
@@ -57,6 +76,35 @@ pub(super) fn convolution(op: &Convolution, frame: Frame) -> Call {
             convolution.run_after(cpu, &window, input, prologue, epilogue, output);
         },
     )
+}
+
+/// Packs and applies some output channels at a time. Fresh memory for all of a huge filter takes longer than its sums.
+fn convolve_in_bands(
+    cpu: &Cpu,
+    (filter, window): (Filter, &Window),
+    input: Matrix,
+    (weights, dtype): (&Tensor, DType),
+    epilogue: Epilogue,
+    mut output: SliceMut,
+) {
+    let band = filter.outputs.div_ceil(weights.data().bytes().len() / BAND_BYTES).next_multiple_of(32);
+    for first in (0..filter.outputs).step_by(band) {
+        let channels = first..filter.outputs.min(first + band);
+        let (own, others) = (Filter { outputs: channels.len(), ..filter }, filter.outputs - channels.len());
+        let values = weights.data().range(first * filter.depth()..channels.end * filter.depth());
+        let convolution = conv::Convolution::new(cpu, Algorithm::Direct, own, values, dtype);
+        weights.release_pages();
+        let epilogue = Epilogue {
+            scale: &epilogue.scale[channels.clone()],
+            bias: &epilogue.bias[channels],
+            residual: epilogue.residual.map(|it| it.range(first..it.len())),
+            output_gap: epilogue.output_gap + others,
+            residual_gap: epilogue.residual_gap + others,
+            ..epilogue
+        };
+        let results = output.range(first..first + epilogue.output_len(window.output_pixels()));
+        convolution.run_after(cpu, window, input, None, epilogue, results);
+    }
 }
 
 pub(super) fn matmul(op: &MatMul, frame: Frame) -> Call {
@@ -136,7 +184,6 @@ impl MatrixProduct {
     /// A decoder's last layer is a large share of the model. So few rows meet such weights a band of the depth at
     /// a time, whose pages are then released.
     fn run_from_file(&self, cpu: &Cpu, left: Slice, weights: &Tensor, epilogue: Epilogue, output: SliceMut) {
-        const BAND_BYTES: usize = 1 << 24;
         let (Sizes { products, rows, depth, columns }, bytes) = (self.sizes, weights.data().bytes().len());
         let takes_bands = bytes > 2 * BAND_BYTES
             && (products, self.matrices[1].column_stride, output.dtype()) == (1, 1, DType::F32)
