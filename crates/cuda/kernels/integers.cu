@@ -4,7 +4,7 @@
 #include "operand.cuh"
 
 // After `Binary`, a choice and then each `IntegerFunction`.
-enum { CHOOSE = GREATER_EQUAL + 1, AND, OR, XOR, NOT, MAGNITUDE, NEGATE, SIGNUM, REMAINDER, MODULO };
+enum { CHOOSE = GREATER_EQUAL + 1, AND, OR, XOR, NOT, SIGNUM, REMAINDER, MODULO };
 
 SETTING(FORMULA);
 SETTING(OUTPUT);
@@ -51,8 +51,6 @@ INLINE Unsigned evaluate(const Args &args, Unsigned a, Unsigned b, Unsigned c) {
     case OR: return a | b;
     case XOR: return a ^ b;
     case NOT: return OUTPUT == BOOL ? !a : ~a;
-    case MAGNITUDE: return magnitude(a);
-    case NEGATE: return 0 - a;
     case SIGNUM: return is_negative(a) ? ~0ull : a != 0;
     default: return relates(FORMULA, a, b);
     }

@@ -60,6 +60,7 @@ mod options;
 mod passes;
 mod plan;
 mod program;
+mod recent;
 mod trace;
 mod value;
 

@@ -70,6 +70,7 @@ fn results_do_not_depend_on_the_shapes_that_came_before() {
         PYRAMID,
         ROUNDED,
         "x = input f32 $A,$B; z = input f32 $C,$B; y = Add x z; y2 = Squeeze y",
+        "x = input f32 $A,$B; s = Shape x; a = Slice s 0, 1,; b = Slice s 1, 2,; y = Range 2, a 1,; y2 = Range a b 1,",
         "x = input f32 $A,$B,$C; r = Reshape x 0,-1,2; y y2 = Split r axis=1",
         "x = input f32 $A,$B; y = Slice x 7,-3 1,99 0,1 -2,3",
         "x = input f32 $A,$B; z = input f32 $C,3; w = input f32 3; y = Gemm x z w beta=0.5",

@@ -144,6 +144,7 @@ impl Lowering<'_> {
                 self.recorder.attention(&attention, band.as_ref(), &inputs, output)
             }
             Op::Lengths(_)
+            | Op::Count(_)
             | Op::Fetch(_)
             | Op::Show { .. }
             | Op::Expand { .. }

@@ -21,6 +21,7 @@ pub(crate) fn supports(step: &Step, buffers: &[Buffer]) -> bool {
         Op::Concat { .. } => true,
         _ if !has_function || step.reads().any(|id| buffers[id].shape.contains(&Len::ZERO)) => false,
         Op::Lengths(_)
+        | Op::Count(_)
         | Op::Fetch(_)
         | Op::Show { .. }
         | Op::Expand { .. }

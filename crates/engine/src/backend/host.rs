@@ -14,7 +14,7 @@ use crate::Result;
 use crate::constant::Constant;
 use crate::cpu::{self, Call, weights};
 use crate::ir::{Buffer, BufferId, Packed, Step};
-use crate::plan::{Place, Plan, StepProfile};
+use crate::plan::{Place, Plan, Reuse, StepProfile};
 
 /// Runs plans on the CPU. Their runs may overlap.
 #[derive(Clone)]
@@ -55,9 +55,22 @@ impl Backend for Host {
     }
 
     fn prepare(&self, plan: &Plan) -> Result<Box<dyn Executable>> {
-        let varying = plan.steps().zip(plan.fixed_calls()).filter(|(_, fixed)| fixed.is_none());
-        let calls = varying.map(|(step, _)| plan.prepare(step).map_err(|error| step.blame(error)));
-        Ok(Box::new(Calls { host: self.clone(), varying: calls.collect::<Result<_>>()? }))
+        let mut varying: Vec<(usize, Call)> = Vec::new();
+        for (step, (place, reuse)) in plan.steps().zip(plan.calls()) {
+            let shared = match reuse {
+                Reuse::Whole(_) => continue,
+                Reuse::Buffers(call, twin) => {
+                    let found = varying.binary_search_by_key(twin, |it| it.0);
+                    found.ok().map(|index| call.with_kernel_of(&varying[index].1))
+                }
+                Reuse::Nothing => None,
+            };
+            varying.push((
+                place,
+                shared.map_or_else(|| plan.prepare(step).map_err(|error| step.blame(error)), Ok)?,
+            ));
+        }
+        Ok(Box::new(Calls { host: self.clone(), varying }))
     }
 
     fn release_memory(&self) {
@@ -67,8 +80,8 @@ impl Backend for Host {
 
 struct Calls {
     host: Host,
-    /// For each step that has no [fixed call](Plan::fixed_calls).
-    varying: Vec<Call>,
+    /// For each step whose call depends on lengths, with its place.
+    varying: Vec<(usize, Call)>,
 }
 
 impl Executable for Calls {
@@ -89,8 +102,11 @@ impl Calls {
     fn run_in(&self, mut memory: Memory, mut profile: Option<&mut Vec<StepProfile>>) -> Result<Vec<Tensor>> {
         let (cpu, plan) = (&self.host.cpu, memory.plan);
         let mut varying = self.varying.iter();
-        for (step, fixed) in plan.steps().zip(plan.fixed_calls()) {
-            let call = fixed.or_else(|| varying.next()).expect("it was prepared");
+        for (step, (_, reuse)) in plan.steps().zip(plan.calls()) {
+            let call = match reuse {
+                Reuse::Whole(call) => call,
+                _ => &varying.next().expect("it was prepared").1,
+            };
             let start = profile.is_some().then(Instant::now);
             let is_finite = memory.run(cpu, call).map_err(|error| step.blame(error))?;
             if !is_finite {

@@ -1,5 +1,7 @@
 //! A kernel with everything but its memory.
 
+use std::sync::Arc;
+
 use halfwise_graph::Tensor;
 use halfwise_kernels::{Cpu, Slice, SliceMut};
 use smallvec::SmallVec;
@@ -13,7 +15,7 @@ pub(crate) struct Call {
     /// In the order in which `run` numbers them.
     inputs: SmallVec<[Option<BufferId>; 4]>,
     outputs: SmallVec<[Option<BufferId>; 2]>,
-    run: Box<RunFn>,
+    run: Arc<RunFn>,
 }
 
 impl Call {
@@ -28,15 +30,20 @@ impl Call {
         inputs: impl IntoIterator<Item = Option<BufferId>>,
         run: impl Fn(&mut Io) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self::boxed(&mut inputs.into_iter(), Box::new(run))
+        Self::boxed(&mut inputs.into_iter(), Arc::new(run))
     }
 
-    fn boxed(inputs: &mut dyn Iterator<Item = Option<BufferId>>, run: Box<RunFn>) -> Self {
+    fn boxed(inputs: &mut dyn Iterator<Item = Option<BufferId>>, run: Arc<RunFn>) -> Self {
         Self { inputs: inputs.collect(), outputs: SmallVec::new(), run }
     }
 
     pub fn writing(self, outputs: impl IntoIterator<Item = Option<BufferId>>) -> Self {
         Self { outputs: outputs.into_iter().collect(), ..self }
+    }
+
+    /// The call of `other`'s kernel on this one's buffers.
+    pub fn with_kernel_of(&self, other: &Self) -> Self {
+        Self { inputs: self.inputs.clone(), outputs: self.outputs.clone(), run: other.run.clone() }
     }
 
     pub fn outputs(&self) -> &[Option<BufferId>] {

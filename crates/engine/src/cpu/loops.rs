@@ -5,7 +5,7 @@ use std::ops::Range;
 use halfwise_graph::{DType, Element};
 use halfwise_kernels::binary::Broadcast;
 use halfwise_kernels::operand::{Stage, for_each_block};
-use halfwise_kernels::{Cpu, Slice, SliceMut, cast};
+use halfwise_kernels::{Cpu, Slice, SliceMut, cast, halt};
 
 use super::call::Io;
 
@@ -69,4 +69,15 @@ fn converted<'a>(cpu: &Cpu, block: Slice<'a>, dtype: DType, stage: &'a mut Stage
 /// Replaces each element on the left with `function` of it and its partner.
 pub fn update<T: Copy>(left: &mut [T], right: &[T], function: impl Fn(T, T) -> T) {
     left.iter_mut().zip(right).for_each(|(left, &right)| *left = function(*left, right));
+}
+
+/// Sets each element in turn to `value` of its index, cast to the output's type.
+pub fn fill_with<T: Element>(cpu: &Cpu, mut output: SliceMut, mut value: impl FnMut(usize) -> T) {
+    const BLOCK: usize = 1024;
+    for start in (0..output.len()).step_by(BLOCK) {
+        halt::checkpoint();
+        let range = start..output.len().min(start + BLOCK);
+        let values: Vec<T> = range.clone().map(&mut value).collect();
+        cast::cast(cpu, values[..].into(), output.range(range), false);
+    }
 }

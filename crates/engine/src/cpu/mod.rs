@@ -5,14 +5,16 @@
 mod attention;
 mod call;
 mod chain;
+mod convolution;
 pub(crate) mod elementwise;
+mod flops;
 pub(crate) mod loops;
+mod matmul;
 pub(crate) mod movement;
 pub(crate) mod norm;
 pub(crate) mod numeric;
 pub(crate) mod overflow;
 pub(crate) mod padding;
-mod product;
 mod quantized;
 mod routine;
 mod site;
@@ -22,16 +24,19 @@ pub(crate) mod weights;
 use std::sync::Arc;
 
 pub(crate) use call::{Call, Io};
+pub(crate) use flops::flops;
+use halfwise_graph::Tensor;
 use halfwise_kernels::reduce::Reduction;
-use halfwise_kernels::{cast, pooling, softmax};
-pub(crate) use product::{MatrixProduct, flops};
+use halfwise_kernels::{Cpu, Slice, cast, pooling, softmax};
+pub(crate) use matmul::MatrixProduct;
+use overflow::Ran;
 pub(crate) use routine::{Binding, Body, Routine};
 pub(crate) use site::{Fact, RoutineFn, Setting, Site};
 pub(crate) use support::supports;
 
 use crate::Result;
 use crate::hook::{self, Shown};
-use crate::ir::{Buffer, Lengths, Op, Reduce, Step};
+use crate::ir::{Buffer, BufferId, Lengths, Op, Reduce, Step};
 
 /// A step, and what its buffers and lengths stand for.
 #[derive(Clone, Copy)]
@@ -47,6 +52,33 @@ impl Frame<'_> {
     }
 }
 
+/// What a step makes of values that are known before any run. It gives nothing if the step overflows: that is
+/// left to happen at run time, where a hook can see it.
+pub(crate) fn fold<'a>(
+    cpu: &Cpu,
+    step: &Step,
+    buffers: &[Buffer],
+    binding: &Binding,
+    known: &dyn Fn(BufferId) -> Slice<'a>,
+) -> Result<Option<Vec<(BufferId, Tensor)>>> {
+    let outputs = evaluate(cpu, step, buffers, binding, known)?;
+    let read = |id| outputs.iter().find(|output| output.0 == id).map_or_else(|| known(id), |it| it.1.data());
+    let has_overflowed = Ran { cpu, step, buffers, binding, read }.has_overflowed();
+    Ok((!has_overflowed).then_some(outputs))
+}
+
+/// Runs one step into new tensors.
+pub(crate) fn evaluate<'a>(
+    cpu: &Cpu,
+    step: &Step,
+    buffers: &[Buffer],
+    binding: &Binding,
+    read: &dyn Fn(BufferId) -> Slice<'a>,
+) -> Result<Vec<(BufferId, Tensor)>> {
+    let room = |id: BufferId| Ok(Tensor::zeros(buffers[id].dtype, &binding.lengths.of(&buffers[id].shape))?);
+    prepare(step, buffers, binding)?.evaluate(cpu, read, room)
+}
+
 /// The call that computes `step` with these lengths.
 pub(crate) fn prepare(step: &Step, buffers: &[Buffer], binding: &Binding) -> Result<Call> {
     let lengths = &binding.lengths;
@@ -55,6 +87,9 @@ pub(crate) fn prepare(step: &Step, buffers: &[Buffer], binding: &Binding) -> Res
         Op::Lengths(lens) => {
             let values = Vec::from_iter(lens.iter().map(|len| len.bind(lengths) as i64));
             Call::new([], move |io| cast::cast(io.cpu, values[..].into(), io.output(0), false))
+        }
+        &Op::Count(first) => {
+            Call::new([], move |io| loops::fill_with(io.cpu, io.output(0), |index| first + index as i64))
         }
         Op::Fetch(source) => {
             let source = source.clone();
@@ -123,8 +158,8 @@ pub(crate) fn prepare(step: &Step, buffers: &[Buffer], binding: &Binding) -> Res
                 )
             })
         }
-        Op::Convolution(convolution) => product::convolution(convolution, frame),
-        Op::MatMul(product) => product::matmul(product, frame),
+        Op::Convolution(op) => convolution::call(op, frame),
+        Op::MatMul(product) => matmul::call(product, frame),
         Op::Attention(attention) => attention::call(attention, lengths),
         Op::ByteProduct(product) => quantized::product(product, frame),
         Op::Opaque { routine, inputs, epilogue, .. } => {

@@ -13,6 +13,9 @@ use halfwise_kernels::window::Window;
 use crate::constant::Constant;
 use crate::ir::Packed;
 
+/// Weights that stay in their file are packed about this much at a time.
+pub(super) const BAND_BYTES: usize = 1 << 24;
+
 pub(crate) enum Form {
     Matrix(PackedMatrices),
     /// Weights of a few bits. Their operator packs them itself, since no other device takes them.

@@ -7,7 +7,7 @@ use super::BufferId;
 use super::len::{Len, Lengths};
 use super::view::Matrices;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Attention {
     pub heads: Len,
     pub queries: Len,
@@ -36,14 +36,14 @@ pub struct Attention {
 }
 
 /// A matrix for each head.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Source {
     pub buffer: BufferId,
     pub matrices: Matrices,
 }
 
 /// The first keys and values, which lie in a stream's cache.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Past {
     pub keys: Len,
     pub key: Source,
@@ -51,7 +51,7 @@ pub struct Past {
 }
 
 /// The keys that each query sees.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Band {
     /// For each sequence of the batch, the position of its first query and the number of its keys.
     pub sequences: Vec<[Len; 2]>,
@@ -62,7 +62,7 @@ pub struct Band {
 }
 
 /// A change to the scores. A source is `[queries, keys]`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Adjustment {
     Scale(f64),
     Tanh,

@@ -31,8 +31,6 @@ pub enum IntegerFunction {
     Or,
     Xor,
     Not,
-    Abs,
-    Neg,
     Sign,
     /// It has the sign of the dividend.
     Remainder,

@@ -185,10 +185,17 @@ impl From<Vec<i64>> for Lengths {
 }
 
 impl Lengths {
-    /// The result of `work`, if that bound no length that varies. No other thread may be binding meanwhile.
-    pub(crate) fn unless_consulted<R>(&self, work: impl FnOnce() -> R) -> Option<R> {
+    /// Gives every symbol of `lens` the same value, if each of those is a number or just a symbol.
+    pub(crate) fn uniform(value: i64, lens: &[Len]) -> Option<Self> {
+        let mut varying = lens.iter().filter(|len| len.fixed().is_none());
+        let last = varying.try_fold(0, |last, len| Some(len.as_symbol()?.max(last)))?;
+        Some(vec![value; last as usize + 1].into())
+    }
+
+    /// The result of `work`, and whether that bound a length that varies. No other thread may be binding meanwhile.
+    pub(crate) fn noting_use<R>(&self, work: impl FnOnce() -> R) -> (R, bool) {
         self.was_consulted.store(false, Relaxed);
-        Some(work()).filter(|_| !self.was_consulted.load(Relaxed))
+        (work(), self.was_consulted.load(Relaxed))
     }
 
     pub fn of(&self, lens: &[Len]) -> Vec<usize> {

@@ -28,6 +28,8 @@ use super::window::Window;
 pub enum Op {
     /// Integers that follow from shapes.
     Lengths(Vec<Len>),
+    /// Consecutive integers, from this one on.
+    Count(i64),
     /// A weight that is read from its file at the moment that it is needed.
     Fetch(Tensor),
     /// Shows a value to the [hook](crate::Hook). It has no output, and is never left out.
@@ -200,7 +202,7 @@ macro_rules! operands {
         let mut all = SmallVec::<[_; 4]>::new();
         let mut add = |name, buffer| all.push((name, buffer));
         let epilogue = match $op {
-            Op::Lengths(_) | Op::Fetch(_) => None,
+            Op::Lengths(_) | Op::Count(_) | Op::Fetch(_) => None,
             Op::Show { input, .. }
             | Op::Views { input, .. }
             | Op::Pad { input, .. }

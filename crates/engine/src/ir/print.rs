@@ -54,6 +54,7 @@ fn describe(op: &Op, operator: &str) -> (String, Vec<String>) {
     };
     let (title, mut details): (String, Vec<String>) = match op {
         Op::Lengths(lens) => named("Lengths", &[&list(lens)]),
+        Op::Count(first) => named("Count", &[first]),
         Op::Fetch(_) => named("Fetch", &[]),
         Op::Show { .. } => named("Show", &[]),
         Op::Views { views, .. } => named("Views", &[&joined(views)]),

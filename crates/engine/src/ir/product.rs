@@ -142,6 +142,10 @@ impl Convolution {
 }
 
 impl Weights {
+    pub fn packed(&self) -> Option<&Packed> {
+        if let Self::Packed(packed) = self { Some(packed) } else { None }
+    }
+
     pub fn buffer(&self) -> Option<BufferId> {
         if let Self::Plain(buffer) = *self { Some(buffer) } else { None }
     }

@@ -152,7 +152,7 @@ const ELEMENTWISE: Family = &[
 ];
 
 const LOGIC: Family = &[
-    ("And", |node| logic::connective(node, IntegerFunction::And, |a, b| a & b)),
+    ("And", |node| logic::connective(node, false)),
     ("BitShift", logic::bit_shift),
     ("BitwiseAnd", |node| logic::bitwise(node, Some(IntegerFunction::And), |a, b| a & b)),
     ("BitwiseNot", logic::bitwise_not),
@@ -166,9 +166,9 @@ const LOGIC: Family = &[
     ("Less", |node| logic::compare(node, Comparison::Less)),
     ("LessOrEqual", |node| logic::compare(node, Comparison::LessEqual)),
     ("Not", logic::not),
-    ("Or", |node| logic::connective(node, IntegerFunction::Or, |a, b| a | b)),
+    ("Or", |node| logic::connective(node, true)),
     ("Where", logic::select),
-    ("Xor", |node| logic::connective(node, IntegerFunction::Xor, |a, b| a ^ b)),
+    ("Xor", logic::xor),
 ];
 
 const REDUCTIONS: Family = &[

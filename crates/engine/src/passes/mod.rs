@@ -23,6 +23,7 @@ mod parts;
 mod rewrite;
 mod rows;
 mod scaled_sums;
+mod tables;
 mod views;
 
 pub(crate) use flow::Context;
@@ -51,6 +52,7 @@ pub(crate) const PASSES: &[(&str, Pass)] = &[
     ("prologues", |context, steps| rewrite(context, steps, chains::join_convolution)),
     ("chains", |context, steps| rewrite_backwards(context, steps, chains::join_each_other)),
     ("casts", |context, steps| rewrite(context, steps, casts::absorb_next)),
+    ("tables", tables::crop_from_constants),
     ("expansion", |context, steps| rewrite(context, steps, expansion::absorb_previous)),
     ("concats", |context, steps| rewrite(context, steps, concats::reuse_wholes)),
     ("parts", parts::place_in_wholes),

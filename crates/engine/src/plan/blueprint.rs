@@ -2,30 +2,35 @@
 //!
 //! A decoder has a thousand steps and a new shape for every token, but few of its steps see that shape.
 
-use std::collections::HashMap;
-use std::ops::Range;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use halfwise_graph::{DType, limits};
+use smallvec::SmallVec;
 
+use super::calls::{Reuse, reusable};
+use super::memory::{Slots, Uses};
 use crate::Result;
-use crate::cpu::{self, Binding, Call};
-use crate::ir::{Buffer, BufferId, Len, Lengths, Op, Step, Steps};
+use crate::cpu::Binding;
+use crate::ir::{Buffer, Len, Lengths, Op, Origin, Steps};
+use crate::recent::Recent;
+
+/// It takes no allocation of its own, which a new shape would find cold.
+type Shape<T> = SmallVec<[T; 4]>;
 
 pub(crate) struct Blueprint {
     pub steps: Steps,
     /// The places of the steps that depend on shapes alone.
     pub(super) derived: Vec<usize>,
-    /// For each step, whether it [need not run](Step::is_idle).
-    pub(super) is_idle: Vec<bool>,
-    /// For each step, its call on the CPU if that is the same for all lengths.
-    pub(super) fixed_calls: Vec<Option<Call>>,
-    /// What each step reads and then what it writes, all in one list, and where those two lie. A part stands
-    /// for its whole.
-    uses: Vec<BufferId>,
-    spans: Vec<[Range<usize>; 2]>,
+    /// For each step.
+    pub(super) calls: Vec<Reuse>,
+    uses: Uses,
     /// Each type and shape that a buffer has, and which of them each buffer has.
-    forms: Vec<(DType, Vec<Len>)>,
+    forms: Vec<(DType, Shape<Len>)>,
     pub(super) form_of: Vec<usize>,
+    computed_forms: Vec<usize>,
+    /// Each with the steps that were folded, and the rank in size of each computed form.
+    slots: Recent<([Vec<usize>; 2], Arc<Slots>)>,
 }
 
 impl Blueprint {
@@ -38,54 +43,55 @@ impl Blueprint {
                 product.epilogue = product.epilogue.for_channels(columns as usize);
             }
         }
-        let (mut uses, mut spans, mut derived, is_derived) =
-            (Vec::new(), Vec::new(), Vec::new(), steps.derived());
-        let home = |id| Buffer::home(&steps.buffers, id);
-        for (place, step) in steps.steps.iter().enumerate() {
-            let start = uses.len();
-            uses.extend(step.reads().map(home));
-            let middle = uses.len();
-            // A slice that lies in its input does not write that.
-            let is_written =
-                |&id: &BufferId| !matches!(step.op, Op::Views { input, .. } if home(input) == id);
-            uses.extend(step.writes().map(home).filter(is_written));
-            spans.push([start..middle, middle..uses.len()]);
-            derived.extend(step.writes().any(|id| is_derived[id]).then_some(place));
-        }
+        let is_derived = steps.derived();
+        let derived =
+            (0..steps.steps.len()).filter(|&place| steps.steps[place].writes().any(|id| is_derived[id]));
 
         let (mut forms, mut numbers) = (Vec::new(), HashMap::new());
         let form = |buffer: &Buffer| {
             *numbers.entry((buffer.dtype, buffer.shape.clone())).or_insert_with(|| {
-                forms.push((buffer.dtype, buffer.shape.clone()));
+                forms.push((buffer.dtype, buffer.shape.iter().cloned().collect()));
                 forms.len() - 1
             })
         };
-        let form_of = steps.buffers.iter().map(form).collect();
-        let fixed_call = |step: &Step| {
-            let call = example.lengths.unless_consulted(|| cpu::prepare(step, &steps.buffers, example))?;
-            call.ok().filter(|_| !matches!(step.op, Op::Opaque { .. }))
-        };
+        let form_of: Vec<usize> = steps.buffers.iter().map(form).collect();
+        let computed =
+            steps.buffers.iter().zip(&form_of).filter(|it| matches!(it.0.origin, Origin::Computed));
+        let computed_forms = BTreeSet::from_iter(computed.map(|(_, &form)| form)).into_iter().collect();
         Self {
-            fixed_calls: steps.steps.iter().map(fixed_call).collect(),
-            is_idle: steps.steps.iter().map(|step| step.is_idle(&steps.buffers)).collect(),
+            calls: reusable(&steps, example),
+            derived: derived.collect(),
+            uses: Uses::new(&steps),
             steps,
-            derived,
-            uses,
-            spans,
+            computed_forms,
+            slots: Recent::default(),
             forms,
             form_of,
         }
     }
 
-    /// What the step at `place` reads, and what it writes.
-    pub(super) fn uses(&self, place: usize) -> [&[BufferId]; 2] {
-        self.spans[place].clone().map(|span| &self.uses[span])
+    /// The places of the buffers, and the bytes of each slot, if the steps at `folded` do not run.
+    pub(super) fn slots(&self, folded: Vec<usize>, sizes: &[(usize, usize)]) -> (Arc<Slots>, Vec<usize>) {
+        let mut ordered = Vec::from_iter(self.computed_forms.iter().map(|&form| sizes[form].1));
+        ordered.sort_unstable();
+        let rank = |form: usize| ordered.partition_point(|&bytes| bytes < sizes[form].1);
+        let case = [folded, self.computed_forms.iter().map(|&form| rank(form)).collect()];
+        let known = self.slots.find(|known| known.0 == case).unwrap_or_else(|| {
+            let Self { steps, uses, form_of, .. } = self;
+            let runs = |place: &usize| {
+                case[0].binary_search(place).is_err() && !steps.steps[*place].is_idle(&steps.buffers)
+            };
+            let running = (0..steps.steps.len()).filter(runs).collect();
+            let slots = Slots::assign(steps, uses, running, |id| rank(form_of[id]));
+            self.slots.insert((case, slots.into()))
+        });
+        (known.1.clone(), known.1.sizes.iter().map(|&rank| ordered[rank]).collect())
     }
 
     /// The elements and the bytes of each form, once the buffers that steps write are known to be within the limits.
     pub(super) fn sizes(&self, lengths: &Lengths) -> Result<Vec<(usize, usize)>> {
-        let size = |(form, &(dtype, ref shape)): (usize, &(DType, Vec<Len>))| {
-            let shape = lengths.of(shape);
+        let size = |(form, &(dtype, ref shape)): (usize, &(DType, Shape<Len>))| {
+            let shape = Shape::from_iter(shape.iter().map(|len| len.bind(lengths)));
             if let Err(error) = limits::tensor_bytes(dtype, &shape)
                 && let Some(writer) =
                     self.steps.steps.iter().find(|step| step.writes().any(|id| self.form_of[id] == form))

@@ -1,6 +1,7 @@
 //! Steps with their lengths bound and their buffers placed: all that a new input shape costs.
 
 mod blueprint;
+mod calls;
 mod memory;
 mod prelude;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use blueprint::Blueprint;
+pub(crate) use calls::Reuse;
 use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::{Cpu, Slice};
 pub use memory::Place;
@@ -53,23 +55,22 @@ pub struct Plan {
     binding: Binding,
     /// The elements and the bytes of each of the blueprint's forms of buffer.
     sizes: Vec<(usize, usize)>,
-    /// The places of the steps that are left to run, and what the others gave.
-    unfolded: Vec<usize>,
+    /// What the steps gave that need not run again.
     folded: BTreeMap<BufferId, Tensor>,
-    slots: Slots,
+    slots: Arc<Slots>,
+    slot_sizes: Vec<usize>,
 }
 
 impl Plan {
     pub(crate) fn new(cpu: &Cpu, blueprint: Arc<Blueprint>, binding: Binding) -> Result<Self> {
-        let (sizes, (unfolded, folded, slots)) = (blueprint.sizes(&binding.lengths)?, Default::default());
-        let mut plan = Self { blueprint: blueprint.clone(), binding, sizes, unfolded, folded, slots };
-        let mut is_done = blueprint.is_idle.clone();
+        let (sizes, (folded, slots, slot_sizes)) = (blueprint.sizes(&binding.lengths)?, Default::default());
+        let mut plan = Self { blueprint: blueprint.clone(), binding, sizes, folded, slots, slot_sizes };
+        let mut done = Vec::new();
         for &place in &blueprint.derived {
             let step = &blueprint.steps.steps[place];
-            is_done[place] = plan.fold(cpu, step).map_err(|error| step.blame(error))?;
+            done.extend(plan.fold(cpu, step).map_err(|error| step.blame(error))?.then_some(place));
         }
-        plan.unfolded = (0..is_done.len()).filter(|&place| !is_done[place]).collect();
-        plan.slots = Slots::assign(&blueprint, &plan.unfolded, |id| plan.bytes(id));
+        (plan.slots, plan.slot_sizes) = blueprint.slots(done, &plan.sizes);
         plan.folded.retain(|&id, _| plan.slots.places[id] != Place::Unused);
         Ok(plan)
     }
@@ -80,19 +81,17 @@ impl Plan {
         if bytes > MAX_FOLDED_BYTES || step.reads().any(|id| self.known(id).is_none()) {
             return Ok(false);
         }
-        let known = |id| self.known(id).map(Tensor::data);
-        let outputs = self.evaluate(cpu, step, |id| known(id).expect("it is known"))?;
-        // An overflow is left to happen at run time, where a hook can see it.
-        if self.ran(cpu, step, |id| known(id).unwrap_or_else(|| find(id, &[], &outputs))).has_overflowed() {
+        let known = |id| self.known(id).expect("it is known").data();
+        let Some(outputs) = cpu::fold(cpu, step, self.buffers(), &self.binding, &known)? else {
             return Ok(false);
-        }
+        };
         self.folded.extend(outputs);
         Ok(true)
     }
 
     /// Those that each run must compute, in order.
     pub fn steps(&self) -> impl ExactSizeIterator<Item = &Step> {
-        self.unfolded.iter().map(|&place| &self.blueprint.steps.steps[place])
+        self.slots.running.iter().map(|&place| &self.blueprint.steps.steps[place])
     }
 
     pub fn lengths(&self) -> &Lengths {
@@ -141,7 +140,7 @@ impl Plan {
 
     /// The bytes of each [slot](Place::Slot).
     pub fn slot_sizes(&self) -> &[usize] {
-        &self.slots.sizes
+        &self.slot_sizes
     }
 
     /// The buffer of each [result](Place::Result).
@@ -184,8 +183,8 @@ impl Plan {
         step: &Step,
         inputs: &[(BufferId, Tensor)],
     ) -> Result<Vec<(BufferId, Tensor)>> {
-        let outputs =
-            self.evaluate(cpu, step, |id| find(id, inputs, &[])).map_err(|error| step.blame(error))?;
+        let outputs = cpu::evaluate(cpu, step, self.buffers(), &self.binding, &|id| find(id, inputs, &[]))
+            .map_err(|error| step.blame(error))?;
         self.ran(cpu, step, |id| find(id, inputs, &outputs)).inspect();
         Ok(outputs)
     }
@@ -201,9 +200,9 @@ impl Plan {
         self.ran(cpu, step, |id| find(id, inputs, outputs)).report();
     }
 
-    /// For each step, its call on the CPU, unless that must be [prepared](Self::prepare) for these lengths.
-    pub(crate) fn fixed_calls(&self) -> impl Iterator<Item = Option<&Call>> {
-        self.unfolded.iter().map(|&place| self.blueprint.fixed_calls[place].as_ref())
+    /// The place of each step that runs, and what its call on the CPU can reuse.
+    pub(crate) fn calls(&self) -> impl Iterator<Item = (usize, &Reuse)> {
+        self.slots.running.iter().map(|&place| (place, &self.blueprint.calls[place]))
     }
 
     pub(crate) fn prepare(&self, step: &Step) -> Result<Call> {
@@ -212,16 +211,6 @@ impl Plan {
 
     pub(crate) fn ran<'a, F>(&'a self, cpu: &'a Cpu, step: &'a Step, read: F) -> Ran<'a, F> {
         Ran { cpu, step, buffers: self.buffers(), binding: &self.binding, read }
-    }
-
-    fn evaluate<'a>(
-        &self,
-        cpu: &Cpu,
-        step: &Step,
-        read: impl Fn(BufferId) -> Slice<'a>,
-    ) -> Result<Vec<(BufferId, Tensor)>> {
-        let room = |id| Ok(Tensor::zeros(self.dtype(id), &self.shape(id))?);
-        self.prepare(step)?.evaluate(cpu, read, room)
     }
 }
 

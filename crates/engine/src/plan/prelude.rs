@@ -81,12 +81,8 @@ impl<'a> Evaluation<'a> {
         match action {
             Action::Follow(clause) => return Ok(clause.follow(&mut self.binding.lengths)),
             Action::Compute(step) => {
-                let shape = |id: BufferId| self.binding.lengths.of(&buffers[id].shape);
-                step.writes()
-                    .try_for_each(|id| limits::tensor_bytes(buffers[id].dtype, &shape(id)).map(drop))?;
-                let room = |id: BufferId| Ok(Tensor::zeros(buffers[id].dtype, &shape(id))?);
-                let call = cpu::prepare(step, buffers, &self.binding)?;
-                let outputs = call.evaluate(self.cpu, |id| self.tensor(id, buffers).data(), room)?;
+                let read = |id| self.tensor(id, buffers).data();
+                let outputs = cpu::evaluate(self.cpu, step, buffers, &self.binding, &read)?;
                 self.computed.extend(outputs);
             }
             Action::Read(id) => {

@@ -6,7 +6,6 @@ mod instruction;
 mod load;
 mod lookups;
 mod planner;
-mod recent;
 mod registers;
 mod stage;
 mod tracing;

@@ -6,13 +6,13 @@ use halfwise_graph::TensorView;
 
 use super::carry::Link;
 use super::instruction::{Instruction, Register};
-use super::recent::Recent;
 use super::tracing::Tracing;
 use crate::backend::Prepared;
 use crate::cpu::{Binding, Fact};
 use crate::ir::{Steps, Symbols};
 use crate::passes::{Context, PASSES, Pass};
 use crate::plan::{Blueprint, Plan, Prelude};
+use crate::recent::Recent;
 use crate::trace::Trace;
 use crate::{Options, Overhead, Result};
 

@@ -53,7 +53,7 @@ impl Tracer<'_, '_> {
     }
 
     /// The number of a setting's elements in the example.
-    fn setting_len(&self, setting: &Setting) -> usize {
+    pub fn setting_len(&self, setting: &Setting) -> usize {
         match setting {
             Setting::Absent => 0,
             Setting::Fixed(tensor) => tensor.len(),

@@ -12,6 +12,7 @@ mod one_hot;
 mod parts;
 mod printed;
 mod rows;
+mod tables;
 
 use halfwise_engine::{Options, Program, Value};
 use halfwise_graph::{DType, Model};

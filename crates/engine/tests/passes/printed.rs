@@ -286,3 +286,16 @@ fn prologues() {
         ],
     );
 }
+
+#[test]
+fn tables() {
+    assert_printed(
+        &["tables"],
+        &crate::tables::BIAS.replace("$N", "7"),
+        &[
+            "%0: float32[s0, s0, 3] = Views(input: const[64, 64, 3], 0+[s0:192, 3*s0:1])",
+            "%1: float32[s0, s0, 3] = Add(left: in0, right: %0)",
+            "return %1",
+        ],
+    );
+}

@@ -7,6 +7,7 @@ use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::activation::{self, Activation};
 use halfwise_kernels::{Cpu, Slice};
 
+use super::signs;
 use crate::cpu::loops::map;
 use crate::cpu::numeric::{Numeric, read, wide_dtype, with_wide};
 use crate::ir::{IntegerFunction, Op};
@@ -49,8 +50,9 @@ impl Function {
             return Operator::traced(move |tracer| activate(tracer, activation));
         }
         let of_integers = match self.vector {
-            Some(Activation::Abs) => Some(IntegerFunction::Abs),
-            Some(Activation::Neg) => Some(IntegerFunction::Neg),
+            _ if dtype.is_float() => None,
+            Some(Activation::Abs) => return Operator::traced(signs::magnitude),
+            Some(Activation::Neg) => return Operator::traced(signs::negate),
             Some(Activation::Sign) => Some(IntegerFunction::Sign),
             _ => None,
         };

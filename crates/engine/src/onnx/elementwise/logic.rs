@@ -1,6 +1,6 @@
 //! Comparisons, truth values and bits.
 
-use halfwise_graph::DType;
+use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::Bool;
 use halfwise_kernels::binary::Comparison;
 
@@ -30,15 +30,26 @@ pub fn select(node: &mut Loader) -> Result<Operator> {
     })
 }
 
-/// And, Or and Xor.
-pub fn connective(
-    node: &mut Loader,
-    function: IntegerFunction,
-    holds: impl Fn(bool, bool) -> bool + Copy + Send + Sync + 'static,
-) -> Result<Operator> {
+/// And and Or, as choices: where the first input is `decisive` so is the result, which is otherwise the second input.
+pub fn connective(node: &mut Loader, decisive: bool) -> Result<Operator> {
     common_dtype(node, 0..2, Kind::Bool)?;
-    broadcast_as(Some(function), move |io, walk| {
-        zip(io, walk, |a: Bool, b| Bool::from(holds(a.into(), b.into())));
+    Operator::traced(move |tracer| {
+        let decided = tracer.literal(Tensor::scalar(Bool::from(decisive)));
+        elementwise(
+            tracer,
+            [tracer.input(0), tracer.input(1), &decided],
+            |[condition, open, decided], shape| {
+                let [yes, no] = if decisive { [decided, open] } else { [open, decided] };
+                Op::Select { condition, yes, no, shape }
+            },
+        )
+    })
+}
+
+pub fn xor(node: &mut Loader) -> Result<Operator> {
+    common_dtype(node, 0..2, Kind::Bool)?;
+    broadcast_as(Some(IntegerFunction::Xor), |io, walk| {
+        zip(io, walk, |a: Bool, b| Bool::from(bool::from(a) != bool::from(b)));
         Ok(())
     })
 }

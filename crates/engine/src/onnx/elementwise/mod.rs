@@ -5,3 +5,4 @@ pub mod cast;
 pub mod functions;
 pub mod gated;
 pub mod logic;
+mod signs;

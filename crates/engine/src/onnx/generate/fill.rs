@@ -1,12 +1,15 @@
 //! ConstantOfShape and Range.
 
+use std::sync::Arc;
+
 use halfwise_graph::{Attribute, DType, Element, Tensor};
-use halfwise_kernels::{Cpu, SliceMut, cast, halt};
+use halfwise_kernels::cast;
 
 use crate::Result;
+use crate::cpu::loops::fill_with;
 use crate::ir::{Len, Op, View, volume};
 use crate::onnx::movement::varying_lengths;
-use crate::operator::{Layout, Loader, Operator, Routine, Setting, Site};
+use crate::operator::{Layout, Loader, Operator, Routine, RoutineFn, Setting, Site, Tracer};
 
 pub fn constant_of_shape(node: &mut Loader) -> Result<Operator> {
     let value = match node.attribute("value") {
@@ -30,7 +33,27 @@ pub fn range(node: &mut Loader) -> Result<Operator> {
     let (dtype, stash) = (node.output_dtype(0)?, node.int("stash_type")?.unwrap_or(1));
     ensure!(stash == 1 || !dtype.is_half(), "stash_type {stash} is not supported; it may be 1");
     let settings = [node.setting(0)?, node.setting(1)?, node.setting(2)?];
-    Operator::opaque(move |site| {
+    let of_any_kind = any_range(dtype, settings.clone());
+    Operator::traced(move |tracer| match consecutive(tracer, dtype, &settings)? {
+        Some((first, len)) => tracer.step(Op::Count(first), &[[len]], Layout::Plain),
+        None => tracer.opaque(&of_any_kind),
+    })
+}
+
+/// The first element and the length of a range that counts positions, as nearly all do.
+fn consecutive(tracer: &mut Tracer, dtype: DType, settings: &[Setting; 3]) -> Result<Option<(i64, Len)>> {
+    if dtype.is_float() || settings.iter().any(|setting| tracer.setting_len(setting) != 1) {
+        return Ok(None);
+    }
+    let (symbols, [start, limit, delta]) = (tracer.symbols, settings);
+    let mut scalar = |setting| tracer.lens(setting).map(|lens| lens.expect("it has one value").remove(0));
+    let [start, limit, delta] = [scalar(start)?, scalar(limit)?, scalar(delta)?];
+    let first = start.fixed().filter(|&first| first >= 0 && delta == 1 && symbols.less(&start, &limit));
+    Ok(first.map(|first| (first, limit - start)))
+}
+
+fn any_range(dtype: DType, settings: [Setting; 3]) -> Arc<RoutineFn> {
+    Arc::new(move |site| {
         if !dtype.is_float() {
             let [start, limit, delta] = bounds::<i64>(site, &settings)?;
             ensure!(delta != 0, "delta must not be zero");
@@ -57,15 +80,4 @@ fn counted<T: Element>(len: usize, value: impl Fn(usize) -> T + Send + Sync + 's
         fill_with(io.cpu, io.output(0), &value);
         Ok(())
     })
-}
-
-/// Sets each element in turn to `value` of its index, cast to the output's type.
-pub fn fill_with<T: Element>(cpu: &Cpu, mut output: SliceMut, mut value: impl FnMut(usize) -> T) {
-    const BLOCK: usize = 1024;
-    for start in (0..output.len()).step_by(BLOCK) {
-        halt::checkpoint();
-        let range = start..output.len().min(start + BLOCK);
-        let values: Vec<T> = range.clone().map(&mut value).collect();
-        cast::cast(cpu, values[..].into(), output.range(range), false);
-    }
 }

@@ -8,9 +8,9 @@ use halfwise_kernels::fork::Lock;
 use halfwise_kernels::{Cpu, halt};
 
 use crate::constant::Constant;
+use crate::cpu::loops::fill_with;
 use crate::cpu::movement::fill;
 use crate::cpu::numeric::{copy, read};
-use crate::onnx::generate::fill::fill_with;
 use crate::onnx::movement::lengths;
 use crate::onnx::movement::reshape::identity;
 use crate::onnx::support::eager::{Inputs, optional_scalar, tensor};

@@ -6,10 +6,10 @@ use halfwise_graph::{DType, Tensor};
 use halfwise_kernels::binary::{Arithmetic, Comparison};
 use halfwise_kernels::with_bits;
 
+use crate::cpu::loops::fill_with;
 use crate::cpu::movement::for_each_band;
 use crate::cpu::numeric::read;
 use crate::ir::{Len, Op, Operand};
-use crate::onnx::generate::fill::fill_with;
 use crate::operator::{Layout, Loader, Operator, Outputs, Routine, RoutineFn, Setting, Tracer, axis_index};
 use crate::{Error, Result};
 

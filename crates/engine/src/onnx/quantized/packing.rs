@@ -5,8 +5,8 @@ use halfwise_graph::DType;
 use halfwise_kernels::halt;
 
 use crate::Result;
+use crate::cpu::loops::fill_with;
 use crate::cpu::numeric::read;
-use crate::onnx::generate::fill::fill_with;
 use crate::onnx::movement::{lengths, spliced};
 use crate::operator::{Loader, Operator, Routine, axis_index};
 

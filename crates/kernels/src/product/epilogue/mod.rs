@@ -76,11 +76,13 @@ impl<'a> Epilogue<'a> {
         (len + self.output_gap) / (self.scale.len() + self.output_gap)
     }
 
-    /// The epilogue of some `channels` alone, into rows that are `stride` apart. It must read no tensor.
-    pub(crate) fn of_channels(self, channels: Range<usize>, stride: usize) -> Self {
+    /// The epilogue of some `channels` alone, into rows that are `stride` apart. Its tail must read no tensor.
+    pub fn of_channels(self, channels: Range<usize>, stride: usize) -> Self {
         let tail = self.tail.map(|tail| Tail { first_column: channels.start, ..tail });
+        let residual = self.residual.map(|it| it.range(channels.start..it.len()));
+        let residual_gap = self.residual_gap + self.scale.len() - channels.len();
         let (scale, bias) = (&self.scale[channels.clone()], &self.bias[channels]);
-        Self { scale, bias, tail, output_gap: stride - scale.len(), ..self }
+        Self { scale, bias, residual, tail, output_gap: stride - scale.len(), residual_gap, ..self }
     }
 }
 

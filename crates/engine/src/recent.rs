@@ -7,7 +7,7 @@ use halfwise_kernels::fork::Lock;
 const CAPACITY: usize = 32;
 
 /// The most recently used comes first.
-pub(super) struct Recent<T>(Lock<Vec<Arc<T>>>);
+pub(crate) struct Recent<T>(Lock<Vec<Arc<T>>>);
 
 impl<T> Default for Recent<T> {
     fn default() -> Self {
