@@ -7,7 +7,7 @@ use halfwise_graph::limits;
 use halfwise_kernels::halt;
 use halfwise_report::{Error, Result};
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, ImageResult, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, ImageResult, RgbImage, imageops};
 
 pub(super) fn read_upright(mut file: File) -> Result<RgbImage> {
     let unreadable = |error: ImageError| Error::wrong_value(format!("the image cannot be decoded: {error}"));
@@ -45,9 +45,38 @@ fn decode(mut decoder: impl ImageDecoder, bytes: &[u8]) -> ImageResult<RgbImage>
     let exif = exif.as_deref().or_else(|| late_png_exif(bytes)).unwrap_or_default();
     // Some writers keep JPEG's heading in other formats.
     let orientation = Orientation::from_exif_chunk(exif.strip_prefix(b"Exif\0\0").unwrap_or(exif));
-    let mut photo = DynamicImage::from_decoder(decoder)?;
-    photo.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));
-    Ok(photo.into_rgb8())
+    Ok(upright(rgb(DynamicImage::from_decoder(decoder)?), orientation.unwrap_or(Orientation::NoTransforms)))
+}
+
+/// This and `upright` stand in for methods of `DynamicImage`, whose crate takes too long to optimise.
+fn rgb(photo: DynamicImage) -> RgbImage {
+    let (width, height, channels) = (photo.width(), photo.height(), photo.color().channel_count().into());
+    let picks = if channels < 3 { [0; 3] } else { [0, 1, 2] };
+    let bytes = match (photo.as_rgb8(), photo.as_flat_samples_u8(), photo.as_flat_samples_u16()) {
+        (None, Some(flat), _) => {
+            flat.samples.chunks_exact(channels).flat_map(|it| picks.map(|at| it[at])).collect()
+        }
+        (None, _, Some(flat)) => {
+            let rounded = |sample: u16| ((u32::from(sample) + 128) / 257) as u8;
+            flat.samples.chunks_exact(channels).flat_map(|it| picks.map(|at| rounded(it[at]))).collect()
+        }
+        _ => return photo.into_rgb8(),
+    };
+    RgbImage::from_raw(width, height, bytes).expect("each pixel has three bytes")
+}
+
+fn upright(photo: RgbImage, orientation: Orientation) -> RgbImage {
+    use Orientation::*;
+    let mut photo = match orientation {
+        NoTransforms | FlipHorizontal => photo,
+        Rotate90 | Rotate90FlipH => imageops::rotate90(&photo),
+        Rotate180 | FlipVertical => imageops::rotate180(&photo),
+        Rotate270 | Rotate270FlipH => imageops::rotate270(&photo),
+    };
+    if matches!(orientation, FlipHorizontal | Rotate90FlipH | FlipVertical | Rotate270FlipH) {
+        imageops::flip_horizontal_in_place(&mut photo);
+    }
+    photo
 }
 
 /// EXIF data may follow a PNG's pixels, where the decoder does not look.
@@ -76,5 +105,32 @@ fn reaches_jpeg_end(mut rest: &[u8]) -> bool {
             }
             _ => &rest[1..],
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_pixel_becomes_rgb() {
+        let sample = |x: u32, y: u32, channel: u32| (x * 4099 + y * 771 + channel * 9001) as u16;
+        let wide =
+            image::ImageBuffer::from_fn(9, 7, |x, y| image::Rgba([0, 1, 2, 3].map(|it| sample(x, y, it))));
+        let wide = DynamicImage::ImageRgba16(wide);
+        let narrow = [wide.to_luma8().into(), wide.to_luma_alpha8().into(), wide.to_rgba8().into()];
+        for photo in narrow.into_iter().chain([wide.to_luma16().into(), wide.to_rgb16().into(), wide]) {
+            assert_eq!(rgb(photo.clone()), photo.to_rgb8(), "{:?}", photo.color());
+        }
+    }
+
+    #[test]
+    fn each_orientation_is_undone() {
+        let photo = RgbImage::from_fn(3, 2, |x, y| image::Rgb([x as u8, y as u8, 0]));
+        for orientation in (1..=8).filter_map(Orientation::from_exif) {
+            let mut expected = DynamicImage::from(photo.clone());
+            expected.apply_orientation(orientation);
+            assert_eq!(upright(photo.clone(), orientation), expected.into_rgb8(), "{orientation:?}");
+        }
     }
 }
