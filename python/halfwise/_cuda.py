@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,8 @@ _DEFAULT_STREAM, _NO_STREAM = 1, -1
 
 
 def is_cuda(value: Any) -> bool:
+    if _pytorch.is_cuda_tensor(value):
+        return True
     if type(value) is np.ndarray or _pytorch.is_cpu_tensor(value) or not hasattr(value, "__dlpack_device__"):
         return False
     try:
@@ -36,7 +37,7 @@ class Call:
         self.first = first
         self._handle: int | None = None
         if _pytorch.is_tensor(first):
-            self._handle = sys.modules["torch"].cuda.current_stream(first.device).cuda_stream
+            self._handle = sys.modules["torch"].cuda.current_stream(first.get_device()).cuda_stream
         self.stream = _native.CudaStream(self._handle)
 
     @classmethod
@@ -48,14 +49,13 @@ class Call:
         if not is_cuda(value):
             raise TypeError(f"{name} must be a CUDA tensor, since another argument is one")
         value = _pytorch.readable(value)
-        is_on_stream = self._handle is not None and _pytorch.is_tensor(value)
+        is_tensor = _pytorch.is_tensor(value)
+        is_on_stream = self._handle is not None and is_tensor
         if not is_on_stream:
             self.stream.wait_for_operators()
         stream = _NO_STREAM if is_on_stream else self._handle or _DEFAULT_STREAM
         try:
-            # PyTorch shares only the tensors of its current GPU.
-            with sys.modules["torch"].cuda.device_of(value) if _pytorch.is_tensor(value) else nullcontext():
-                capsule = value.__dlpack__(stream=stream)
+            capsule = _pytorch.cuda_capsule(value, stream) if is_tensor else value.__dlpack__(stream=stream)
         except (BufferError, RuntimeError) as error:
             raise TypeError(f"{name} cannot be shared through DLPack: {error}") from error
         return _native.CudaTensor(capsule)
@@ -67,17 +67,21 @@ class Call:
 
     def output(self, out: Any, dtype: np.dtype[Any], shape: Sequence[int]) -> tuple[Any, _native.CudaTensor]:
         """`out` or a new tensor, and its shared form."""
-        out = self._empty(dtype, tuple(shape)) if out is None else out
+        if out is None:
+            out = self._empty(dtype, tuple(shape))
+            if _pytorch.is_cuda_tensor(out):
+                return out, _native.CudaTensor(_pytorch.cuda_capsule(out, _NO_STREAM))
         return out, self.share_writable("out", out)
 
     def _empty(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
         first = self.first
         if _pytorch.is_tensor(first):
             torch = sys.modules["torch"]
+            like = _pytorch.dtype_like(dtype)
             # Of the same shape, it keeps a channels-last layout.
             if shape == first.shape and len(shape) > 1:
-                return torch.empty_like(first, dtype=getattr(torch, dtype.name))
-            return first.new_empty(shape, dtype=getattr(torch, dtype.name))
+                return torch.empty_like(first, dtype=like)
+            return first.new_empty(shape, dtype=like)
         if not hasattr(first, "__array_namespace__"):
             raise TypeError(f"halfwise cannot make a new {type(first).__name__}; pass out=")
         library = first.__array_namespace__()

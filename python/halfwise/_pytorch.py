@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 
 def is_tensor(value: object) -> bool:
@@ -13,6 +16,32 @@ def is_tensor(value: object) -> bool:
 def is_cpu_tensor(value: Any) -> bool:
     """A shortcut past `__dlpack_device__`, which is slow. A subclass may have its own answer."""
     return "torch" in sys.modules and type(value) is sys.modules["torch"].Tensor and value.is_cpu
+
+
+def is_cuda_tensor(value: Any) -> bool:
+    """Like `is_cpu_tensor`."""
+    return "torch" in sys.modules and type(value) is sys.modules["torch"].Tensor and value.is_cuda
+
+
+def cuda_capsule(tensor: Any, stream: int) -> Any:
+    """A CUDA tensor's DLPack capsule. A `stream` of -1 asks for no ordering."""
+    torch = sys.modules["torch"]
+    # `__dlpack__` takes as long as several layers of a network.
+    if (
+        stream == -1
+        and is_cuda_tensor(tensor)
+        and not tensor.requires_grad
+        and tensor.layout is torch.strided
+    ):
+        return torch.utils.dlpack.to_dlpack(tensor)
+    # PyTorch shares only the tensors of its current GPU.
+    with torch.cuda.device_of(tensor):
+        return tensor.__dlpack__(stream=stream)
+
+
+@cache
+def dtype_like(dtype: np.dtype[Any]) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
 
 
 def readable(value: Any) -> Any:

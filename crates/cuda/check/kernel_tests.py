@@ -13,6 +13,8 @@ from common import BUNDLE, attempt
 TESTS = str(BUNDLE / "kernel-tests")
 # Most of their time goes to compiling kernels, on one core each.
 PROCESSES = min(os.cpu_count() or 1, 8)
+# NVIDIA's own kernels synchronise in ways that racecheck takes for races.
+SANITIZER_OPTIONS = ["--kernel-name", "kns=halfwise_", "--report-api-errors", "no", "--error-exitcode", "1"]
 
 
 def environment() -> dict[str, str]:
@@ -50,6 +52,6 @@ def sanitizer() -> None:
         return
     for tool, filters in [
         ("memcheck", ["operators", "networks", "batch_norm", "strided"]),
-        ("racecheck", ["attention", "softmax", "views"]),
+        ("racecheck", ["operators::attention", "the_attention", "softmax", "views"]),
     ]:
-        run_tests([program, "--tool", tool, "--report-api-errors", "no", "--error-exitcode", "1"], filters)
+        run_tests([program, "--tool", tool, *SANITIZER_OPTIONS], filters)

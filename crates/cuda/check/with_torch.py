@@ -4,7 +4,7 @@ import copy
 import statistics
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -44,6 +44,7 @@ def tensors() -> None:
             close(run(session, ids.cuda() + 1 - 1).cpu(), expected)
 
 
+@cache
 def network(name: str) -> tuple[nn.Module, Path]:
     """A network with random weights and statistics that fit them, and its folder."""
     # The other parts do without timm.
@@ -55,8 +56,9 @@ def network(name: str) -> tuple[nn.Module, Path]:
     with torch.no_grad():
         for norm in (module for module in net.modules() if isinstance(module, nn.BatchNorm2d)):
             norm.momentum = None
-            # A residual branch starts shut, and would then not be checked.
-            norm.weight.clamp_(min=0.2)
+            # With the initial scales and biases, a residual branch is shut and a plain stack doubles each error.
+            nn.init.uniform_(norm.weight, 0.3, 0.6)
+            nn.init.uniform_(norm.bias, 0.2, 0.6)
         net.train()(torch.randn(4, 3, 224, 224))
     save_for_hf(net.eval(), folder, safe_serialization=True)
     return net, folder

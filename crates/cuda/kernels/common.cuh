@@ -7,7 +7,7 @@
 
 #ifdef __CUDACC_RTC__
 #define SETTING(name) constexpr int name = name##_VALUE
-#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK) run(const Args args)
+#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK) NAME(const Args args)
 #define INLINE __device__ __forceinline__
 
 INLINE float from_f16(unsigned short bits) {
@@ -71,11 +71,12 @@ INLINE float widen(int type, unsigned short bits) {
     return type == F16 ? from_f16(bits) : __uint_as_float(unsigned(bits) << 16);
 }
 
-// Rounds to nearest, ties to even.
+// Rounds to nearest, ties to even. A NaN's own bits are not used: NVRTC 13.0 takes the low half of those for zero
+// where the GPU has set it, which would spill into the neighbouring element.
 INLINE unsigned narrow(int type, float value) {
     if (type == F16) return to_f16(value);
     unsigned bits = __float_as_uint(value);
-    return is_nan(value) ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return is_nan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
 INLINE float largest_finite(int type) {

@@ -106,8 +106,12 @@ impl Gpu {
         if let Some(&function) = lock(&self.kernels).get(&key) {
             return Ok(function);
         }
-        let defines: Vec<_> = key.1.iter().map(|(name, value)| format!("-D{name}_VALUE={value}")).collect();
-        let function = self.context.load(&self.nvrtc.image(source, headers, &defines, &self.cache)?)?;
+        // Profilers show it.
+        let name = format!("halfwise_{}", source.0.trim_end_matches(".cu"));
+        let settings = key.1.iter().map(|(name, value)| format!("-D{name}_VALUE={value}"));
+        let defines = Vec::from_iter(settings.chain([format!("-DNAME={name}")]));
+        let function =
+            self.context.load(&self.nvrtc.image(source, headers, &defines, &self.cache)?, &name)?;
         Ok(*lock(&self.kernels).entry(key).or_insert(function))
     }
 }

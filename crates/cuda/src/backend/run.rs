@@ -47,6 +47,8 @@ pub struct Lowered {
     graphs: Mutex<HashMap<(usize, bool), Option<Graph>>>,
     /// For each step, unless it runs on the CPU.
     launches: Vec<Option<Vec<Launch>>>,
+    /// For each step, the scans that follow it in a graph.
+    audits: Vec<Vec<Launch>>,
     /// The outputs, and every other buffer but the constants.
     arrays: HashMap<BufferId, Array>,
     _memory: Vec<Arc<Memory>>,
@@ -65,9 +67,10 @@ impl Lowered {
         let ids = (0..plan.buffers().len()).filter(is_variable).chain(plan.outputs().map(|output| output.0));
         let arrays = ids.map(|id| Ok((id, lowering.array(id)?))).collect::<Result<_>>()?;
         let lower = |step: &Step| lowering.step(step).map_err(|error| step.blame(error));
-        let launches = plan.steps().map(lower).collect::<Result<_>>()?;
+        let launches = plan.steps().map(lower).collect::<Result<Vec<_>>>()?;
+        let audits = lowering.audits(&launches)?;
         let _memory = lowering.recorder.memory;
-        Ok(Self { graphs: Mutex::default(), launches, arrays, _memory, shared: shared.clone() })
+        Ok(Self { graphs: Mutex::default(), launches, audits, arrays, _memory, shared: shared.clone() })
     }
 
     pub(super) fn array(&self, id: BufferId) -> &Array {
@@ -87,8 +90,11 @@ impl Lowered {
         if let Some(Some(graph)) = graphs.get_mut(&key) {
             return graph.launch(stream);
         }
-        let (launches, _turn) = (&self.launches[steps], lock(&self.shared.gpu.queueing));
-        let enqueue = |stream| queue(launches.iter().flatten().flatten(), key.1, stream);
+        let _turn = lock(&self.shared.gpu.queueing);
+        let launches = |step: usize| {
+            self.launches[step].iter().flatten().chain(self.audits[step].iter().filter(move |_| key.1))
+        };
+        let enqueue = |stream| queue(steps.clone().flat_map(launches), false, stream);
         // A capture fails if any thread waits for the whole GPU meanwhile. The next run tries again.
         let graph = graphs.entry(key).and_modify(|gap| *gap = self.shared.stream.capture(enqueue).ok());
         match graph.or_default() {

@@ -106,6 +106,9 @@ impl Recorder<'_> {
 
     /// Takes [channels-last](Convolution::channels_last) weights, and says whether cuDNN has an engine.
     pub fn convolve(&mut self, conv: &Convolution, weights: &Array) -> Result<bool> {
+        if let Some([patches, weights]) = self.as_patches(conv, weights)? {
+            return self.convolve(&conv.over(&patches), &weights);
+        }
         let trials = Trials { gpu: self.gpu, conv: *conv, weights };
         let problem = Problem::Convolution(conv.for_cudnn(), conv.tail());
         match self.gpu.choose(problem, |choice| trials.passes(choice), || trials.fastest()) {

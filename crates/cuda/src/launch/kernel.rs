@@ -34,7 +34,7 @@ pub const LANES: usize = 8;
 pub const MAX_RANK: usize = 6;
 
 /// Kernels count in 32 bits, which is much faster than in 64.
-const MAX_INDEX: usize = i32::MAX as usize;
+pub const MAX_INDEX: usize = i32::MAX as usize;
 
 #[derive(Clone, Copy)]
 enum Access {

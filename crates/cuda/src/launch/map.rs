@@ -164,11 +164,16 @@ impl Recorder<'_> {
     /// Looks for overflow in what a library wrote. Our own kernels do that as they write.
     pub(super) fn scan(&mut self, output: &Array) -> Result<()> {
         if output.dtype == DType::F16 && output.len() > 0 {
-            let kernel = Kernel::new(source!("scan.cu")).pointers([output]).address(self.alarms);
-            kernel.counts([output.len()]).record(self, output.len().div_ceil(LANES))?;
+            self.search(output, false)?;
             self.launches.last_mut().expect("it was just recorded").is_scan = true;
         }
         Ok(())
+    }
+
+    /// Raises the alarm for an infinity among float16 values, and if it `minds_nan` for a NaN too.
+    pub fn search(&mut self, values: &Array, minds_nan: bool) -> Result<()> {
+        let kernel = Kernel::new(source!("scan.cu")).set("MINDS_NAN", minds_nan).pointers([values]);
+        kernel.address(self.alarms).counts([values.len()]).record(self, values.len().div_ceil(LANES))
     }
 }
 

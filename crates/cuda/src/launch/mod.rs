@@ -10,6 +10,7 @@ mod integers;
 mod kernel;
 mod map;
 mod movement;
+mod patches;
 mod product;
 mod resample;
 mod rotation;
@@ -108,8 +109,14 @@ pub(crate) struct Epilogue<'a> {
 /// One piece of work for a stream. Queueing it neither allocates nor waits, so it can be captured.
 pub(crate) struct Launch {
     queue: Box<dyn Fn(Stream) -> Result<()> + Send + Sync>,
-    /// Whether it only looks for overflow.
     is_scan: bool,
+}
+
+impl Launch {
+    /// Whether it only looks for overflow in what its step wrote.
+    pub fn is_scan(&self) -> bool {
+        self.is_scan
+    }
 }
 
 pub(crate) fn queue<'a>(

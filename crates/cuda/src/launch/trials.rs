@@ -101,7 +101,7 @@ impl Trials<'_> {
     fn time(&self, launches: &[Launch], stream: &OwnStream) -> Result<Duration> {
         let products = self.conv.window.output_pixels().saturating_mul(self.weights.len());
         let repeats = (TIMED_PRODUCTS / products.max(1)).clamp(1, MAX_REPEATS);
-        let repeated = |stream| (0..repeats).try_for_each(|_| queue(launches, true, stream));
+        let repeated = |stream| (0..repeats).try_for_each(|_| queue(launches, false, stream));
         let mut graph = {
             let _turn = lock(&self.gpu.queueing);
             stream.capture(repeated)?

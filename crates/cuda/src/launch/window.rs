@@ -13,7 +13,7 @@ use crate::Result;
 use crate::nvidia::nvrtc::Source;
 
 impl Kernel {
-    fn window(self, window: &Window) -> Self {
+    pub(super) fn window(self, window: &Window) -> Self {
         window.axes.iter().fold(self, |kernel, axis| {
             let Axis { input, output, kernel: taps, stride, dilation, padding: [before, after] } = *axis;
             kernel.counts([input, output, taps, stride, dilation, before, after])

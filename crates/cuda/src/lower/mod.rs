@@ -1,5 +1,6 @@
 //! From a plan's steps to launches.
 
+mod audit;
 mod described;
 mod folding;
 mod placement;
@@ -31,6 +32,19 @@ impl Lowering<'_> {
             None => self.record(step).map(|()| true)?,
         };
         Ok(is_recorded.then(|| self.recorder.take()))
+    }
+
+    /// For each step, what a whole run launches after it in place of its own scans.
+    pub fn audits(&mut self, launches: &[Option<Vec<Launch>>]) -> Result<Vec<Vec<Launch>>> {
+        let steps = self.plan.steps().zip(audit::scanned_steps(self.plan, launches));
+        let audit = |(step, is_scanned): (&Step, bool)| {
+            if is_scanned {
+                let output = self.array(step.output())?;
+                self.recorder.search(&output, true)?;
+            }
+            Ok(self.recorder.take())
+        };
+        steps.map(audit).collect()
     }
 
     fn record(&mut self, step: &Step) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The CUDA driver: devices, memory, kernels, streams and graphs.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 use std::marker::PhantomData;
 use std::ptr::{null, null_mut, without_provenance_mut};
 use std::sync::OnceLock;
@@ -274,8 +274,9 @@ impl Context {
         Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as u32)
     }
 
-    /// The kernel `run` of an image that NVRTC made.
-    pub fn load(&self, image: &[u8]) -> Result<Function> {
+    /// A kernel of an image that NVRTC made.
+    pub fn load(&self, image: &[u8], name: &str) -> Result<Function> {
+        let name = CString::new(name).expect("our names hold no zero");
         // A cubin must be aligned, and PTX must end in a zero.
         let mut words = vec![0u64; image.len() / 8 + 1];
         bytemuck::cast_slice_mut(&mut words)[..image.len()].copy_from_slice(image);
@@ -283,7 +284,7 @@ impl Context {
         // SAFETY: an image is a whole cubin or a whole string.
         unsafe {
             call!(self.driver, cuModuleLoadData(&mut module, words.as_ptr().cast()))?;
-            call!(self.driver, cuModuleGetFunction(&mut function, module, c"run".as_ptr()))?;
+            call!(self.driver, cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
         }
         Ok(Function(function.addr()))
     }

@@ -25,6 +25,7 @@ struct CUstream_st {
 struct CUmod_st {
     Kernel *kernel;
     std::map<int *, int> settings;
+    std::string name;
 };
 
 namespace driver {
@@ -284,7 +285,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     LOCKED;
-    REQUIRE(std::string(name) == "run", "no kernel is called %s", name);
+    module->name = name;
     *function = reinterpret_cast<CUfunction>(module);
     return CUDA_SUCCESS;
 }
@@ -303,7 +304,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
     REQUIRE(size == module->kernel->size && size <= 4096, "%zu bytes of arguments, not %zu", size,
             module->kernel->size);
     std::vector<char> args(static_cast<char *>(extra[1]), static_cast<char *>(extra[1]) + size);
-    queued_time++;
+    queued_time++, counts[module->name]++;
     if (current_gpu().is_hollow) blocks = 0;
     enqueue(stream, [=, is_reversed = current_gpu().is_reversed] {
         for (auto [variable, value] : module->settings) *variable = value;

@@ -70,6 +70,9 @@ namespace map_cu {
 namespace overlap_cu {
 #include "../../kernels/overlap.cu"
 }
+namespace patches_cu {
+#include "../../kernels/patches.cu"
+}
 namespace pool_cu {
 #include "../../kernels/pool.cu"
 }

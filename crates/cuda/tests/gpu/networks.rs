@@ -199,3 +199,51 @@ fn the_watch_names_the_first_step_that_overflows() {
         }
     });
 }
+
+/// Positive inputs and weights, whose product `c` overflows in a few places.
+const OVERFLOWING: &str =
+    "i = input f16 1,8,6,6 200; x = Abs i; u = weight f16 32,8,1,1 120; v = Abs u; c = Conv x v;
+    w = weight f16 32,32,3,3 0.01; p = Abs w; m = Neg p;";
+
+#[test]
+fn no_later_step_hides_an_overflow_in_a_convolution() {
+    let endings = [
+        // The infinities become NaN.
+        "r = Relu c; d = Conv r w; e = Relu d; f = Conv e w; y = Relu f",
+        "r = Relu c; d = Conv r m; y = Relu d",
+        "r = Relu c; d = MaxPool r kernel_shape=2,2; e = Conv d m; y = Relu e",
+        "d = Conv c p; y = Tanh d",
+        "d = Conv c w; e = GlobalAveragePool d; y = Less e 0",
+        "d = Conv c w; y = Cast d to=f32",
+        "d = Conv c w strides=3,3; e = Sigmoid c; y = Conv e w; y2 = Less d 0",
+        "d = Atan c; y = Conv d w",
+    ];
+    let negative =
+        "z = weight f16 32,8,1,1 0.01; s = Conv x z; n = Neg v; c = Conv x n; a = Add s c; y = Relu a;";
+    let listings = endings.map(|ending| format!("{OVERFLOWING} {ending}"));
+    on_each_gpu(|rig| {
+        for listing in listings.iter().chain([&OVERFLOWING.replace("c = Conv x v;", negative)]) {
+            let loaded = rig.load(listing);
+            for _ in 0..3 {
+                let (_, Watch(sighting)) = hooked(Watch(None), || loaded.run().unwrap());
+                assert_eq!(sighting.as_ref().map(|it| &*it.name), Some("c"), "{listing}");
+            }
+        }
+    });
+}
+
+#[test]
+fn a_chain_of_convolutions_is_scanned_once() {
+    let listing =
+        "x = input f16 1,32,6,6; w = weight f16 32,32,3,3 0.1; a = Conv x w pads=1,1,1,1; b = Relu a;
+        c = Conv b w pads=1,1,1,1; d = Relu c; e = Conv d w pads=1,1,1,1; f = Add e b; g = Relu f;
+        y = GlobalAveragePool g";
+    on_each_gpu(|rig| {
+        let loaded = rig.load(listing);
+        loaded.run().unwrap();
+        let before = count(c"halfwise_scan");
+        assert!(hooked(Watch(None), || loaded.run().unwrap()).1.0.is_none());
+        // The second test GPU has no fused engine, and our own kernels watch as they write.
+        assert_eq!(count(c"halfwise_scan"), before.map(|scans| scans + i64::from(rig.ordinal == 0)));
+    });
+}

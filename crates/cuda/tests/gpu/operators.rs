@@ -179,7 +179,9 @@ fn convolutions_cover_every_window_and_grouping() {
         )
     });
     let fed = "x = input T 1,8,5,5; w = input T 8,8,3,3 0.1; d = input T 8,1,3,3; y = Conv x w; y2 = Conv x d group=8";
-    check(&listings.chain([fed.into()]).collect::<Vec<_>>(), 1e-5, 0.0);
+    let patches = "x = input T 2,3,9,11; w = input T 16,3,7,5 0.1; y = Conv x w strides=2,1 pads=3,0,2,4 dilations=1,2;
+        v = weight T 24,3,9,11 0.05; y2 = Conv x v; s = input T 3,1,40; u = weight T 8,1,10 0.2; y3 = Conv s u strides=5,";
+    check(&listings.chain([fed.into(), patches.into()]).collect::<Vec<_>>(), 1e-5, 0.0);
 }
 
 #[test]
