@@ -4,6 +4,7 @@ import copy
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
@@ -36,6 +37,11 @@ def tensors() -> None:
             close(ops.add(x, x[0, :, :1]), x + x[0, :, :1])
             close(ops.batch_norm(x, scale, bias, mean, var), exact(mean.double(), var.double()).to(dtype))
             close(ops.batch_norm_train(x, scale, bias)[0], exact(None, None, training=True).to(dtype))
+    with attempt("a negated view is read for its values, and a tensor with a gradient is refused"):
+        x = torch.randn(9, device="cuda")
+        close(ops.relu(torch._neg_view(x)), (-x).relu())
+        with suppress(TypeError):
+            raise AssertionError(ops.relu(x.requires_grad_()))
     with attempt("a session"), torch.cuda.stream(torch.cuda.Stream()):
         model, feeds = case("transformer")
         session, ids = halfwise.Session(model, device="cuda"), torch.from_numpy(feeds["x"])
@@ -56,9 +62,9 @@ def network(name: str) -> tuple[nn.Module, Path]:
     with torch.no_grad():
         for norm in (module for module in net.modules() if isinstance(module, nn.BatchNorm2d)):
             norm.momentum = None
-            # With the initial scales and biases, a residual branch is shut and a plain stack doubles each error.
-            nn.init.uniform_(norm.weight, 0.3, 0.6)
-            nn.init.uniform_(norm.bias, 0.2, 0.6)
+            # As they start, these shut a residual branch, and make a plain stack magnify rounding.
+            nn.init.uniform_(norm.weight, 0.2, 0.4)
+            nn.init.uniform_(norm.bias, 0.5, 1.0)
         net.train()(torch.randn(4, 3, 224, 224))
     save_for_hf(net.eval(), folder, safe_serialization=True)
     return net, folder
