@@ -291,3 +291,15 @@ def test_the_reference_of_a_huge_filter_is_right(tmp_path):
     with pytest.warns(halfwise.PrecisionWarning):
         (y,) = halfwise.Session(tmp_path / "huge.onnx", tolerance=1e-5).run(None, feeds)
     np.testing.assert_allclose(y, run_onnxruntime(model, feeds)[0], atol=5e-5)
+
+
+@pytest.mark.parametrize("batch", [0, 2])
+@pytest.mark.parametrize("types", ["dfd", "ffd", "ddf"])
+def test_an_output_keeps_its_type_where_a_node_mixes_float32_with_another(types, batch):
+    feeds = {name: np.ones((batch, 3, 4, 8), dtype) for name, dtype in zip("qkv", types, strict=True)}
+    q, k, v = ({"d": "double", "f": "float"}[it] + "[n,3,4,8]" for it in types)
+    text = f"g ({q} q, {k} k, {v} v) => ({q} y, {v} values) {{ y, keys, values = Attention(q, k, v) }}"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 23]> {text}')
+    y, values = halfwise.Session(model).run(None, feeds)
+    np.testing.assert_allclose(y, feeds["q"], 1e-3, strict=True)
+    np.testing.assert_array_equal(values, feeds["v"], strict=True)

@@ -42,9 +42,10 @@ impl Ports {
             FLOAT32 if !takes_any => Demand::Parameter,
             _ => Demand::Any,
         };
+        let follows = |(index, &ty)| matches!(ty, FLOAT32 | None) && is_data(schema.output(index));
         let mut ports = Self {
             demands: inputs.iter().enumerate().map(demand).collect(),
-            follows: (0..outputs.len()).map(|index| is_data(schema.output(index))).collect(),
+            follows: outputs.iter().enumerate().map(follows).collect(),
             obstacle: (!variables.iter().all(takes_half)).then_some(Reason::NoHalfForm(request.half)),
         };
         if variables.is_empty() || node.is("BatchNormalization") && node.writes().count() > 1 {
