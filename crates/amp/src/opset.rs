@@ -155,9 +155,9 @@ impl Raiser {
             (1..).zip(moved).for_each(|(index, name)| self.move_to_input(node, name, index));
         }
         match op_type.as_str() {
-            "BatchNormalization" => {
+            "BatchNormalization" if self.crosses(14) => {
                 node.attributes.remove("spatial");
-                node.outputs.truncate(node.writes().count());
+                node.outputs.truncate(1);
             }
             "Upsample" | "Resize" if self.crosses(11) => {
                 node.op_type = "Resize".into();

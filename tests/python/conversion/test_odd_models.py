@@ -171,3 +171,19 @@ def test_only_the_files_that_are_read_are_protected(folder):
         halfwise.convert("a.onnx", "x.npz", "in")
     for _ in range(2):
         assert _native.main(["halfwise", "run", "a.onnx", "in", "-o", "in/saved"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("opset", "outputs", "mode"), [(18, 'n, "", y', "<training_mode = 1>"), (13, 'y, "", ""', "")]
+)
+def test_raising_the_opset_keeps_the_named_outputs_of_a_batch_norm(opset, outputs, mode):
+    ones = np.ones(32, np.float32)
+    proto = model(
+        f"p = MatMul(x, w) {outputs} = BatchNormalization{mode}(p, s, s, s, s) e = Softplus(p)", s=ones
+    )
+    proto.opset_import[0].version = opset
+    proto.graph.output.append(helper.make_tensor_value_info("e", 1, None))
+    halfwise.convert(proto, "half.onnx", to="bf16")
+    assert onnx.load("half.onnx").opset_import[0].version > opset
+    expected, _ = halfwise.Session(proto, "f32").run(None, FEEDS)
+    np.testing.assert_allclose(halfwise.Session("half.onnx").run(None, FEEDS)[0], expected, atol=0.05)
