@@ -159,6 +159,10 @@ def time_network(name: str) -> None:
         times = f"{ours:9.3f}{unguarded:10.3f}{plain:8.3f}{graphs:8.3f}"
         ratios = f"{verdict(plain / ours, wanted):20}{verdict(graphs / ours, 1.0)}"
         print(f"{name:9}batch {batch:<3}{times}  {ratios}  {len(sessions[0].promoted)} nodes promoted")
+    # An input that is unlike the others is checked.
+    start = time.perf_counter()
+    run(sessions[0], x * 0.4)
+    print(f"{name:9}batch {batch:<3}{(time.perf_counter() - start) * 1e3:9.0f} for a run that is checked")
 
 
 def bandwidths() -> None:
