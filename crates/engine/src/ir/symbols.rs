@@ -73,7 +73,9 @@ impl Symbols {
         let is_equal = self.answer(left, right, left.example() == right.example(), Clause::Equal);
         if is_equal && left != right {
             let mut pair = [left, right].map(|len| self.canonical(len));
-            pair.sort_by_key(Len::as_symbol);
+            if pair[0].as_symbol() > pair[1].as_symbol() {
+                pair.reverse();
+            }
             if let Some(newer) = pair[1].as_symbol().filter(|_| pair[0] != pair[1])
                 && (pair[0].fixed().is_some() || pair[0].as_symbol().is_some())
             {

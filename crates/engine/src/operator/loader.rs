@@ -1,6 +1,6 @@
 //! A node as an operator first meets it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use halfwise_graph::{Attribute, DType, ElemType, Graph, Node, Tensor, Type, Types};
 use halfwise_kernels::Cpu;
@@ -49,7 +49,7 @@ pub(crate) struct Loader<'a> {
     pub is_in_lookup: bool,
     /// Its matrix of weights, or the one whose columns are its table's rows, if that was packed beforehand.
     pub packed: Option<Packed>,
-    read: BTreeSet<&'a str>,
+    read: Vec<&'a str>,
     /// Inputs that the operator keeps for itself, and is not handed again.
     pub taken: Vec<usize>,
     /// Inputs whose contents decide what is computed.
@@ -84,7 +84,7 @@ impl<'a> Loader<'a> {
             precedes_convolution: false,
             is_in_lookup: false,
             packed: None,
-            read: BTreeSet::new(),
+            read: Vec::new(),
             taken: Vec::new(),
             settings: Vec::new(),
         }
@@ -102,7 +102,7 @@ impl<'a> Loader<'a> {
     /// The attribute `name`, which now counts as read.
     pub fn attribute(&mut self, name: &str) -> Option<&'a Attribute> {
         let (name, value) = self.node.attributes.get_key_value(name)?;
-        self.read.insert(name);
+        self.read.push(name);
         Some(value)
     }
 
@@ -138,7 +138,7 @@ impl<'a> Loader<'a> {
 
     /// Fails if the operator left an attribute unread.
     pub fn check_all_read(&self) -> Result<()> {
-        match self.node.attributes.keys().find(|name| !self.read.contains(name.as_str())) {
+        match self.node.attributes.keys().find(|name| !self.read.contains(&name.as_str())) {
             Some(name) => bail!("the attribute \"{name}\" is not supported"),
             None => Ok(()),
         }

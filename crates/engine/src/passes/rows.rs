@@ -55,8 +55,8 @@ fn kept_row(flow: Flow, step: &Step) -> Option<(BufferId, Row)> {
 /// The steps, in order, whose other rows reach nothing but the other rows of `last`.
 fn read_only_through(flow: Flow, last: BufferId, row: &Row) -> Vec<Narrowed> {
     // By the place of the writer, so that all of a buffer's readers come up before it does.
-    let (mut pending, mut found) =
-        (BTreeMap::from_iter(flow.links.writers[last].map(|place| (place, 1))), Vec::new());
+    let (mut pending, mut found) = (BTreeMap::<usize, usize>::new(), Vec::new());
+    pending.extend(flow.links.writers[last].map(|place| (place, 1)));
     while let Some((place, reads)) = pending.pop_last() {
         let step = &flow.steps.steps[place];
         let mut writes = step.writes();

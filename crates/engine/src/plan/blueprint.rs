@@ -2,7 +2,7 @@
 //!
 //! A decoder has a thousand steps and a new shape for every token, but few of its steps see that shape.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use halfwise_graph::{DType, limits};
@@ -57,7 +57,9 @@ impl Blueprint {
         let form_of: Vec<usize> = steps.buffers.iter().map(form).collect();
         let computed =
             steps.buffers.iter().zip(&form_of).filter(|it| matches!(it.0.origin, Origin::Computed));
-        let computed_forms = BTreeSet::from_iter(computed.map(|(_, &form)| form)).into_iter().collect();
+        let mut computed_forms = Vec::from_iter(computed.map(|(_, &form)| form));
+        computed_forms.sort_unstable();
+        computed_forms.dedup();
         Self {
             calls: reusable(&steps, example),
             derived: derived.collect(),

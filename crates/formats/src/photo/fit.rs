@@ -1,32 +1,23 @@
 //! Scales and crops a photo as timm and torchvision do.
 
-use fast_image_resize::images::{TypedImage, TypedImageRef};
-use fast_image_resize::pixels::U8x3;
-use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
-use halfwise_report::{Error, Result};
 use image::{Rgb, RgbImage, imageops};
 
-use super::recipe::{Crop, Recipe, Resampling};
+use super::recipe::{Crop, Recipe};
+use super::scale::scale;
 
 /// Scales the photo and takes its centre, computing only the pixels that remain.
-pub(super) fn fit(photo: &RgbImage, recipe: &Recipe) -> Result<RgbImage> {
+pub(super) fn fit(photo: &RgbImage, recipe: &Recipe) -> RgbImage {
     let source = [photo.height(), photo.width()].map(f64::from);
     let scaled = scaled_size(source, recipe);
     let [rows, columns] = [0, 1].map(|axis| VisibleSpan::new(source[axis], scaled[axis], recipe.size[axis]));
 
-    let mut visible = RgbImage::new(columns.len, rows.len);
-    let options = ResizeOptions::new().resize_alg(algorithm(recipe.interpolation));
-    let options = options.crop(columns.source_start, rows.source_start, columns.source_len, rows.source_len);
-    let from = TypedImageRef::<U8x3>::from_buffer(photo.width(), photo.height(), photo);
-    let to = TypedImage::<U8x3>::from_buffer(columns.len, rows.len, &mut visible);
-    Resizer::new()
-        .resize_typed(&from.map_err(Error::wrong_value)?, &mut to.map_err(Error::wrong_value)?, &options)
-        .map_err(Error::wrong_value)?;
+    let blends = |span: &VisibleSpan, source| recipe.interpolation.blends(source, span.source, span.len);
+    let visible = scale(photo, &blends(&rows, photo.height()), &blends(&columns, photo.width()));
 
     let border = Rgb([0, 1, 2].map(|channel| (255.0 * recipe.statistics(channel).0).round() as u8));
     let mut fitted = RgbImage::from_pixel(recipe.size[1], recipe.size[0], border);
     imageops::replace(&mut fitted, &visible, columns.margin.into(), rows.margin.into());
-    Ok(fitted)
+    fitted
 }
 
 /// The height and width of the whole photo after scaling, with Python's roundings.
@@ -45,8 +36,8 @@ fn scaled_size(source: [f64; 2], recipe: &Recipe) -> [f64; 2] {
 
 /// Along one axis, the part of the photo that shows in the result.
 struct VisibleSpan {
-    source_start: f64,
-    source_len: f64,
+    /// Where it starts in the photo, and its extent there.
+    source: [f64; 2],
     /// The border before it in the result.
     margin: u32,
     len: u32,
@@ -57,17 +48,6 @@ impl VisibleSpan {
         let len = wanted.min(scaled as u32);
         let start = ((scaled - f64::from(len)) / 2.0).round_ties_even();
         let [source_start, source_end] = [start, start + f64::from(len)].map(|edge| edge * source / scaled);
-        Self { source_start, source_len: source_end - source_start, margin: (wanted - len) / 2, len }
+        Self { source: [source_start, source_end - source_start], margin: (wanted - len) / 2, len }
     }
-}
-
-fn algorithm(interpolation: Resampling) -> ResizeAlg {
-    ResizeAlg::Convolution(match interpolation {
-        Resampling::Nearest => return ResizeAlg::Nearest,
-        Resampling::Box => FilterType::Box,
-        Resampling::Bilinear => FilterType::Bilinear,
-        Resampling::Hamming => FilterType::Hamming,
-        Resampling::Bicubic => FilterType::CatmullRom,
-        Resampling::Lanczos => FilterType::Lanczos3,
-    })
 }

@@ -3,6 +3,7 @@
 mod decode;
 mod fit;
 mod recipe;
+mod scale;
 
 use std::fs::File;
 
@@ -29,7 +30,7 @@ fn read<T>(file: File, recipe: &Recipe, element: impl Fn(u8, usize) -> T) -> Res
     if recipe.channels == 1 {
         photo.pixels_mut().for_each(|pixel| *pixel = grey(*pixel));
     }
-    let photo = fit::fit(&photo, recipe)?;
+    let photo = fit::fit(&photo, recipe);
     let (pixels, channels) = (photo.as_chunks::<3>().0, recipe.channels);
     let values = (0..pixels.len() * channels).map(|index| {
         let (pixel, channel) = match recipe.channels_last {

@@ -16,7 +16,7 @@ pub enum Crop {
     Border,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Resampling {
     Nearest,

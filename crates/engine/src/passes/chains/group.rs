@@ -37,7 +37,8 @@ impl<'a> Group<'a> {
         (is_elementwise(flow, last) && flow.dtype(last.output()).is_vectorised()).then_some(())?;
         let mut group = Self { flow, members: BTreeMap::new(), delicate: HashSet::new() };
         // The latest comes up first, so all of a buffer's readers come up before its writer does.
-        let mut pending = BTreeMap::from([(flow.links.writers[last.output()]?, last.output())]);
+        let mut pending = BTreeMap::new();
+        pending.insert(flow.links.writers[last.output()]?, last.output());
         while let Some((place, output)) = pending.pop_last().filter(|_| group.members.len() < MAX_STEPS) {
             let step = &flow.steps.steps[place];
             if group.members.is_empty() || is_elementwise(flow, step) && group.may_keep_to_itself(output) {
