@@ -154,3 +154,16 @@ def test_an_operator_with_working_memory_is_not_captured(driver, torch_stream):
     with pytest.raises(halfwise.DeviceError, match="cannot be captured"):
         ops.batch_norm_train(x, parameter, parameter)
     driver.cuStreamEndCapture(torch_stream, ctypes.byref(ctypes.c_void_p()))
+
+
+def test_a_plain_torch_tensor_is_shared_directly(driver, torch_stream, monkeypatch):
+    export = torch.utils.dlpack.to_dlpack
+    monkeypatch.setattr("halfwise._pytorch.is_cuda_tensor", lambda it: type(it) is torch.Tensor)
+    monkeypatch.setattr(torch.utils.dlpack, "to_dlpack", lambda it: relabelled(export(it)))
+    x = torch.randn(5, 6).bfloat16()[:, ::2]
+    y, wide = ops.relu(x), ops.cast(x, torch.float32)
+    driver.cuStreamSynchronize(torch_stream)
+    assert torch.equal(y, x.relu())
+    assert torch.equal(wide, x.float())
+    with pytest.raises(TypeError, match="require gradient"):
+        ops.relu(torch.ones(3, requires_grad=True))
