@@ -13,8 +13,7 @@ from common import BUNDLE, attempt
 TESTS = str(BUNDLE / "kernel-tests")
 # Most of their time goes to compiling kernels, on one core each.
 PROCESSES = min(os.cpu_count() or 1, 8)
-# NVIDIA's own kernels synchronise in ways that racecheck takes for races.
-SANITIZER_OPTIONS = ["--kernel-name", "kns=halfwise_", "--report-api-errors", "no", "--error-exitcode", "1"]
+SANITIZER_OPTIONS = ["--report-api-errors", "no", "--error-exitcode", "1"]
 
 
 def environment() -> dict[str, str]:
@@ -50,8 +49,7 @@ def sanitizer() -> None:
     if program is None:
         print("skipped: compute-sanitizer is not installed")
         return
-    for tool, filters in [
-        ("memcheck", ["operators", "networks", "batch_norm", "strided"]),
-        ("racecheck", ["operators::attention", "the_attention", "softmax", "views"]),
-    ]:
-        run_tests([program, "--tool", tool, *SANITIZER_OPTIONS], filters)
+    memcheck, racecheck = ([program, "--tool", it, *SANITIZER_OPTIONS] for it in ("memcheck", "racecheck"))
+    run_tests(memcheck, ["operators", "networks", "batch_norm", "strided"])
+    # It reports races inside cuDNN's attention kernel, which are not ours to mend.
+    run_tests([*racecheck, "--kernel-name", "kns=halfwise_"], ["attention", "softmax", "views"])

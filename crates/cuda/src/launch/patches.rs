@@ -4,6 +4,7 @@ use halfwise_kernels::conv::Filter;
 use halfwise_kernels::window::{Axis, Window};
 
 use super::kernel::{Kernel, LANES, MAX_INDEX, source};
+use super::window::is_whole_image;
 use super::{Array, Convolution, Recorder};
 use crate::Result;
 
@@ -30,8 +31,7 @@ impl Recorder<'_> {
             return Ok(None);
         }
         // A fully connected layer that is written as a convolution needs no copy.
-        let is_whole = |axis: &Axis| (axis.kernel, axis.padding) == (axis.input, [0, 0]);
-        if window.axes.iter().all(is_whole) {
+        if is_whole_image(&window) {
             return Ok(Some([input.clone(), weights.clone()]));
         }
         // Tensor cores want eight channels, and a photo has three.

@@ -21,11 +21,14 @@ impl Kernel {
     }
 }
 
+pub(super) fn is_whole_image(window: &Window) -> bool {
+    window.axes.iter().all(|axis| (axis.kernel, axis.output, axis.padding) == (axis.input, 1, [0, 0]))
+}
+
 impl Recorder<'_> {
     pub fn pool(&mut self, pooling: Pooling, window: &Window, input: &Array, output: &Array) -> Result<()> {
         let channels = output.len() / window.output_pixels();
-        let is_whole = |axis: &Axis| (axis.kernel, axis.output, axis.padding) == (axis.input, 1, [0, 0]);
-        if window.axes.iter().all(is_whole) {
+        if is_whole_image(window) {
             let (terms, divisor) =
                 if pooling == Pooling::Max { (Terms::Greatest, 1) } else { (Terms::Values, window.taps()) };
             return self.reduce(terms, input, [window.taps(), channels], (false, divisor as f32), output);

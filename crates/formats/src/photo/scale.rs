@@ -1,6 +1,6 @@
 //! Scaling some span of a photo's rows or columns, with PIL's filters.
 //!
-//! The libraries that do this as fast take longer to compile than a third of halfwise's kernels.
+//! `fast_image_resize` is no faster at this, and adds a twentieth to the time of a cold build.
 
 use std::f64::consts::PI;
 
